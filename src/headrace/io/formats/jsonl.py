@@ -1,0 +1,143 @@
+"""JSON Lines: one JSON object to a line."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
+from typing import Any, NoReturn, TypeVar, overload
+
+from headrace import Extract, Load
+from headrace.extend import Reading, RejectsSink, sink, source
+from headrace.io.errors import excerpt, refuse
+from headrace.io.locations import Where, locate
+from headrace.io.output import TextOutput, Written, rendered
+from headrace.io.records.render import as_json
+from headrace.io.records.schema import Schema, reasons
+from headrace.io.records.values import JsonNumber, json_float, untyped
+from headrace.io.text import MAX_LINE, Text, TextInput
+
+T = TypeVar("T")
+
+
+@overload
+def read_jsonl(
+    location: Where,
+    into: None = None,
+    *,
+    encoding: str = ...,
+    password: str | None = ...,
+    max_line: int = ...,
+    rejects: RejectsSink | None = ...,
+    max_rejects: float | None = ...,
+) -> Extract[object, Iterator[dict[str, Any]]]: ...
+@overload
+def read_jsonl(
+    location: Where,
+    into: type[T],
+    *,
+    encoding: str = ...,
+    password: str | None = ...,
+    max_line: int = ...,
+    rejects: RejectsSink | None = ...,
+    max_rejects: float | None = ...,
+) -> Extract[object, Iterator[T]]: ...
+def read_jsonl(
+    location: Where,
+    into: type | None = None,
+    *,
+    encoding: str = "utf-8",
+    password: str | None = None,
+    max_line: int = MAX_LINE,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Extract[object, Iterator[Any]]:
+    """Stream each line's object as a dict, or as the record class `into`.
+
+    >>> _ = write_jsonl("events.jsonl").run([{"id": 1, "tags": ["new"]}])
+    >>> (read_jsonl("events.jsonl") >> list).run()
+    [{'id': 1, 'tags': ['new']}]
+
+    In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
+    """
+    origin = TextInput(locate(location), encoding, password, max_line)
+    return source(
+        partial(_read, origin, None if into is None else Schema(into)),
+        name="read_jsonl",
+        place=str(origin.location),
+        rejects=rejects,
+        max_rejects=max_rejects,
+    )
+
+
+def write_jsonl(location: Where) -> Load[Iterable[object], Written]:
+    """Write each row as one line of JSON, with every digit of its numbers.
+
+    >>> from decimal import Decimal
+    >>> write_jsonl("prices.jsonl").run([{"price": Decimal("1.10")}])
+    Written(location='prices.jsonl', rows=1)
+    """
+    output = TextOutput(locate(location))
+    return sink(partial(_write, output), name="write_jsonl", place=str(output.location))
+
+
+def json_values(
+    text: Text, decode: Callable[[str], Any], reading: Reading
+) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value. Blank lines are counted, and bad ones refused."""
+    for number, line in enumerate(text.lines(only_lf=True), 1):
+        if line.isspace():
+            reading.skip("blank")
+            continue
+        try:
+            value = decode(line)
+        except json.JSONDecodeError as error:
+            problem = f"not JSON: {error.msg} (character {error.pos + 1})"
+            if line.strip() in ("[", "{"):
+                problem += "; JSON Lines has one whole object on each line"
+        except RecursionError:
+            problem = "the value is nested too deeply"
+        except ArithmeticError:
+            problem = "a number is out of range"
+        except ValueError as error:
+            problem = str(error)
+        else:
+            yield number, value
+            continue
+        refuse(reading, line.rstrip("\r\n"), text.at(number), problem)
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`: by itself, `json` keeps only the last value of a repeated key."""
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {excerpt(key)} appears more than once")
+    return found
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"not JSON: {name} is not a number; a missing one is written null")
+
+
+def _read(origin: TextInput, schema: Schema | None, reading: Reading) -> Generator[Any, None, None]:
+    decoder = json.JSONDecoder(
+        parse_float=JsonNumber if schema else json_float,
+        parse_constant=_no_constant,
+        object_pairs_hook=unique_keys,
+    )
+    with origin.open(reading) as texts:
+        for text in texts:
+            for number, value in json_values(text, decoder.decode, reading):
+                try:
+                    if type(value) is not dict:
+                        raise ValueError(f"expected one JSON object, not {excerpt(value)}")
+                    row = schema.from_mapping(value) if schema else value
+                except ValueError as error:
+                    refuse(reading, untyped(value), text.at(number), *reasons(error))
+                else:
+                    yield row
+
+
+def _write(output: TextOutput, rows: Iterable[object]) -> Written:
+    return output.write(rendered(rows, as_json, output.location))

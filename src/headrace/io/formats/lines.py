@@ -1,0 +1,51 @@
+"""Plain text, one row to a line."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from functools import partial
+
+from headrace import Extract, Load
+from headrace.extend import Reading, sink, source
+from headrace.io.locations import Where, locate
+from headrace.io.output import TextOutput, Written, rendered
+from headrace.io.records.render import as_text
+from headrace.io.text import MAX_LINE, TextInput
+
+
+def read_lines(
+    location: Where,
+    *,
+    encoding: str = "utf-8",
+    password: str | None = None,
+    max_line: int = MAX_LINE,
+) -> Extract[object, Iterator[str]]:
+    """Stream a text's lines, blank ones included, without their ends.
+
+    >>> _ = write_lines("notes.txt.gz").run(["one", "", "three"])
+    >>> (read_lines("notes.txt.gz") >> list).run()
+    ['one', '', 'three']
+    """
+    origin = TextInput(locate(location), encoding, password, max_line)
+    return source(partial(_read, origin), name="read_lines", place=str(origin.location))
+
+
+def write_lines(location: Where, *, encoding: str = "utf-8") -> Load[Iterable[object], Written]:
+    """Write each row as a line: text as it is, and a dict or a record as JSON.
+
+    >>> write_lines("notes.txt").run(["one", 2])
+    Written(location='notes.txt', rows=2)
+    """
+    output = TextOutput(locate(location), encoding)
+    return sink(partial(_write, output), name="write_lines", place=str(output.location))
+
+
+def _read(origin: TextInput, reading: Reading) -> Generator[str, None, None]:
+    with origin.open(reading) as texts:
+        for text in texts:
+            for line in text.lines():
+                yield line.rstrip("\r\n")
+
+
+def _write(output: TextOutput, rows: Iterable[object]) -> Written:
+    return output.write(rendered(rows, as_text, output.location))

@@ -1,0 +1,64 @@
+"""Where bytes come from and go to. A new store is one module, and one line in `_STORES`."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TypeAlias
+
+from headrace.io.locations.base import Location
+from headrace.io.locations.http import Url
+from headrace.io.locations.local import LocalFile
+from headrace.io.locations.s3 import S3Object
+
+__all__ = ["Location", "Url", "Where", "exists", "list_files", "locate"]
+
+Where: TypeAlias = str | os.PathLike[str] | Location
+
+_STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3": S3Object}
+
+
+def locate(where: Where) -> Location:
+    """The location that a path or URL names. Touches nothing."""
+    if isinstance(where, Location):
+        return where
+    if not isinstance(where, str | os.PathLike):
+        raise TypeError(f"a location is a path or a URL, not {type(where).__name__}")
+    text = os.fspath(where)
+    if not text:
+        raise ValueError("a location cannot be empty")
+    if re.match(r"(https?|s3):/(?!/)", text, re.IGNORECASE):
+        raise ValueError("a URL needs two slashes: pass it as a string, since Path drops one")
+    if not (url := re.match(r"\s*([a-z][a-z\d+.-]+)://", text, re.IGNORECASE)):
+        return LocalFile(text)
+    if store := _STORES.get(url[1].lower()):
+        return store(text)
+    raise ValueError(f"a location is a path, http://, https:// or s3://, not {url[1]}://")
+
+
+def exists(location: Where) -> bool:
+    """Tell whether there is a file at a path or URL.
+
+    >>> exists("missing.csv")
+    False
+
+    If the store cannot say, being down or refusing the credentials, that is an error.
+    """
+    return locate(location).exists()
+
+
+def list_files(pattern: str | os.PathLike[str]) -> list[str]:
+    """The local or S3 files that match a pattern, sorted. No match is an error.
+
+    >>> from pathlib import Path
+    >>> for name in ("b.csv", "a.csv", "notes.txt"):
+    ...     Path(name).touch()
+    >>> list_files("*.csv")
+    ['a.csv', 'b.csv']
+
+    `*`, `?` and `[a-z]` match within one name, and `**` matches any number of folders.
+    A name that starts with a dot matches only where the pattern has that dot.
+    """
+    location = locate(pattern)
+    if found := sorted(set(location.matches())):
+        return found
+    raise FileNotFoundError(f"no file matches {location}")

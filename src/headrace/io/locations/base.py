@@ -1,0 +1,114 @@
+"""What a store must provide: bytes in, and bytes out that stay unseen until published."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from typing import IO, Any, NamedTuple
+
+from headrace.io.errors import translated
+
+
+class Content(NamedTuple):
+    """An open location."""
+
+    stream: io.BufferedReader
+    size: int | None
+    gzipped: bool = False  # for transport, whatever its name says
+
+
+class Draft(ABC):
+    """An output that is being written. Nobody sees it before `publish`."""
+
+    file: IO[bytes]
+    is_in_place = False  # on the target's own disk, rather than in the temporary folder
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Called once `file` has been written in full."""
+
+    @abstractmethod
+    def prepare(self, shared: dict[Any, Any]) -> None:
+        """Do all that can fail, short of making the output visible."""
+
+    @abstractmethod
+    def publish(self) -> None: ...
+
+    @abstractmethod
+    def discard(self) -> None: ...
+
+
+class Location(ABC):
+    """A place that holds bytes. Its `str` and `repr` hold no secret."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Content]: ...
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    def draft(self) -> Draft:
+        raise ValueError(f"{self} can only be read: write to a path or to s3://")
+
+    def matches(self) -> Iterable[str]:
+        """The files that this location stands for, taken as a pattern."""
+        raise ValueError(f"{self} cannot be listed: give a path or s3://")
+
+    @property
+    def writable(self) -> bool:
+        return type(self).draft is not Location.draft
+
+
+def claim(shared: dict[Any, Any], target: str) -> None:
+    """Refuse a second output for `target` in one publication, as it would replace the first."""
+    if ("claimed", target) in shared:
+        raise ValueError(f"two sinks write {target}; give each a location of its own")
+    shared["claimed", target] = True
+
+
+def download(
+    read: Callable[[int], bytes], translate: Callable[[Exception], Exception | None]
+) -> io.BufferedReader:
+    """A stream over a response body, whose errors are translated."""
+    return io.BufferedReader(_Body(read, translate))
+
+
+class _Body(io.RawIOBase):
+    def __init__(
+        self, read: Callable[[int], bytes], translate: Callable[[Exception], Exception | None]
+    ) -> None:
+        self._read = read
+        self._translate = translate
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with translated(self._translate):
+            data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Match the parts of a path to those of a pattern, as `glob` does."""
+    if not names or not pattern:
+        return not names and not pattern
+    hidden = names[0].startswith(".")
+    if pattern[0] == "**":
+        return fits(names, pattern[1:] or ["*"]) or (not hidden and fits(names[1:], pattern))
+    if hidden and not pattern[0].startswith("."):
+        return False
+    return fnmatchcase(names[0], pattern[0]) and fits(names[1:], pattern[1:])

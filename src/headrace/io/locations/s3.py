@@ -1,0 +1,157 @@
+"""Objects in S3, or in any store that speaks its protocol."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from headrace.extend import check_cancelled, require
+from headrace.io.errors import StoreError, status_error, translated
+from headrace.io.locations.base import Content, Draft, Location, claim, download, fits
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import CompletedPartTypeDef
+
+# S3 takes up to 10,000 parts, each but the last of at least 5 MiB.
+_PART_SIZE = 8 * 2**20
+_MAX_PARTS = 10_000
+
+
+class S3Object(Location):
+    def __init__(self, url: str) -> None:
+        # Not urlsplit: ? and # are ordinary characters in a key.
+        self.bucket, _, self.key = url.partition("://")[2].partition("/")
+        if not re.fullmatch(r"[\w.-]+", self.bucket) or not self.key:
+            raise ValueError(
+                "expected s3://bucket/key; credentials come from the usual AWS settings"
+            )
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}"
+
+    @contextmanager
+    def client(self) -> Iterator[S3Client]:
+        require("boto3", "s3")
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        with translated(self._translate):
+            with _making_client:
+                client = _client(os.getpid(), settings)
+            yield client
+
+    @contextmanager
+    def open(self) -> Iterator[Content]:
+        with self.client() as client:
+            answer = client.get_object(Bucket=self.bucket, Key=self.key)
+        with closing(answer["Body"]) as body:
+            stream = download(body.read, self._translate)
+            gzipped = "gzip" in answer.get("ContentEncoding", "")
+            yield Content(stream, answer.get("ContentLength"), gzipped)
+
+    def exists(self) -> bool:
+        try:
+            with self.client() as client:
+                client.head_object(Bucket=self.bucket, Key=self.key)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def draft(self) -> Draft:
+        return _Upload(self)
+
+    def matches(self) -> Iterator[str]:
+        prefix = re.split(r"[*?[]", self.key)[0]
+        pattern = self.key.split("/")
+        with self.client() as client:
+            pages = client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self.bucket, Prefix=prefix):
+                for key in (entry["Key"] for entry in page.get("Contents", ())):
+                    if not key.endswith("/") and fits(key.split("/"), pattern):
+                        yield f"s3://{self.bucket}/{key}"
+
+    def _translate(self, error: Exception) -> Exception | None:
+        """Keep codes and drop messages, which may quote a key id or the endpoint's URL."""
+        from botocore import exceptions as aws
+        from urllib3.exceptions import HTTPError
+
+        if isinstance(error, aws.ClientError):
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+            code = error.response.get("Error", {}).get("Code", "")
+            if code == "RequestTimeout":  # which S3 sends as a 400
+                status = 408
+            return status_error(self, status, "" if code.isdigit() else code)
+        if isinstance(error, aws.NoCredentialsError | aws.PartialCredentialsError):
+            return PermissionError(
+                f"{self}: found no AWS credentials; "
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+            )
+        kind = type(error).__name__
+        if isinstance(error, aws.IncompleteReadError | aws.ResponseStreamingError | HTTPError):
+            return StoreError(f"{self}: the download was cut short ({kind})", transient=True)
+        if isinstance(error, aws.ConnectionError | aws.HTTPClientError):
+            transient = not isinstance(error, aws.SSLError)
+            return StoreError(f"{self}: the request failed ({kind})", transient=transient)
+        if isinstance(error, aws.BotoCoreError):
+            return StoreError(f"{self}: {error}")
+        return None
+
+
+_making_client = threading.Lock()
+
+
+@lru_cache(maxsize=4)
+def _client(process: int, settings: object) -> S3Client:
+    """A client is slow to make and safe to share, until a fork or a change of settings."""
+    import boto3
+
+    return boto3.Session().client("s3")
+
+
+class _Upload(Draft):
+    """A finished local file, sent as a multipart upload, which is unseen until completed."""
+
+    def __init__(self, target: S3Object) -> None:
+        self._target = target
+        self._upload: dict[str, Any] = {"Bucket": target.bucket, "Key": target.key}
+        self._parts: list[CompletedPartTypeDef] = []
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def finish(self) -> None:
+        self.file.flush()
+
+    def prepare(self, shared: dict[Any, Any]) -> None:
+        claim(shared, str(self._target))
+        size = self.file.tell()
+        part_size = max(_PART_SIZE, size // _MAX_PARTS + 1)
+        with self.file, self._target.client() as client:
+            self._upload["UploadId"] = client.create_multipart_upload(**self._upload)["UploadId"]
+            for number, start in enumerate(range(0, size or 1, part_size), 1):
+                check_cancelled()
+                part: Any = _part(self.file, start, part_size, size)
+                answer = client.upload_part(**self._upload, PartNumber=number, Body=part)
+                self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
+
+    def publish(self) -> None:
+        with self._target.client() as client:
+            client.complete_multipart_upload(**self._upload, MultipartUpload={"Parts": self._parts})
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+        if "UploadId" in self._upload:
+            with suppress(OSError), self._target.client() as client:
+                client.abort_multipart_upload(**self._upload)
+
+
+def _part(file: Any, start: int, length: int, size: int) -> object:
+    """A window on the file, so that a part is streamed rather than held in memory."""
+    from s3transfer.utils import ReadFileChunk  # type: ignore[import-untyped,unused-ignore]
+
+    file.seek(start)
+    return ReadFileChunk(file, length, size)

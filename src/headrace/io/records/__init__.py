@@ -1,0 +1,1 @@
+"""Rows to typed records and back, whatever the format."""

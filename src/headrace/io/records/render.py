@@ -1,0 +1,121 @@
+"""Values as text and as JSON, with nothing rounded."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Set
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from json.encoder import encode_basestring
+from typing import Any
+
+from headrace import Rejected
+
+
+def as_text(value: Any) -> str:
+    """A value as the text of one cell. Lists, dicts and records become JSON."""
+    if render := _TEXT.get(type(value)):
+        return render(value)
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    if is_nested(value):
+        return as_json(value)
+    for kind, render in _TEXT.items():
+        if isinstance(value, kind):
+            return render(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise ValueError("bytes have no text form; decode them, or use .hex() or base64")
+    text = str(value)
+    if isinstance(value, Iterator) or text == object.__repr__(value):
+        raise ValueError(f"a value of type {type(value).__name__} has no text form")
+    return text
+
+
+def as_json(value: Any, *, allow_nan: bool = False) -> str:
+    """A value as one line of JSON. A `Decimal` is a number with all of its digits."""
+    if type(value) is str:
+        return encode_basestring(value)
+    if value is None:
+        return "null"
+    if isinstance(value, Enum):
+        return as_json(value.value, allow_nan=allow_nan)
+    if isinstance(value, int):
+        return as_text(value)
+    if isinstance(value, float | Decimal):
+        if value.is_finite() if isinstance(value, Decimal) else math.isfinite(value):
+            return as_text(value)
+        if allow_nan:
+            return str(Decimal(value))
+        raise ValueError(f"JSON has no way to write {value}; use None for a missing number")
+    if (fields := as_mapping(value)) is not None:
+        members = (
+            f"{encode_basestring(as_text(key))}:{as_json(item, allow_nan=allow_nan)}"
+            for key, item in fields.items()
+        )
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list | tuple | Set):
+        return f"[{','.join([as_json(item, allow_nan=allow_nan) for item in value])}]"
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return as_json(value.tolist(), allow_nan=allow_nan)
+    return encode_basestring(as_text(value))
+
+
+def is_nested(value: object) -> bool:
+    return isinstance(value, Mapping | list | tuple | Set) or dataclasses.is_dataclass(type(value))
+
+
+def field_names(kind: type) -> tuple[str, ...] | None:
+    """The fields of a dataclass or a named tuple; None for any other class."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+
+
+def as_mapping(row: Any) -> Mapping[Any, Any] | None:
+    """A dict or a record by name; None for anything else."""
+    if isinstance(row, dict | Mapping):
+        return row
+    if isinstance(row, Rejected):
+        return {
+            "item": _writable(row.item),
+            "position": row.position,
+            "step": row.step,
+            "errors": [_reason(error) for error in row.errors],
+        }
+    names = field_names(type(row))
+    return None if names is None else {name: getattr(row, name) for name in names}
+
+
+def _writable(item: object) -> object:
+    """A rejected item may be rejected for the very value that no sink can write."""
+    try:
+        as_json(item).encode()
+    except (ValueError, RecursionError):
+        return ascii(item)
+    return item
+
+
+def _reason(error: object) -> object:
+    if isinstance(error, BaseException):
+        error = f"{type(error).__name__}: {error}"
+    return _writable(error)
+
+
+def _decimal(value: Decimal) -> str:
+    text = str(value)
+    # People expect 100 rather than 1E+2, but not a million zeros.
+    return format(value, "f") if "E" in text and abs(value.adjusted()) < 40 else text
+
+
+# A subclass comes before its base.
+_TEXT: dict[type, Callable[[Any], str]] = {
+    str: str.__str__,
+    type(None): lambda _: "",
+    bool: lambda value: "true" if value else "false",
+    int: int.__repr__,
+    float: float.__repr__,
+    Decimal: _decimal,
+    datetime: lambda value: value.isoformat(),
+    date: date.isoformat,
+    time: time.isoformat,
+}

@@ -1,0 +1,1 @@
+"""Tables in SQLite, PostgreSQL and MariaDB, through SQLAlchemy, which is imported on use."""

@@ -1,0 +1,127 @@
+"""Read a location as text, a block of whole lines at a time."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain
+
+from headrace.extend import Reading
+from headrace.io.errors import DataError
+from headrace.io.locations import Location
+from headrace.io.unpack import Read, unpack
+
+MAX_LINE = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class TextInput:
+    """A location, and how to read it as text."""
+
+    location: Location
+    encoding: str = "utf-8"
+    password: str | None = field(default=None, repr=False)
+    max_line: int = MAX_LINE
+
+    def __post_init__(self) -> None:
+        "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
+        if self.max_line < 1:
+            raise ValueError(f"max_line must be at least 1, not {self.max_line}")
+
+    def open(self, reading: Reading) -> closing[Generator[Text, None, None]]:
+        """A context manager that gives the location's texts: one, or a zip's members in turn."""
+        return closing(self._texts(reading))
+
+    def _texts(self, reading: Reading) -> Generator[Text, None, None]:
+        share: list[float] = []
+
+        def advance(now: float) -> None:
+            is_first = not share
+            share[:] = [now]
+            if is_first:
+                reading.measure(lambda: share[0])
+
+        with closing(unpack(self.location, self.password, advance)) as streams:
+            for place, read in streams:
+                yield Text(place, read, self.encoding, self.max_line)
+
+
+@dataclass(frozen=True)
+class Text:
+    """One open file or member of a zip. It can be read once."""
+
+    place: str
+    _read: Read
+    _encoding: str
+    _max_line: int
+
+    def at(self, line: int) -> str:
+        return f"{self.place}, line {line}"
+
+    def lines(self, *, only_lf: bool = False) -> Iterator[str]:
+        """The lines, with their ends: LF, CRLF or, unless `only_lf`, CR."""
+        newline = "\n" if only_lf else ""
+        blocks = self.blocks(only_lf=only_lf)
+        return chain.from_iterable(io.StringIO(block, newline=newline) for block in blocks)
+
+    def blocks(self, *, only_lf: bool = False) -> Iterator[str]:
+        """The text in blocks of whole lines, with no byte order mark."""
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        ends = "\n" if only_lf else "\n\r"
+        line = 1
+        begun: list[str] = []  # the pieces of a line that has not ended yet
+        begun_length = 0
+        held = ""  # a final CR, which may be half of a CRLF
+        at_start = more = True
+        while more:
+            try:
+                data = self._read()
+                more = bool(data)
+                text = held + decoder.decode(data, final=not more)
+            except DataError as error:
+                raise DataError(self.at(line), *error.problems) from None
+            except UnicodeError as error:
+                raise self._undecodable(error, line, held, only_lf) from None
+            if at_start and text:
+                text, at_start = text.removeprefix("\ufeff"), False
+            held = "\r" if more and text.endswith("\r") else ""
+            text = text.removesuffix(held)
+            if begun_length + len(text) > self._max_line:
+                self._check_lengths(text, begun_length, line, only_lf)
+            cut = max(map(text.rfind, ends)) + 1 if more else len(text)
+            if cut or not more:
+                if block := "".join((*begun, text[:cut])):
+                    yield block
+                line += _count_lines(block, only_lf)
+                begun, begun_length = [], 0
+            begun.append(text[cut:])
+            begun_length += len(text) - cut
+
+    def _check_lengths(self, text: str, begun: int, line: int, only_lf: bool) -> None:
+        for number, piece in enumerate(io.StringIO(text, newline="\n" if only_lf else ""), line):
+            if begun + len(piece.rstrip("\r\n")) > self._max_line:
+                raise DataError(
+                    self.at(number),
+                    f"the line is longer than {self._max_line:,} characters; "
+                    "if that is expected, raise max_line=",
+                )
+            begun = 0
+
+    def _undecodable(self, error: UnicodeError, line: int, held: str, only_lf: bool) -> DataError:
+        if isinstance(error, UnicodeDecodeError):
+            before = error.object[: error.start].decode(self._encoding, "replace")
+            line += _count_lines(held + before, only_lf)
+        return DataError(
+            self.at(line),
+            f"the text is not valid {self._encoding}; pass the file's encoding=, "
+            "such as 'cp1252' or 'utf-16', or save it as UTF-8",
+        )
+
+
+def _count_lines(text: str, only_lf: bool) -> int:
+    if only_lf or "\r" not in text:
+        return text.count("\n")
+    return text.count("\n") + text.count("\r") - text.count("\r\n")

@@ -1,0 +1,98 @@
+"""The streams of bytes inside a location: itself, its gzip content, or its zip's members."""
+
+import gzip
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from functools import partial
+from lzma import LZMAError
+from typing import IO, Any
+
+from headrace.extend import check_cancelled
+from headrace.io.errors import DataError, translated
+from headrace.io.locations import Location
+
+_BLOCK = 32 * 1024
+
+Read = Callable[[], bytes]
+
+
+def has_suffix(name: object, suffix: str) -> bool:
+    return str(name).lower().endswith(suffix)
+
+
+def unpack(
+    location: Location, password: str | None, advance: Callable[[float], None]
+) -> Generator[tuple[str, Read], None, None]:
+    """Give each stream's place, and a function that reads its next block.
+
+    `advance` is told the share that has been read, where the size is known.
+    """
+    with location.open() as (raw, size, gzipped), ExitStack() as stack:
+
+        def read(place: str, member: Any) -> bytes:
+            with translated(partial(_damage, place)):
+                block: bytes = member.read1(_BLOCK)
+            if size:
+                advance(min(1.0, source.tell() / size))
+            return block
+
+        place = str(location)
+        source: IO[bytes] = raw
+        with translated(partial(_damage, place)):
+            stream: Any = _gunzipped(place, raw) if gzipped else raw
+            # Some servers mark a .gz as gzipped for transport, and others gzip it again.
+            if has_suffix(place, ".gz") and (not gzipped or stream.peek(1).startswith(b"\x1f")):
+                stream = _gunzipped(place, stream)
+        if not has_suffix(place, ".zip"):
+            yield place, partial(read, place, stream)
+            return
+        if not raw.seekable():  # a zip's index is at its end
+            source = stack.enter_context(tempfile.TemporaryFile())
+            while block := read(place, stream):
+                check_cancelled()
+                source.write(block)
+        with translated(partial(_damage, place)):
+            archive = stack.enter_context(zipfile.ZipFile(source))
+        entries = [entry for entry in archive.infolist() if not _is_clutter(entry)]
+        if not entries:
+            raise DataError(place, "the archive holds no files")
+        for entry in entries:
+            inner = f"{place}, member {entry.filename}"
+            with _open_member(archive, entry, password, inner) as member:
+                content = _gunzipped(inner, member) if has_suffix(inner, ".gz") else member
+                yield inner, partial(read, inner, content)
+
+
+def _gunzipped(place: str, stream: Any) -> gzip.GzipFile:
+    if not stream.peek(1):  # which the gzip module would read as an empty text
+        raise DataError(place, "the file has zero bytes, so it is not a whole gzip file")
+    return gzip.GzipFile(fileobj=stream, mode="rb")
+
+
+def _is_clutter(entry: zipfile.ZipInfo) -> bool:
+    *folders, name = entry.filename.split("/")
+    return name in ("", ".DS_Store") or name.startswith("._") or "__MACOSX" in folders
+
+
+def _open_member(
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, password: str | None, place: str
+) -> IO[bytes]:
+    try:
+        with translated(partial(_damage, place)):
+            return archive.open(entry, pwd=password.encode() if password else None)
+    except NotImplementedError:
+        problem = "its compression or encryption (such as AES) is not supported"
+    except RuntimeError:
+        problem = "the password is wrong" if password else "it is encrypted: pass password="
+    raise DataError(place, problem)
+
+
+def _damage(place: str, error: Exception) -> Exception | None:
+    if isinstance(error, EOFError):
+        return DataError(place, "the compressed data is cut short")
+    if isinstance(error, gzip.BadGzipFile | zipfile.BadZipFile | zlib.error | LZMAError):
+        return DataError(place, f"the compressed data is damaged or cut short ({error})")
+    return None
