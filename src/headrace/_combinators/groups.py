@@ -1,0 +1,253 @@
+"""Flat groups, and the way to take their tuples apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+
+from headrace._node.node import Node, Pipeline, holding, pipeline
+from headrace._plan import build
+from headrace._plan import records as r
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from headrace._node.options import Member
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+F = TypeVar("F")
+G = TypeVar("G")
+H = TypeVar("H")
+L = TypeVar("L")
+J = TypeVar("J")
+X = TypeVar("X")
+Ts = TypeVarTuple("Ts")
+
+
+@overload
+def combine(a: Member[X, A], b: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
+@overload
+def combine(
+    a: Member[X, A], b: Member[X, B], c: Member[X, C], /
+) -> Pipeline[X, tuple[A, B, C]]: ...
+@overload
+def combine(
+    a: Member[X, A], b: Member[X, B], c: Member[X, C], d: Member[X, D], /
+) -> Pipeline[X, tuple[A, B, C, D]]: ...
+@overload
+def combine(
+    a: Member[X, A], b: Member[X, B], c: Member[X, C], d: Member[X, D], e: Member[X, E], /
+) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
+@overload
+def combine(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    /,
+) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
+@overload
+def combine(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    /,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
+@overload
+def combine(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    /,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
+@overload
+def combine(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    k: Member[X, L],
+    /,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
+@overload
+def combine(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    k: Member[X, L],
+    j: Member[X, J],
+    /,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
+@overload
+def combine(*steps: Member[X, A]) -> Pipeline[X, tuple[A, ...]]: ...
+def combine(*steps: object) -> Any:
+    """Give every step the same input, in order, for a flat tuple of their results.
+
+    >>> combine(min, max, len).run([3, 1, 2])
+    (1, 3, 3)
+    """
+    return pipeline(r.Group(members(steps, "combine"), None, "&", True))
+
+
+@overload
+def parallel(
+    a: Member[X, A], b: Member[X, B], /, *, executor: Executor | None = None
+) -> Pipeline[X, tuple[A, B]]: ...
+@overload
+def parallel(
+    a: Member[X, A], b: Member[X, B], c: Member[X, C], /, *, executor: Executor | None = None
+) -> Pipeline[X, tuple[A, B, C]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    k: Member[X, L],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
+@overload
+def parallel(
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    d: Member[X, D],
+    e: Member[X, E],
+    f: Member[X, F],
+    g: Member[X, G],
+    h: Member[X, H],
+    k: Member[X, L],
+    j: Member[X, J],
+    /,
+    *,
+    executor: Executor | None = None,
+) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
+@overload
+def parallel(
+    *steps: Member[X, A], executor: Executor | None = None
+) -> Pipeline[X, tuple[A, ...]]: ...
+def parallel(*steps: object, executor: Executor | None = None) -> Any:
+    """As `combine`, but at the same time: on threads, or on `executor`.
+
+    >>> parallel(min, max, len).run([3, 1, 2])
+    (1, 3, 3)
+
+    Every step finishes before it returns. If several fail, the leftmost error is raised, with the
+    others on it as `also_failed`.
+    """
+    build.check_executor(executor)
+    return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor))
+
+
+@overload
+def spread(fn: Callable[[*Ts], Coroutine[Any, Any, B]], /) -> Node[tuple[*Ts], B]: ...
+@overload
+def spread(fn: Callable[[*Ts], B], /) -> Node[tuple[*Ts], B]: ...
+def spread(fn: object, /) -> Any:
+    """Call `fn` with the members of a tuple as its arguments.
+
+    >>> (combine(sum, len) >> spread(divmod)).run([3, 4])
+    (3, 1)
+    """
+    if isinstance(fn, Node):
+        raise WiringError("spread takes a plain function; a node already takes the whole tuple")
+    return holding(Node, build.step(fn, "spread", "spread"))
+
+
+def members(steps: tuple[object, ...], user: str) -> tuple[r.Plan, ...]:
+    if not steps:
+        raise WiringError(f"{user} needs at least one step")
+    if isinstance(steps[0], list | tuple):
+        raise WiringError(f"{user} takes its steps one by one: write {user}(*steps)")
+    return tuple(build.step(step, user) for step in steps)

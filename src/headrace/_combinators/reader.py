@@ -1,0 +1,269 @@
+"""Values, and above all pipelines, that are waiting for their configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from functools import partial, update_wrapper
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypeVar,
+    final,
+    overload,
+)
+
+from headrace._node.node import Node, Pipeline, pipeline
+from headrace._plan import build, functions
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from headrace._node.options import Async
+
+A = TypeVar("A")
+B = TypeVar("B")
+R = TypeVar("R")
+S = TypeVar("S")
+X = TypeVar("X")
+Env = TypeVar("Env", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+Bound = TypeVar("Bound", covariant=True)
+
+if TYPE_CHECKING:
+
+    class _NarrowerReader(Protocol[Bound, Env, Out]):
+        """A reader whose configuration type is a subtype of `Bound`."""
+
+        @property
+        def _config(self) -> Bound: ...
+        def provide(self, config: Env, /) -> Out: ...
+
+
+@final
+class Reader(Generic[Env, Out]):
+    """A value that is made from a configuration.
+
+    >>> url = Reader(lambda config: config["host"]).map(lambda host: f"https://{host}")
+    >>> url.provide({"host": "example.org"})
+    'https://example.org'
+
+    Readers of nodes join with nodes and with each other through `>>`, `&` and `|`, and give a
+    reader of the pipeline. To call a node's methods, use `map`.
+    """
+
+    _advice = "Join a Reader with >>, & or |, or call .provide(config) on it first."
+
+    if TYPE_CHECKING:
+
+        @property
+        def _config(self) -> Env: ...  # type: ignore[misc]
+
+    def __init__(self, fn: Callable[[Env], Out], /) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"Reader needs a function of the configuration, not {type(fn).__name__}"
+            )
+        # With a source, `_fn` takes that reader's value, and gives the next reader.
+        self._fn: Callable[[Any], Any] = fn
+        self._source: Reader[Any, Any] | None = None
+
+    def provide(self, config: Env, /) -> Out:
+        """The value for this configuration. `run` is the same method."""
+        reader: Reader[Any, Any] = self
+        pending: list[Callable[[Any], Any]] = []
+        while True:  # Not recursive, so that any number of readers can be joined.
+            while reader._source is not None:
+                pending.append(reader._fn)
+                reader = reader._source
+            value: Out = reader._fn(config)
+            if not pending:
+                return value
+            reader = pending.pop()(value)
+            if not isinstance(reader, Reader):
+                raise TypeError(f"flat_map needs a Reader, not {type(reader).__name__}: try map")
+
+    run = provide
+
+    def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
+        """Change the value."""
+        return self.flat_map(partial(_mapped, fn))
+
+    def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
+        """Go on with the reader `fn(value)`, which gets the same configuration."""
+        reader: Reader[Any, Any] = Reader(fn)
+        reader._source = self
+        return reader
+
+    def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
+        """Take a larger configuration, of which `select` picks this reader's part."""
+        return Reader(select).map(self.provide)
+
+    @overload
+    def __rshift__(
+        self: Reader[R, Node[X, A]], other: Reader[R, Node[A, B]], /
+    ) -> Reader[R, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[A, B]], /
+    ) -> Reader[S, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[R, Node[X, A]], other: Node[A, B], /
+    ) -> Reader[R, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[R, Node[X, A]], other: Async[A, B], /
+    ) -> Reader[R, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[R, Node[X, A]], other: Callable[[A], B], /
+    ) -> Reader[R, Pipeline[X, B]]: ...
+    def __rshift__(self, other: object, /) -> Any:
+        return self._lift(self, ">>", other)
+
+    @overload
+    def __rrshift__(
+        self: Reader[R, Node[X, A]], other: Async[B, X], /
+    ) -> Reader[R, Pipeline[B, A]]: ...
+    @overload
+    def __rrshift__(
+        self: Reader[R, Node[X, A]], other: Callable[[B], X], /
+    ) -> Reader[R, Pipeline[B, A]]: ...
+    def __rrshift__(self, other: object, /) -> Any:
+        return self._lift(other, ">>", self)
+
+    @overload
+    def __and__(
+        self: Reader[R, Node[X, A]], other: Reader[R, Node[X, B]], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __and__(
+        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[X, B]], /
+    ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __and__(
+        self: Reader[R, Node[X, A]], other: Async[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __and__(
+        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    def __and__(self, other: object, /) -> Any:
+        return self._lift(self, "&", other)
+
+    @overload
+    def __rand__(
+        self: Reader[R, Node[X, A]], other: Async[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
+    @overload
+    def __rand__(
+        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
+    def __rand__(self, other: object, /) -> Any:
+        return self._lift(other, "&", self)
+
+    @overload
+    def __or__(
+        self: Reader[R, Node[X, A]], other: Reader[R, Node[X, B]], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __or__(
+        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[X, B]], /
+    ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __or__(
+        self: Reader[R, Node[X, A]], other: Async[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __or__(
+        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+    def __or__(self, other: object, /) -> Any:
+        return self._lift(self, "|", other)
+
+    @overload
+    def __ror__(
+        self: Reader[R, Node[X, A]], other: Async[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
+    @overload
+    def __ror__(
+        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
+    def __ror__(self, other: object, /) -> Any:
+        return self._lift(other, "|", self)
+
+    @staticmethod
+    def _lift(left: object, operator: Literal[">>", "&", "|"], right: object) -> Reader[Any, Any]:
+        first, second = (
+            side if isinstance(side, Reader) else _constant(pipeline(build.step(side, operator)))
+            for side in (left, right)
+        )
+        return first.flat_map(partial(_then_join, operator, second))
+
+    def __bool__(self) -> NoReturn:
+        raise WiringError("a Reader is neither true nor false: write & or |, not `and` or `or`")
+
+    def __repr__(self) -> str:
+        name = functions.name_of(vars(self).get("__wrapped__", self._fn))
+        return f"Reader({name if self._source is None else '...'})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        from headrace._plan.pickling import make_findable
+
+        make_findable(vars(self).get("__wrapped__"))
+        return vars(self)
+
+
+@overload
+def requires(step: Callable[[R, A], Coroutine[Any, Any, B]], /) -> Reader[R, Node[A, B]]: ...
+@overload
+def requires(step: Callable[[R, A], B], /) -> Reader[R, Node[A, B]]: ...
+def requires(step: Callable[[Any, Any], Any], /) -> Any:
+    """Make a step of a function whose first parameter is the configuration.
+
+    >>> @requires
+    ... def scale(config, n):
+    ...     return n * config["factor"]
+    >>> (int >> scale >> str).provide({"factor": 3}).run("14")
+    '42'
+    """
+    least, most = functions.arity(step) or (2, 2)
+    if not callable(step) or not least <= 2 <= most:
+        raise WiringError(
+            "@requires needs a function of two parameters, (config, value). For a source, write "
+            "Reader(lambda config: Extract(...))."
+        )
+    reader = Reader(partial(_configured, step))
+    update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
+    return reader
+
+
+def _configured(step: Callable[[Any, Any], Any], config: object) -> Node[Any, Any]:
+    return Node(partial(step, config))
+
+
+def _constant(value: A) -> Reader[Any, A]:
+    return Reader(partial(_first, value))
+
+
+def _first(value: A, config: object) -> A:
+    return value
+
+
+def _mapped(fn: Callable[[Any], A], value: object) -> Reader[Any, A]:
+    return _constant(fn(value))
+
+
+def _then_join(
+    operator: Literal[">>", "&", "|"], right: Reader[Any, Any], left: object
+) -> Reader[Any, Any]:
+    return right.map(partial(_join, left, operator))
+
+
+def _join(left: object, operator: Literal[">>", "&", "|"], right: object) -> Pipeline[Any, Any]:
+    if operator == ">>":
+        return pipeline(build.chain(left, right))
+    return pipeline(build.group(left, operator, right))

@@ -1,0 +1,89 @@
+"""Nodes that state what a step is for. They differ only in what `Extract` accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
+
+from headrace._node.node import In, Node, Out, holding
+from headrace._plan import build
+
+if TYPE_CHECKING:
+    from datetime import date
+    from os import PathLike
+
+    from typing_extensions import TypeVar
+
+    from headrace._node.options import Async
+
+    class _Dataclass(Protocol):
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    class _OptionalArgument(Protocol[In, Out]):
+        def __call__(self, value: In = ..., /) -> Out: ...
+
+    A = TypeVar("A")
+    B = TypeVar("B")
+    SourceIn = TypeVar("SourceIn", contravariant=True, default=object)
+    SourceOut = TypeVar("SourceOut", covariant=True, default=object)
+    # Bounded so that no function matches the overload for constants. If one did, mypy would
+    # accept miswired functions as constants.
+    Data = TypeVar(
+        "Data", bound=complex | Iterable[object] | PathLike[str] | date | _Dataclass | None
+    )
+else:
+    SourceIn, SourceOut = In, Out
+
+
+class Extract(Node[SourceIn, SourceOut]):
+    """A node that gets data: from a function of the input, a function of nothing, or a constant.
+
+    >>> Extract("tea").run(), Extract(list).run(), Extract(len).run("tea")
+    ('tea', [], 3)
+
+    A constant is the same object on every run, and cannot be an iterator.
+    """
+
+    @overload
+    def __init__(
+        self: Extract[A | None, B], source: _OptionalArgument[A, Coroutine[Any, Any, B]], /
+    ) -> None: ...
+    @overload
+    def __init__(self: Extract[A | None, B], source: _OptionalArgument[A, B], /) -> None: ...
+    @overload
+    def __init__(self, source: Callable[[], Coroutine[Any, Any, SourceOut]], /) -> None: ...
+    @overload
+    def __init__(self, source: Callable[[], SourceOut], /) -> None: ...
+    @overload
+    def __init__(self, source: Async[SourceIn, SourceOut], /) -> None: ...
+    @overload
+    def __init__(self, source: Callable[[SourceIn], SourceOut], /) -> None: ...
+    @overload
+    def __init__(self: Extract[object, Data], source: Data, /) -> None: ...
+    def __init__(self, source: object, /) -> None:
+        self._hold(build.source(source), source)
+
+    @staticmethod
+    def constant(value: A, /) -> Extract[object, A]:
+        """Give `value` itself, even if it is callable."""
+        return holding(Extract, build.constant(value))
+
+    if not TYPE_CHECKING:
+        # As a decorator of a function of nothing, it should be callable as that function was.
+        def __call__(self, value=None, /):
+            return self.run(value)
+
+
+class Transform(Node[In, Out]):
+    """A node that changes data.
+
+    >>> @Transform
+    ... def double(n):
+    ...     return n * 2
+    >>> double(4), (double >> double).run(4)
+    (8, 16)
+    """
+
+
+class Load(Node[In, Out]):
+    """A node that delivers data somewhere."""

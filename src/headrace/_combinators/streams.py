@@ -1,0 +1,198 @@
+"""Steps over any iterable. All but the folds are lazy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
+
+from headrace._node.node import Node, Pipeline, StreamStep, holding
+from headrace._plan import build
+from headrace._plan import records as r
+from headrace._values import checks
+
+A = TypeVar("A")
+B = TypeVar("B")
+K = TypeVar("K", bound=Hashable)
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from typing_extensions import TypeIs
+
+    from headrace._node.options import Async, EachOptions, RejectOptions, Rows
+    from headrace._values.validated import Validated
+
+    # These three are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
+    class _Take(Protocol):
+        def __call__(self, rows: Rows[A], /) -> Iterator[A]: ...
+        def run(self, rows: Rows[A], /) -> Iterator[A]: ...
+        def __rshift__(self, other: Callable[[Iterator[A]], B], /) -> Pipeline[Iterable[A], B]: ...
+
+    class _Batch(Protocol):
+        def __call__(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
+        def run(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
+        def __rshift__(
+            self, other: Callable[[Iterator[list[A]]], B], /
+        ) -> Pipeline[Iterable[A], B]: ...
+
+    class _Flatten(Protocol):
+        def __call__(self, rows: Rows[Iterable[A]], /) -> Iterator[A]: ...
+        def run(self, rows: Rows[Iterable[A]], /) -> Iterator[A]: ...
+        def __rshift__(
+            self, other: Callable[[Iterator[A]], B], /
+        ) -> Pipeline[Iterable[Iterable[A]], B]: ...
+
+
+def _step(plan: r.Plan) -> Any:
+    return holding(StreamStep, plan)
+
+
+@overload
+def each(step: Async[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def each(
+    step: Callable[[A], B], /, **options: Unpack[EachOptions]
+) -> StreamStep[A, Iterator[B]]: ...
+def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
+    """Apply a function, an async function or a whole pipeline to every item.
+
+    >>> bad = []
+    >>> (each(int, rejects=bad.extend) >> list).run(["1", "two", "3"])
+    [1, 3]
+    >>> bad[0].item, bad[0].position
+    ('two', 1)
+
+    - `workers`: how many items run at once, on threads or, if `step` is async, on the loop.
+    - `ordered`: say False to get results as they finish.
+    - `rate`: the most items to start in a second.
+    - `executor`, `chunk_size`: run on a `concurrent.futures.Executor`, so many items to a task.
+      `workers` is then the number of tasks in flight, by default twice this machine's cores.
+    - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, one stops the
+      run.
+    - `max_rejects`: fail past this count (an int) or share (a float). A run in which every item
+      is rejected always fails.
+    """
+    return _step(build.each(step, **options))
+
+
+@overload
+def keep(test: Callable[[A], TypeIs[B]], /) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def keep(test: Callable[[A], object], /) -> StreamStep[A, Iterator[A]]: ...
+def keep(test: object, /) -> Any:
+    """Pass on the items for which `test` is true. A trace counts the others as filtered.
+
+    >>> list(keep(str.isdigit).run(["1", "x", "2"]))
+    ['1', '2']
+    """
+    return _step(r.Keep((build.step(test, "keep"),), None))
+
+
+@overload
+def validate(
+    check: Async[A, Validated[Any, B]], /, **options: Unpack[RejectOptions]
+) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def validate(
+    check: Callable[[A], Validated[Any, B]], /, **options: Unpack[RejectOptions]
+) -> StreamStep[A, Iterator[B]]: ...
+def validate(check: object, /, *, rejects: object = None, max_rejects: float | None = None) -> Any:
+    """Pass on the values that `check` finds valid.
+
+    >>> from headrace import Validated
+    >>> def number(text):
+    ...     return Validated.valid(int(text)) if text.isdigit() else Validated.invalid("no number")
+    >>> (validate(number) >> list).safe_run(["1", "x"])
+    Failure(error=InvalidRow('no number'))
+
+    `rejects` and `max_rejects` are as for `each`.
+    """
+    parts = build.step(check, "validate"), *build.rejects_parts(rejects, max_rejects)
+    return _step(r.Validate(parts, None, max_rejects))
+
+
+def take(count: int, /) -> _Take:
+    """Pass on the first `count` items, then close the source.
+
+    >>> import itertools
+    >>> list(take(3).run(itertools.count()))
+    [0, 1, 2]
+    """
+    return _step(r.Take((), None, checks.whole("take's count", count, least=0)))  # type: ignore[no-any-return]
+
+
+def batch(size: int, /) -> _Batch:
+    """Group the items into lists of `size`; the last may be shorter.
+
+    >>> list(batch(2).run("abc"))
+    [['a', 'b'], ['c']]
+    """
+    return _step(r.Batch((), None, checks.whole("batch's size", size, least=1)))  # type: ignore[no-any-return]
+
+
+flatten: _Flatten = _step(r.Flatten((), None))
+flatten.__doc__ = """Pass on the items of each item. It is a node: write `>> flatten`.
+
+    >>> list(flatten.run([[1, 2], [], [3]]))
+    [1, 2, 3]
+    """
+
+
+@overload
+def fold(start: B, step: Callable[[B, A], B], /) -> StreamStep[A, B]: ...
+@overload
+def fold(step: Callable[[B, A], B], /, *, factory: Callable[[], B]) -> StreamStep[A, B]: ...
+def fold(*arguments: object, factory: Callable[[], object] | None = None) -> Any:
+    """Reduce the items to one value: `step(total, item)` gives the next total.
+
+    >>> fold(0, lambda total, word: total + len(word)).run(["mill", "race"])
+    8
+
+    `start` is deep-copied for each run, so `step` may change it. For a value that cannot be
+    copied, write `fold(step, factory=make_start)`.
+    """
+    return _step(build.fold(arguments, factory))
+
+
+@overload
+def fold_by(
+    key: Callable[[A], K], start: B, step: Callable[[B, A], B], /
+) -> StreamStep[A, dict[K, B]]: ...
+@overload
+def fold_by(
+    key: Callable[[A], K], step: Callable[[B, A], B], /, *, factory: Callable[[], B]
+) -> StreamStep[A, dict[K, B]]: ...
+def fold_by(key: object, /, *arguments: object, factory: Callable[[], object] | None = None) -> Any:
+    """As `fold`, but with one total for each key, in a dict in first-seen order.
+
+    >>> fold_by(len, [], lambda words, word: [*words, word]).run(["weir", "dam", "leat"])
+    {4: ['weir', 'leat'], 3: ['dam']}
+    """
+    return _step(build.fold(arguments, factory, key))
+
+
+@overload
+def join(
+    left_key: Callable[[A], object],
+    right_key: Callable[[B], object],
+    /,
+    *,
+    how: Literal["inner"] = "inner",
+) -> Node[tuple[Rows[A], Rows[B]], Iterator[tuple[A, B]]]: ...
+@overload
+def join(
+    left_key: Callable[[A], object], right_key: Callable[[B], object], /, *, how: Literal["left"]
+) -> Node[tuple[Rows[A], Rows[B]], Iterator[tuple[A, B | None]]]: ...
+def join(left_key: object, right_key: object, /, *, how: Literal["inner", "left"] = "inner") -> Any:
+    """Match the rows of a pair of iterables by key, for `(left, right)` pairs.
+
+    >>> list(join(len, abs, how="left").run((["a", "bb"], [1, -1])))
+    [('a', 1), ('a', -1), ('bb', None)]
+
+    The right side is held in memory, and the left streams past it. As in SQL, every match of a
+    repeated key is kept, and a key that is or holds `None` matches nothing.
+    """
+    if how not in ("inner", "left"):
+        raise ValueError(f"how is 'inner' or 'left', not {how!r}; for a right join, swap the sides")
+    keys = build.step(left_key, "join"), build.step(right_key, "join")
+    return holding(Node, r.Join(keys, None, how))

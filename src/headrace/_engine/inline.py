@@ -1,0 +1,147 @@
+"""A plan as a plain function.
+
+A short chain of calls becomes straight-line code, which costs little more than the calls. That
+code only knows the case in which nothing happens: at an error, a coroutine or an iterator it
+hands over to the handlers, which replay that one call's outcome and go on from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from headrace._engine import basic, commit, entry, oneshot
+from headrace._engine.codegen import generate
+from headrace._engine.runtime.effects import Job, Outcome
+from headrace._engine.runtime.region import OUTSIDE, Region, ambient
+from headrace._engine.site import Site
+from headrace._plan import records as r
+from headrace._plan.functions import adapt
+from headrace._plan.walk import members
+
+_LONGEST = 64
+
+# `seen{n}` is the class of the last ordinary value, so one comparison clears the next.
+_CALL = """
+        try:
+            value = call{n}(value)
+        except Exception as error:
+            handover = {n}, None, Outcome(None, error)
+            break
+        if value.__class__ is not seen{n} and not ordinary("seen{n}", value):
+            handover = {n}, None, Outcome(value)
+            break"""
+
+# A first attempt has no region, so it is inlined only where there is no scope to roll back.
+_FIRST_ATTEMPT = """
+        if region() is not OUTSIDE or (
+            value.__class__ is not given{n} and not reusable("given{n}", value)
+        ):
+            handover = {n}, value, None
+            break
+        try:
+            result = call{n}(value)
+        except Exception as error:
+            handover = {n}, value, Outcome(None, error)
+            break
+        if result.__class__ is not seen{n} and not reusable("seen{n}", result):
+            handover = {n}, value, Outcome(result)
+            break
+        value = result"""
+
+_RUN = """\
+def run(value=None, /):
+    while True:{steps}
+        return value
+    value, error = go_on(*handover)
+    if error is not None:
+        raise error  # The notes below name the step.
+    return value
+"""
+
+
+def compile_plan(site: Site) -> Callable[..., Any]:
+    plan = site.plan
+    steps = members(plan) if isinstance(plan, r.Chain) else [plan]
+    calls = [_inlined(step) for step in steps] if len(steps) <= _LONGEST else [None]
+    if None in calls:
+        return partial(_interpret, site)
+    names: dict[str, Any] = {"Outcome": Outcome, "OUTSIDE": OUTSIDE, "region": ambient.get}
+    source = ""
+    for n, (step, call) in enumerate(zip(steps, calls, strict=True)):
+        source += (_FIRST_ATTEMPT if step.parts else _CALL).format(n=n)
+        names |= {f"call{n}": call, f"seen{n}": None, f"given{n}": None}
+    run = generate("pipeline", _RUN.format(steps=source), names)
+    seen = run.__globals__
+    seen.update(
+        ordinary=partial(_ordinary, seen),
+        reusable=partial(_reusable, seen),
+        go_on=partial(_go_on, site),
+    )
+    return run
+
+
+def _interpret(site: Site, value: Any = None, /) -> Any:
+    value, error = entry.run_site(site, value)
+    if error is not None:
+        raise error  # The notes below name the step.
+    return value
+
+
+def _inlined(plan: r.Plan) -> Callable[[Any], Any] | None:
+    if isinstance(plan, r.Constant):
+        return lambda _: plan.value
+    call = plan.parts[0] if isinstance(plan, r.Retry | r.Recover) else plan
+    if isinstance(call, r.Call) and not (call.awaits or call.is_sink):
+        return adapt(call.fn, call.passing)
+    return None
+
+
+def _ordinary(seen: dict[str, Any], name: str, value: object) -> bool:
+    if oneshot.nature(type(value)) in ("iterator", "coroutine"):
+        return False
+    seen[name] = type(value)
+    return True
+
+
+def _reusable(seen: dict[str, Any], name: str, value: object) -> bool:
+    """As `_ordinary`, but a tuple has to be searched every time."""
+    if type(value) is tuple:
+        return not oneshot.iterators(value)
+    return _ordinary(seen, name, value)
+
+
+def _go_on(site: Site, at: int, value: Any, outcome: Outcome | None) -> Outcome:
+    first, *rest = site.children[at:] if isinstance(site.plan, r.Chain) else [site]
+    if outcome is not None:
+        first = Site(_replaying(first.plan, outcome), first.parent, first.role)
+    appended = outcome is not None and bool(first.plan.parts) and ambient.get() is not OUTSIDE
+
+    def start(region: Region) -> Job:
+        return basic.through([first, *rest], value, region)
+
+    if appended:
+        first.children[0].function = partial(_after_append, first.children[0].function)
+    return entry.run_sync(start)
+
+
+def _after_append(function: Callable[[Any], Any], value: Any) -> Any:
+    commit.mark_appended(ambient.get())
+    return function(value)
+
+
+def _replaying(plan: r.Plan, outcome: Outcome) -> r.Plan:
+    """`plan`, with a call that has `outcome` the first time and is real after that."""
+    if plan.parts:
+        return plan.__replace__(parts=(_replaying(plan.parts[0], outcome), *plan.parts[1:]))
+    if isinstance(plan, r.Constant):
+        return plan
+    real, pending = cast(Callable[[Any], Any], _inlined(plan)), [outcome]
+
+    def replay(value: Any) -> Any:
+        return pending.pop().unwrap() if pending else real(value)
+
+    passing = "value" if plan.takes_input else "nothing"
+    fn = replay if plan.takes_input else partial(replay, None)
+    return plan.__replace__(fn=fn, passing=passing)

@@ -1,0 +1,195 @@
+"""Saying where an error came from, on the error itself."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from headrace._engine.oneshot import FRAMELESS, is_generator
+from headrace._plan import text
+from headrace._values.errors import failures
+
+if TYPE_CHECKING:
+    from headrace._engine.runtime.region import Run
+    from headrace._engine.site import Site
+
+_PREFIX = "headrace: "
+_MOST_NOTES = 8
+_MOST_LISTED = 10
+
+
+class StepStopped(RuntimeError):
+    """Carries a step's `StopIteration`, which generators and coroutines cannot raise."""
+
+    in_stream = False
+
+
+def carried(error: Exception) -> Exception:
+    if not isinstance(error, StopIteration):
+        return error
+    carrier = StepStopped("a step raised StopIteration")
+    carrier.__cause__ = error
+    return carrier
+
+
+def original(error: Any) -> Any:
+    """The `StopIteration` itself, wherever it can no longer be taken for the end of a stream."""
+    if not isinstance(error, StepStopped) or error.in_stream or error.__cause__ is None:
+        return error
+    for note in own_notes(error):
+        add_note(error.__cause__, note)
+    if beside := failures(error)[1:]:
+        vars(error.__cause__)["also_failed"] = beside
+    return error.__cause__
+
+
+def own_notes(error: BaseException) -> list[str]:
+    notes = vars(error).get("__notes__")
+    if not isinstance(notes, list):
+        return []
+    return [n.removeprefix(_PREFIX) for n in notes if isinstance(n, str) and n.startswith(_PREFIX)]
+
+
+def add_note(error: BaseException, note: str) -> None:
+    # Through `vars`, since `add_note` sets an attribute, which a frozen dataclass refuses.
+    notes = vars(error).setdefault("__notes__", [])
+    if isinstance(notes, list):
+        # The same exception object may be raised again and again.
+        ours = own_notes(error)
+        for old in {*ours[: 1 - _MOST_NOTES], note}.intersection(ours):
+            notes.remove(_PREFIX + old)
+        notes.append(_PREFIX + note)
+
+
+def blame(error: BaseException, site: Site, run: Run, *, reading: bool = False) -> Site:
+    """Note the step that raised `error`, unless one further in has claimed it. Gives that step."""
+    if claimed := run.blamed.get(id(error)):
+        return claimed[1]
+    origin = _lazy_origin(error, run)
+    culprit = origin or site
+    run.blamed[id(error)] = error, culprit
+    how = "by the input of" if reading and origin is None else "in"
+    add_note(error, f"raised {how} {describe(culprit)}")
+    return culprit
+
+
+def describe(site: Site) -> str:
+    path = site.path()
+    return f"step {text.name(site.plan)!r}" + (f" ({path})" if path else "")
+
+
+def at_item(error: Exception, position: int) -> None:
+    if isinstance(error, StepStopped):
+        error.in_stream = True
+    if raised := [note for note in own_notes(error) if note.startswith("raised ")]:
+        vars(error)["__notes__"].remove(_PREFIX + raised[-1])
+        add_note(error, f"{raised[-1]}, at item {position}")
+
+
+def forget(error: BaseException, run: Run) -> None:
+    """`error` has been dealt with."""
+    for each in failures(error):
+        run.blamed.pop(id(each), None)
+
+
+def also_failed(error: BaseException, others: Sequence[BaseException]) -> None:
+    """Keep on `error` the failures that cannot be raised beside it."""
+    new = {id(each): each for other in others for each in failures(other) if each is not error}
+    if not new:
+        return
+    lines = [_summary(each) for each in new.values()]
+    replaced = set(lines)
+    earlier = [each for each in failures(error)[1:] if _summary(each) not in replaced]
+    vars(error)["also_failed"] = (*earlier, *new.values())
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more"]
+    add_note(error, "also failed (see .also_failed): " + "; ".join(lines))
+
+
+def _summary(error: BaseException) -> str:
+    # No message, since that can quote the input.
+    where = [note for note in own_notes(error) if note.startswith("raised ")][-1:]
+    line = source_line(error)
+    return " ".join([type(error).__name__, *where]) + (f" at {line}" if line else "")
+
+
+def remember_generator(value: Any, site: Site, run: Run) -> Any:
+    """Let `blame` recognise the errors of a step's lazy result, whoever is pulling it."""
+    if type(value) in FRAMELESS:
+        value = (item for item in value)
+    if is_generator(value) and (frame := _frame_of(value)) is not None:
+        run.generators[site] = weakref.ref(value), id(frame)
+    return value
+
+
+def _frame_of(generator: Any) -> Any:
+    return generator.gi_frame if hasattr(generator, "gi_frame") else generator.ag_frame
+
+
+def _lazy_origin(error: BaseException, run: Run) -> Site | None:
+    ended: dict[tuple[Any, int | None], Site] = {}
+    for site, (reference, frame) in run.generators.copy().items():
+        if (generator := reference()) is not None:
+            code = getattr(generator, "gi_code", None) or generator.ag_code
+            # Only the latest generator of a step that runs per item is remembered.
+            if site.repeats:
+                ended[code, None] = site
+            elif _frame_of(generator) is None:
+                ended.setdefault((code, frame), site)
+    origin = None
+    for entry in _entries(error) if ended else ():
+        code = entry.tb_frame.f_code
+        origin = ended.get((code, id(entry.tb_frame))) or ended.get((code, None)) or origin
+    return origin
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def _users_entries(error: BaseException) -> list[TracebackType]:
+    return [
+        entry
+        for entry in _entries(error)
+        if not str(entry.tb_frame.f_globals.get("__name__")).startswith("headrace._")
+    ]
+
+
+def source_line(error: BaseException) -> str | None:
+    """The file and line at which `error` was raised."""
+    for entry in _users_entries(error)[-1:]:
+        return f"{os.path.basename(entry.tb_frame.f_code.co_filename)}:{entry.tb_lineno}"
+    return None
+
+
+def hide_engine(error: BaseException) -> None:
+    """Leave only the user's frames in the traceback. The notes tell where in the pipeline."""
+    causes = [error.__cause__] if isinstance(error, StepStopped) and error.__cause__ else []
+    for each in (*failures(error), *causes):
+        kept = None
+        for entry in reversed(_users_entries(each)):
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        BaseException.with_traceback(each, kept)
+
+
+class Blaming:
+    """Blames `site` for what its block raises. `contextmanager` would fail on a frozen error."""
+
+    __slots__ = ("run", "site")
+
+    def __init__(self, site: Site, run: Run) -> None:
+        self.site = site
+        self.run = run
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            blame(error, self.site, self.run)

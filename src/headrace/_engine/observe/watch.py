@@ -1,0 +1,251 @@
+"""Keeping the steps of an observed run up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence, Sized
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakKeyDictionary, WeakSet
+
+from headrace._engine import guards, notes, oneshot
+from headrace._engine.observe.observer import Observer, tell
+from headrace._engine.observe.step import Status, Step
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.region import Region, Run
+from headrace._engine.streams.stream import Stream
+from headrace._plan import records as r
+from headrace._values.errors import StreamAborted
+
+if TYPE_CHECKING:
+    from headrace._engine.site import Site
+
+
+def observed(site: Site, value: Any, region: Region) -> Job:
+    plan = cast(r.Observed, site.plan)
+    watch = Watch(plan.observers, site.watch)
+    step = site.step or Step(plan, None, site.path())
+    body, inside = site.adopt(plan.parts[0], step, watch), region.child()
+    try:
+        return (yield from guards.contained(body.execute(value, inside), inside))
+    except BaseException:
+        # The traceback keeps these streams alive, and their steps would seem to be running.
+        for meter in list(watch.open_meters):
+            meter.end(GeneratorExit())
+        raise
+
+
+def watched(handler: Callable[..., Job], site: Site, value: Any, region: Region) -> Job:
+    """Run `handler`, and account for it in the site's step."""
+    step, watch = cast(Step, site.step), cast(Watch, site.watch)
+    visit = _Visit(site, region.run)
+    if step._has_own_time and site.plan.takes_input:
+        watch.receive(value, step)
+    began = perf_counter()
+    try:
+        result = yield from handler(site, value, region)
+    except BaseException as error:
+        visit.add_own_time(began)
+        visit.release(error)
+        raise
+    visit.add_own_time(began)
+    new = {}
+    for lazy in oneshot.iterators(result):
+        if oneshot.is_lazy(lazy) and hasattr(lazy, "__next__"):
+            if lazy not in watch.meters:
+                new[id(lazy)] = watch.measure(lazy, step)
+            watch.meters[new.get(id(lazy), lazy)].hold(visit)
+    visit.release(None)
+    return oneshot.substitute(result, new)
+
+
+class _Visit:
+    """One execution of a step. It lasts until the step has returned and its streams have ended."""
+
+    def __init__(self, site: Site, run: Run) -> None:
+        self.site, self.run = site, run
+        self.step = step = cast(Step, site.step)
+        self.holds = 1
+        self._error: BaseException | None = None
+        self._began = perf_counter()
+        step._starts += 1
+        self._number = step._starts
+        if not step.repeats:
+            step.rows_in = step.rows_out = step.filtered = step.rejected = 0
+            step.skipped = {}
+        if not step.repeats or step.status == "not run":
+            step.status = "running"
+        self._announce("started")
+
+    def add_own_time(self, began: float) -> None:
+        if self.step._has_own_time:
+            self.step._seconds += perf_counter() - began
+
+    def release(self, error: BaseException | None) -> None:
+        if self._error is None or isinstance(error, Exception):
+            self._error = error
+        self.holds -= 1
+        if self.holds:
+            return
+        step = self.step
+        if not step._has_own_time:
+            step._seconds += perf_counter() - self._began
+        status = self._judge(self._error)
+        self._error = None
+        # One good item makes a repeated step "ok"; an abandoned attempt says nothing of a later.
+        if step.status != "ok" if step.repeats else self._number == step._starts:
+            step.status = status
+        self._announce("finished")
+
+    def _judge(self, error: BaseException | None) -> Status:
+        if error is None:
+            return "ok"
+        if not isinstance(error, Exception) or isinstance(error, StreamAborted):
+            return "stopped"
+        lineage = list(notes.blame(error, self.site, self.run).lineage())
+        if self.site not in lineage:
+            return "stopped"
+        for inner in lineage[: lineage.index(self.site)] if not self.step.repeats else ():
+            if inner.step is not None:
+                inner.step.status = "failed"
+        self.step.error = shown = notes.original(error)
+        self.step.error_type, self.step.error_line = type(shown).__name__, notes.source_line(shown)
+        return "failed"
+
+    def _announce(self, event: str) -> None:
+        if not self.site.repeats:
+            for observer in cast(Watch, self.site.watch).observers:
+                tell(observer, event, self.step)
+
+
+class _Meter:
+    """Sits on one stream. The time of each pull is the producer's, and not the consumer's."""
+
+    def __init__(self, producer: Step | None) -> None:
+        self.producer = producer
+        self.consumer: Step | None = None
+        self._visits: list[_Visit] = []
+
+    def hold(self, visit: _Visit) -> None:
+        visit.holds += 1
+        self._visits.append(visit)
+
+    def end(self, error: BaseException | None) -> None:
+        visits, self._visits = self._visits, []
+        for visit in visits:
+            visit.release(error)
+
+    def rows(self, source: Iterator[Any]) -> Iterator[Any]:
+        nobody, clock = _nobody(), perf_counter
+        producer = self.producer or nobody
+        timed = producer if producer._has_own_time else nobody
+        consumer, began = nobody, 0.0
+        try:
+            yield None  # Taken at once, so that a stream which is never read ends too.
+            began = clock()
+            for row in source:
+                spent = clock() - began
+                consumer = self.consumer or nobody
+                timed._seconds += spent
+                consumer._seconds -= spent
+                producer.rows_out += 1
+                consumer.rows_in += 1
+                began = 0.0
+                yield row
+                began = clock()
+        except BaseException as error:
+            self._finish(timed, began, error)
+            raise
+        self._finish(timed, began, None)
+
+    def _finish(self, timed: Step, began: float, error: BaseException | None) -> None:
+        if began:
+            spent = perf_counter() - began
+            timed._seconds += spent
+            if self.consumer is not None:
+                self.consumer._seconds -= spent
+        self.end(error)
+
+
+def _nobody() -> Step:
+    return Step(r.Constant((), None, None), None, "")
+
+
+class Watch:
+    """The observers of one run, and the meters on its streams."""
+
+    def __init__(self, observers: Sequence[Observer], outer: Watch | None) -> None:
+        self.observers: tuple[Observer, ...] = (*(outer.observers if outer else ()), *observers)
+        self.meters: WeakKeyDictionary[Any, _Meter] = outer.meters if outer else WeakKeyDictionary()
+        self.open_meters: WeakSet[_Meter] = WeakSet()
+
+    def measure(self, lazy: Any, producer: Step | None) -> Any:
+        """`lazy` with a meter on it."""
+        meter = _Meter(producer)
+        if producer is not None and producer._has_own_time:
+            producer._writes = True
+        rows = meter.rows(lazy.rows if isinstance(lazy, Stream) else lazy)
+        next(rows)
+        if isinstance(lazy, Stream):
+            lazy.rows, rows = rows, lazy
+        self.meters[rows] = meter
+        self.open_meters.add(meter)
+        return rows
+
+    def receive(self, value: Any, step: Step) -> None:
+        """`step` is the latest to be handed `value`, and so the one that will read it."""
+        for lazy in oneshot.iterators(value):
+            if oneshot.is_lazy(lazy) and (meter := self.meters.get(lazy)):
+                meter.consumer, step._reads = step, True
+        if step.kind == "sink" and isinstance(value, Sized):
+            step.rows_in, step._reads = step.rows_in + len(value), True
+
+    def count_input(self, source: Any, rows: Iterator[Any], site: Site) -> Iterator[Any]:
+        """Count what a stream step reads, where no earlier step has put a meter on it."""
+        if site.step is None or (oneshot.is_lazy(source) and source in self.meters):
+            return rows
+        step = site.step
+        step._reads = True
+        if isinstance(source, Sized) and (size := len(source)) and not step.repeats:
+            total = step.rows_in + size
+            step._share = lambda: step.rows_in / total
+        return _counted(rows, step)
+
+    def surround(self, function: Callable[[Any], Any], site: Site) -> Callable[[Any], Any]:
+        """`function`, called inside the contexts that observers ask for."""
+        asking = [each for each in self.observers if type(each).around is not Observer.around]
+        step = next((outer.step for outer in site.lineage() if outer.step), None)
+        if not asking or step is None:
+            return function
+
+        async def awaited(coroutine: Any) -> Any:
+            with _Contexts(asking, step):
+                return await coroutine
+
+        def surrounded(value: Any) -> Any:
+            with _Contexts(asking, step):
+                result = function(value)
+            return awaited(result) if oneshot.nature(type(result)) == "coroutine" else result
+
+        return surrounded
+
+
+def _counted(rows: Iterator[Any], step: Step) -> Iterator[Any]:
+    for row in rows:
+        step.rows_in += 1
+        yield row
+
+
+class _Contexts:
+    """They are not shown the step's error, so that none can swallow it."""
+
+    def __init__(self, observers: Sequence[Observer], step: Step) -> None:
+        asked = (tell(observer, "around", step) for observer in observers)
+        self._contexts = [context for context in asked if context is not None]
+
+    def __enter__(self) -> None:
+        for context in self._contexts:
+            tell(context, "__enter__")
+
+    def __exit__(self, *error: object) -> None:
+        for context in reversed(self._contexts):
+            tell(context, "__exit__", None, None, None)

@@ -1,0 +1,1 @@
+"""Threads, tasks and cancellation. Knows nothing of what the records mean."""

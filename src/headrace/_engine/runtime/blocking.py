@@ -1,0 +1,232 @@
+"""The driver that performs effects by blocking its thread."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from queue import Empty, SimpleQueue
+from threading import TIMEOUT_MAX
+from time import monotonic
+from typing import Any, Self
+
+from headrace._engine.runtime import pool, waits
+from headrace._engine.runtime.cancel import ChildToken, interrupts
+from headrace._engine.runtime.effects import (
+    START,
+    Await,
+    Effect,
+    Job,
+    Outcome,
+    Sleep,
+    Together,
+    resume,
+)
+from headrace._engine.runtime.region import Region
+from headrace._values.errors import RunningLoopError
+
+
+def drive(job: Job, outcome: Outcome = START) -> Outcome:
+    while not isinstance(state := resume(job, outcome), Outcome):
+        outcome = perform(state)
+    return state
+
+
+def drive_until_async(job: Job) -> Effect | Outcome:
+    """Like `drive`, but stop at an effect that an event loop would do without a thread."""
+    outcome = START
+    while not isinstance(state := resume(job, outcome), Outcome):
+        if isinstance(state, Await) or (isinstance(state, Together) and state.awaits):
+            break
+        outcome = perform(state)
+    return state
+
+
+def perform(effect: Effect) -> Outcome:
+    try:
+        match effect:
+            case Await(coroutine, region):
+                return Outcome(wait_for(coroutine, region))
+            case Sleep(seconds, region):
+                sleep(seconds, region)
+            case Together():
+                return Outcome(_together(effect))
+        return START
+    except BaseException as error:
+        return Outcome(None, error)
+
+
+def sleep(seconds: float, region: Region) -> None:
+    if not waits.skipped(seconds):
+        with Crew.under(region) as crew:
+            crew.next(seconds)
+
+
+def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
+    """Await `coroutine` on the run's loop."""
+    try:
+        region.token.check()
+        _refuse_on_loop(region)
+        region.run.loop()
+    except BaseException:
+        coroutine.close()
+        raise
+    context = pool.branch_context()
+    with Crew.under(region) as crew:
+        crew.on_loop(0, _ask(Await(coroutine, region)), context)
+        outcome = crew.gather()[0]
+    pool.adopt_context(context)
+    return outcome.unwrap()
+
+
+def _ask(effect: Effect) -> Job:
+    return (yield effect)
+
+
+def _refuse_on_loop(region: Region) -> None:
+    if region.run.on_loop():
+        raise RunningLoopError(
+            "an async step is reading a stream that needs the event loop too, so both would wait "
+            "for ever. Put `>> list` before that step, or give it to each(), perhaps after batch()."
+        )
+
+
+def _together(effect: Together) -> list[Outcome] | None:
+    with Crew(effect.region) as crew:
+        *others, last = effect.jobs
+        for key, job in enumerate(others):
+            crew.on_thread(key, job)
+        if effect.timeout is None:
+            crew.here(len(others), last)
+            return crew.gather()
+        crew.on_thread(len(others), last, force=True)
+        if (arrived := crew.next(effect.timeout)) is not None:
+            return [arrived[1]]
+        crew.region.token.cancel(grace=0)
+        return None
+
+
+class Crew:
+    """Work in flight, whose outcomes all come to the one thread that started it."""
+
+    def __init__(self, region: Region) -> None:
+        """`region` must have a token of its own, which is cancelled to stop the work."""
+        self.region = region
+        self.pending = 0
+        self._inbox: SimpleQueue[tuple[int, Outcome] | None] = SimpleQueue()
+        self._own_token: ChildToken | None = None
+        region.token.listen(self.nudge)
+
+    @classmethod
+    def under(cls, region: Region) -> Self:
+        crew = cls(region.child(token=(token := ChildToken(region.token))))
+        crew._own_token = token
+        return crew
+
+    def expect(self, key: int) -> Callable[[Outcome], None]:
+        """The function through which one more piece of work will report."""
+        self.pending += 1
+        return lambda outcome: self._inbox.put((key, outcome))
+
+    def here(self, key: int, job: Job) -> None:
+        outcome = pool.branch_context().run(drive, job)
+        if interrupts(outcome.error):
+            outcome.unwrap()
+        self.expect(key)(outcome)
+
+    def on_thread(self, key: int, job: Job, *, force: bool = False, roam: bool = False) -> None:
+        """With `roam`, a job that meets a coroutine moves to the loop and frees its thread."""
+        context = pool.branch_context()
+        driver = drive_until_async if roam and not self.region.run.blocks_a_loop else drive
+        done = partial(self._settle, key, job, context)
+        if pool.spawn(partial(context.run, driver, job), done, force=force):
+            self.pending += 1
+        else:
+            self.here(key, job)
+
+    def on_loop(self, key: int, job: Job, context: Context) -> None:
+        self._launch(key, job, context, None)
+        self.pending += 1
+
+    def _settle(self, key: int, job: Job, context: Context, state: Effect | Outcome) -> None:
+        if not isinstance(state, Outcome):
+            try:
+                return self._launch(key, job, context, state)
+            except RuntimeError:  # The caller's loop has closed, so the work was abandoned.
+                state = drive(job, perform(state))
+        self._inbox.put((key, state))
+
+    def _launch(self, key: int, job: Job, context: Context, effect: Effect | None) -> None:
+        from headrace._engine.runtime import tasks
+
+        tasks.launch(job, effect, self.region, context, lambda o: self._inbox.put((key, o)))
+
+    def nudge(self) -> None:
+        """Make `next` return, from any thread."""
+        self._inbox.put(None)
+
+    def can_wait(self) -> bool:
+        """Not so where a dropped stream is collected on the loop, or as the program ends."""
+        return not (self.region.run.on_loop() or sys.is_finalizing())
+
+    def has_news(self) -> bool:
+        return not self._inbox.empty()
+
+    def next(self, timeout: float | None = None) -> tuple[int, Outcome] | None:
+        """The next outcome; None after a nudge or at the timeout. Raises on cancellation."""
+        if timeout is None:
+            _refuse_on_loop(self.region)
+        self.region.token.check()
+        arrived = self._take(timeout)
+        if arrived is not None and interrupts(arrived[1].error):
+            arrived[1].unwrap()
+        self.region.token.check()
+        return arrived
+
+    def gather(self) -> list[Outcome]:
+        outcomes = [START] * self.pending
+        while self.pending:
+            if (arrived := self.next()) is not None:
+                outcomes[arrived[0]] = arrived[1]
+        return outcomes
+
+    def _take(self, timeout: float | None) -> tuple[int, Outcome] | None:
+        with suppress(Empty):
+            arrived = self._inbox.get(timeout=timeout and min(timeout, TIMEOUT_MAX / 2))
+            self.pending -= arrived is not None
+            return arrived
+        return None
+
+    def finish(self, reason: BaseException | None) -> None:
+        """Stop what is still running, and wait for it: to the end, unless we were interrupted."""
+        token, outer = self.region.token, self.region.parent
+        try:
+            if isinstance(reason, KeyboardInterrupt):
+                self.region.run.token.cancel()
+            hurried = token.cancelled or interrupts(reason)
+            if not self.pending and not hurried:
+                return
+            token.cancel()
+            if not self.can_wait():
+                return
+            assert outer is not None
+            outer.token.listen(self.nudge)
+            while self.pending and not (hurried or outer.token.cancelled):
+                self._take(None)
+            deadline = monotonic() + (token if hurried else outer.token).grace_left()
+            while self.pending and (left := deadline - monotonic()) > 0:
+                self._take(left)
+        finally:
+            token.unlisten(self.nudge)
+            if outer is not None:
+                outer.token.unlisten(self.nudge)
+            if self._own_token is not None:
+                self._own_token.detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.finish(error)

@@ -1,0 +1,67 @@
+"""What a handler may ask its driver to do."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Generator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from headrace._engine.runtime.region import Region
+
+
+class Outcome(NamedTuple):
+    """Errors travel as values, since futures convert some and overlook those that are falsy."""
+
+    value: Any = None
+    error: BaseException | None = None
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Await(NamedTuple):
+    coroutine: Coroutine[Any, Any, Any]
+    region: Region
+
+
+class Sleep(NamedTuple):
+    seconds: float
+    region: Region
+
+
+class Together(NamedTuple):
+    """Run jobs at once. Gives their outcomes, or None if `timeout` passes first.
+
+    `region` has a token of its own, with which the driver stops the jobs.
+    """
+
+    jobs: Sequence[Job]
+    region: Region
+    awaits: bool
+    timeout: float | None = None
+
+
+class LeaveLoop:
+    """What follows may block, so go on from a thread."""
+
+
+Effect: TypeAlias = Await | Sleep | Together | LeaveLoop
+Job: TypeAlias = Generator[Effect, Any, Any]
+
+START = Outcome()
+
+
+def resume(job: Job, outcome: Outcome) -> Effect | Outcome:
+    """Run `job` to its next effect, or to its end."""
+    try:
+        return job.send(outcome.value) if outcome.error is None else job.throw(outcome.error)
+    except StopIteration as end:
+        return Outcome(end.value)
+    except BaseException as error:
+        return Outcome(None, error)
+
+
+def off_loop(region: Region) -> Job:
+    if region.run.on_loop():
+        yield LeaveLoop()

@@ -1,0 +1,110 @@
+"""The threads. Work is never queued, so work that waits for other work cannot deadlock."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context, copy_context
+from queue import Empty, SimpleQueue
+from typing import Any, TypeAlias, TypeVar
+
+from headrace._engine.runtime.cancel import Token
+
+T = TypeVar("T")
+_Inbox: TypeAlias = "SimpleQueue[tuple[Callable[[], Any], Callable[[Any], object]]]"
+
+SOFT_CAP = 512
+IDLE_SECONDS = 1.0
+
+# Only single list, set and dict operations touch these; each is atomic, so nobody holds a lock.
+_idle: list[_Inbox] = []
+_alive: set[_Inbox] = set()
+_cleaning_up: dict[threading.Event, Token] = {}
+
+
+def spawn(work: Callable[[], T], done: Callable[[T], object], *, force: bool = False) -> bool:
+    """Call `done(work())` on another thread, or give False if no thread may be had.
+
+    Neither function may raise. `force` goes past the cap.
+    """
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        if len(_alive) >= SOFT_CAP and not force:
+            return False
+        inbox = SimpleQueue()
+        try:
+            threading.Thread(target=_serve, args=(inbox,), name="headrace", daemon=True).start()
+        except RuntimeError:
+            if force:
+                raise
+            return False
+    inbox.put((work, done))
+    return True
+
+
+def _serve(inbox: _Inbox) -> None:
+    _alive.add(inbox)
+    while True:
+        try:
+            work, done = inbox.get(timeout=IDLE_SECONDS)
+        except Empty:
+            try:
+                _idle.remove(inbox)
+            except ValueError:
+                continue  # Someone has just claimed this thread, and the work is on its way.
+            _alive.discard(inbox)
+            return
+        result = work()
+        # Idle first, so that a caller woken by `done` finds this thread again.
+        _idle.append(inbox)
+        done(result)
+        del work, done, result
+
+
+def busy() -> int:
+    return len(_alive) - len(_idle)
+
+
+def branch_context() -> Context:
+    """A copy of the caller's context. `decimal` keeps a mutable object there, so copy that too."""
+    context = copy_context()
+    for variable, value in list(context.items()):
+        if type(value).__name__ == "Context" and type(value).__module__ == "decimal":
+            context.run(variable.set, value.copy())
+    return context
+
+
+def adopt_context(context: Context) -> None:
+    """Keep what a step set while it ran elsewhere, as if it had run here."""
+    for variable, value in context.items():
+        if variable.get(context) is not value:
+            variable.set(value)
+
+
+def await_at_exit(finished: threading.Event, token: Token) -> None:
+    """Let cancelled work have the rest of its grace period, should the program end first."""
+    for event in _cleaning_up.copy():
+        if event.is_set():
+            _cleaning_up.pop(event, None)
+    _cleaning_up[finished] = token
+
+
+@atexit.register
+def _finish_cleaning_up() -> None:
+    with suppress(KeyboardInterrupt):
+        for finished, token in _cleaning_up.copy().items():
+            finished.wait(token.grace_left())
+
+
+def _forget_threads() -> None:
+    _idle.clear()
+    _alive.clear()
+    _cleaning_up.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

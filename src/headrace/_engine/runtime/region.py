@@ -1,0 +1,100 @@
+"""The state of one run, and of each part of it that can fail or be cancelled on its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from headrace._engine.runtime.cancel import ChildToken, Token
+from headrace._values.errors import RunningLoopError
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+    from weakref import ref
+
+    from headrace._engine.commit import Scope
+    from headrace._engine.runtime.tasks import OwnLoop
+    from headrace._engine.site import Site
+
+
+class Run:
+    """Outlives the call that started it for as long as one of its streams is open."""
+
+    def __init__(self, outer: Token, loop: AbstractEventLoop | None = None) -> None:
+        self.token = ChildToken(outer)
+        self.returned = False
+        self.streams: dict[object, tuple[ref[Any], Region]] = {}
+        # Raised by streams that were dropped half-read, where nobody could catch them.
+        self.late_errors: list[Exception] = []
+        self.blamed: dict[int, tuple[BaseException, Site]] = {}
+        self.generators: dict[Site, tuple[ref[Any], int]] = {}
+        self.loop_thread = get_ident() if loop else None
+        self.blocks_a_loop = loop is None and _loop_is_running()
+        self._callers_loop = loop
+        self._own: dict[str, OwnLoop] = {}
+
+    def on_loop(self) -> bool:
+        return self.loop_thread == get_ident()
+
+    def loop(self) -> AbstractEventLoop:
+        """The one loop on which every coroutine of this run is awaited."""
+        if self._callers_loop is not None:
+            return self._callers_loop
+        if self.blocks_a_loop:
+            raise RunningLoopError(
+                "this pipeline has an async step, and run() would block the event loop that is "
+                "running here. Use `await pipeline.run_async(...)`."
+            )
+        if (own := self._own.get("loop")) is None:
+            from headrace._engine.runtime.tasks import OwnLoop
+
+            # Branches may get here together; `setdefault` picks one winner without a lock.
+            own = self._own.setdefault("loop", mine := OwnLoop())
+            mine.start(self) if own is mine else mine.loop.close()
+        return own.loop
+
+    def release(self) -> None:
+        """Stop the run's own loop once nothing can need it."""
+        if self.returned and not self.streams and (own := self._own.pop("loop", None)):
+            own.stop(0 if self.on_loop() else self.token.grace_left())
+
+    def raise_late_error(self) -> None:
+        if self.late_errors:
+            raise self.late_errors.pop(0)
+
+
+def _loop_is_running() -> bool:
+    running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    return running is not None and running() is not None
+
+
+class Region:
+    """An attempt, a branch, an item or a commit scope. It inherits what it does not replace."""
+
+    __slots__ = ("appended", "parent", "run", "scope", "staged", "token")
+
+    def __init__(self, parent: Region | None, run: Run, token: Token, scope: Scope | None) -> None:
+        self.parent = parent
+        self.run = run
+        self.token = token
+        self.scope = scope
+        self.staged = 0
+        self.appended = False
+
+    def child(self, *, token: Token | None = None, scope: Scope | None = None) -> Region:
+        return Region(self, self.run, token or self.token, scope or self.scope)
+
+    def lineage(self) -> Iterator[Region]:
+        region: Region | None = self
+        while region is not None:
+            yield region
+            region = region.parent
+
+
+OUTSIDE = Region(None, Run(Token()), Token(), None)
+
+# Set around every call of a user's function, for `stage` and for runs inside that call.
+ambient = ContextVar("headrace.region", default=OUTSIDE)

@@ -1,0 +1,199 @@
+"""The driver that performs effects on an event loop. Imported only when one is needed."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from headrace._engine.runtime import blocking, pool, waits
+from headrace._engine.runtime.cancel import GRACE, Token, interrupts
+from headrace._engine.runtime.effects import (
+    START,
+    Await,
+    Effect,
+    Job,
+    LeaveLoop,
+    Outcome,
+    Sleep,
+    Together,
+    resume,
+)
+from headrace._engine.runtime.region import Region, Run, ambient
+
+# A loop holds its tasks only weakly.
+_tasks: set[asyncio.Task[Outcome]] = set()
+
+
+async def drive(job: Job, token: Token, effect: Effect | None = None) -> Outcome:
+    state = resume(job, START) if effect is None else effect
+    while not isinstance(state, Outcome):
+        if isinstance(state, LeaveLoop):
+            state = await _on_thread(job, token)
+        else:
+            state = resume(job, await _perform(state))
+    return state
+
+
+async def _perform(effect: Await | Sleep | Together) -> Outcome:
+    try:
+        match effect:
+            case Await(coroutine, region):
+                if region.token.cancelled:
+                    coroutine.close()
+                    region.token.check()
+                outer = ambient.set(region)
+                try:
+                    return Outcome(await coroutine)
+                finally:
+                    ambient.reset(outer)
+            case Sleep(seconds):
+                await asyncio.sleep(0 if waits.skipped(seconds) else seconds)
+                return START
+            case Together():
+                return Outcome(await _together(effect))
+    except BaseException as error:
+        return Outcome(None, error)
+
+
+async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
+    """Let a thread drive `job` until it needs the loop again."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Effect | Outcome] = loop.create_future()
+    context = pool.branch_context()
+    finished = threading.Event()
+
+    def wind_down(state: Effect | Outcome) -> None:
+        # Nobody awaits the job now. Its token is cancelled, so this only runs its clean-up.
+        if not isinstance(state, Outcome):
+            blocking.drive(job, blocking.perform(state))
+        finished.set()
+
+    def deliver(state: Effect | Outcome) -> None:
+        if future.cancelled():
+            token.cancel()
+            pool.spawn(partial(wind_down, state), bool, force=True)
+        else:
+            future.set_result(state)
+
+    def done(state: Effect | Outcome) -> None:
+        if isinstance(state, Outcome):
+            finished.set()
+        try:
+            loop.call_soon_threadsafe(deliver, state)
+        except RuntimeError:  # The loop has closed.
+            token.cancel()
+            wind_down(state)
+
+    pool.spawn(partial(context.run, blocking.drive_until_async, job), done, force=True)
+    try:
+        state = await future
+    except asyncio.CancelledError as error:
+        token.cancel()
+        if future.done() and not future.cancelled():
+            pool.spawn(partial(wind_down, future.result()), bool, force=True)
+        pool.await_at_exit(finished, token)
+        return Outcome(None, error)
+    pool.adopt_context(context)
+    return state
+
+
+async def _together(effect: Together) -> list[Outcome] | None:
+    token = effect.region.token
+    tasks = [_start(job, None, token, pool.branch_context()) for job in effect.jobs]
+
+    def stop_others(task: asyncio.Task[Outcome]) -> None:
+        if interrupts(_outcome(task).error):
+            token.cancel()
+
+    for task in tasks:
+        task.add_done_callback(stop_others)
+    try:
+        _, late = await asyncio.wait(tasks, timeout=effect.timeout)
+    except asyncio.CancelledError:
+        token.cancel()
+        await asyncio.wait(tasks, timeout=GRACE)
+        raise
+    if late:
+        token.cancel(grace=0)
+        await asyncio.wait(late, timeout=GRACE)
+        return None
+    return [_outcome(task) for task in tasks]
+
+
+def _start(
+    job: Job, effect: Effect | None, token: Token, context: Context
+) -> asyncio.Task[Outcome]:
+    task = asyncio.create_task(supervised(job, token, effect), context=context)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
+
+
+def _outcome(task: asyncio.Task[Outcome]) -> Outcome:
+    try:
+        return task.result()
+    except BaseException as error:
+        return Outcome(None, error)
+
+
+async def supervised(job: Job, token: Token, effect: Effect | None) -> Outcome:
+    """Drive `job` in a task of its own, which is cancelled with `token`."""
+    task = asyncio.current_task()
+    assert task is not None
+
+    def cancel() -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    token.listen(cancel)
+    try:
+        return await drive(job, token, effect)
+    finally:
+        token.unlisten(cancel)
+
+
+def launch(
+    job: Job,
+    effect: Effect | None,
+    region: Region,
+    context: Context,
+    done: Callable[[Outcome], object],
+) -> None:
+    """Start or continue `job` on the run's loop, from any thread."""
+
+    def start() -> None:
+        task = _start(job, effect, region.token, context)
+        task.add_done_callback(lambda task: done(_outcome(task)))
+
+    region.run.loop().call_soon_threadsafe(start)
+
+
+class OwnLoop:
+    """The loop of a sync run. It has a thread to itself, so that every branch can reach it."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._closed = threading.Event()
+
+    def start(self, run: Run) -> None:
+        pool.spawn(partial(Context().run, self._serve, run), self._done, force=True)
+
+    def _serve(self, run: Run) -> None:
+        run.loop_thread = threading.get_ident()
+        try:
+            with asyncio.Runner(loop_factory=lambda: self.loop):
+                self.loop.run_forever()
+        finally:
+            run.loop_thread = None
+
+    def _done(self, _: Any) -> None:
+        self._closed.set()
+
+    def stop(self, patience: float) -> None:
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._closed.wait(patience)

@@ -1,0 +1,105 @@
+"""A record at its place in a pipeline. The same record may stand at many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from headrace._engine.handlers import HANDLERS
+from headrace._engine.lazy import lazy
+from headrace._engine.observe.step import Step
+from headrace._engine.observe.watch import Watch, watched
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.region import Region
+from headrace._engine.streams.rows import Link, link
+from headrace._plan import records as r
+from headrace._plan import text
+from headrace._plan.functions import adapt
+from headrace._plan.walk import members
+
+
+class Site:
+    """Members are found on first use. Only in an observed run does a site have a `step`."""
+
+    link: Link | None = None
+
+    def __init__(
+        self,
+        plan: r.Plan,
+        parent: Site | None = None,
+        role: str | None = None,
+        *,
+        step: Step | None = None,
+        watch: Watch | None = None,
+        repeats: bool = False,
+    ) -> None:
+        self.plan = plan
+        self.parent = parent
+        self.role = role
+        self.step = step
+        self.watch = watch
+        self.repeats = repeats
+        self.level: int = 0 if parent is None else parent.level + 1
+        self._handler: Callable[..., Job] = HANDLERS[type(plan)]
+        if step is not None and not isinstance(plan, r.Observed):
+            self._handler = partial(watched, self._handler)
+
+    def execute(self, value: Any, region: Region) -> Job:
+        return self._handler(self, value, region)
+
+    @lazy
+    def children(self) -> list[Site]:
+        plans = members(self.plan)
+        per_item = self.plan.functions if isinstance(self.plan, r.Streaming) else 0
+        return [
+            Site(
+                plan,
+                self,
+                text.role(self.plan, index, len(plans)),
+                step=self.step and self.step._members[index],
+                watch=self.watch,
+                repeats=self.repeats or index < per_item,
+            )
+            for index, plan in enumerate(plans)
+        ]
+
+    @lazy
+    def stages(self) -> list[Site]:
+        """What a chain runs: its members, with adjacent row steps fused."""
+        return link(self.children)
+
+    @lazy
+    def function(self) -> Callable[[Any], Any]:
+        """A call's function, taking exactly one argument."""
+        assert isinstance(self.plan, r.Call)
+        function = adapt(self.plan.fn, self.plan.passing)
+        return function if self.watch is None else self.watch.surround(function, self)
+
+    @property
+    def function_is_direct(self) -> bool:
+        """Whether a stream may call `function` itself, with no handler around it."""
+        return isinstance(self.plan, r.Call) and self.step is None
+
+    @lazy
+    def reported_step(self) -> Step:
+        """What observers are shown, also where nothing is counted."""
+        return self.step or Step(self.plan, None, self.path())
+
+    def adopt(self, plan: r.Plan, step: Step | None, watch: Watch | None) -> Site:
+        """A member that is known only at run time."""
+        role = "flat_map" if isinstance(self.plan, r.Bind) else None
+        return Site(plan, self, role, step=step, watch=watch, repeats=self.repeats)
+
+    def lineage(self) -> Iterator[Site]:
+        site: Site | None = self
+        while site is not None:
+            yield site
+            site = site.parent
+
+    def path(self) -> str:
+        """Where this is, from the outside in."""
+        parts = []
+        for site in self.lineage():
+            parts += [site is not self and site.plan.label and repr(site.plan.label), site.role]
+        return " > ".join(part for part in reversed(parts) if part)

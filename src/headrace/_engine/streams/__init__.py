@@ -1,0 +1,1 @@
+"""Handlers for the steps that make or read a stream."""

@@ -1,0 +1,65 @@
+"""Applying a step to one item of a stream, and what happens when that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from headrace._engine import guards, notes
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.region import Region
+from headrace._engine.streams.flow import Flow, settle
+from headrace._engine.streams.rejects import Rejects
+from headrace._plan import records as r
+from headrace._values.errors import InvalidRow
+
+if TYPE_CHECKING:
+    from headrace._engine.site import Site
+
+
+def item_job(site: Site, item: Any, region: Region) -> Job:
+    own = region.child()
+    return guards.contained(site.execute(item, own), own)
+
+
+def item_function(site: Site, region: Region) -> Callable[[Any], Any]:
+    """What to call for each item. Its results still need `settle`."""
+    return site.function if site.function_is_direct else partial(_run_item, site, region)
+
+
+def _run_item(site: Site, region: Region, item: Any) -> Any:
+    return blocking.drive(item_job(site, item, region)).unwrap()
+
+
+def checked_function(site: Site, flow: Flow) -> Callable[[Any, int], Any]:
+    """`function(item, position)`, for steps that are not worth a fused loop."""
+    function, region = item_function(site, flow.region), flow.region
+
+    def checked(item: Any, position: int) -> Any:
+        try:
+            return settle(site, region, item, function(item))[0]
+        except Exception as error:
+            fail(site, region, None, error, item, position)
+
+    return checked
+
+
+def rejects_of(site: Site, flow: Flow) -> Rejects | None:
+    keeps = isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects
+    return Rejects(site, flow) if keeps else None
+
+
+def fail(
+    site: Site, region: Region, rejects: Rejects | None, error: Exception, item: Any, position: int
+) -> None:
+    """Set the item aside if there is a place for it, and otherwise raise."""
+    error = notes.carried(error)
+    notes.blame(error, site, region.run)
+    notes.at_item(error, position)
+    if rejects is None or not guards.is_catchable(error):
+        raise error
+    notes.forget(error, region.run)
+    notes.hide_engine(error)
+    rejects.add(item, position, error.errors if isinstance(error, InvalidRow) else (error,))

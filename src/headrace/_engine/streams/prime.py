@@ -1,0 +1,69 @@
+"""Pulling the first item of a lazy result, so that a retry or fallback covers its start."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Generator, Iterator
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from headrace._engine import notes, oneshot
+from headrace._engine.runtime.effects import Await, Job, off_loop
+from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.streams.flow import END, Flow, next_async, stream
+from headrace._engine.streams.stream import Stream
+
+if TYPE_CHECKING:
+    from headrace._engine.site import Site
+
+
+def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
+    passed_through = set(map(id, oneshot.iterators(given)))
+    new: dict[int, Any] = {}
+    for lazy in oneshot.iterators(result):
+        if not oneshot.is_lazy(lazy) or id(lazy) in passed_through:
+            continue
+        with notes.Blaming(body, region.run):
+            if not hasattr(lazy, "__next__"):
+                new[id(lazy)] = _resume_async((yield Await(next_async(lazy), region)), lazy)
+                continue
+            yield from off_loop(region)
+            outer = ambient.set(region)
+            try:
+                first = next(lazy, END)
+            finally:
+                ambient.reset(outer)
+        head = () if first is END else (first,)
+        if isinstance(lazy, Stream):
+            new[id(lazy)] = stream(body, region, partial(_resume_stream, head, lazy), lazy)
+        else:
+            new[id(lazy)] = resumed = _resume(head, lazy)
+            next(resumed)
+    return oneshot.substitute(result, new)
+
+
+def _resume_stream(head: tuple[Any, ...], rest: Stream, flow: Flow) -> Iterator[Any]:
+    token = flow.region.token
+    for item in chain(head, rest):
+        if token.cancelled:
+            token.check()
+        yield item
+
+
+def _resume(head: tuple[Any, ...], rest: Any) -> Generator[Any, Any, Any]:
+    try:
+        yield None  # Taken at once, so that closing this always closes `rest`.
+        yield from head
+        return (yield from rest)
+    finally:
+        rest.close()
+
+
+async def _resume_async(first: Any, rest: Any) -> AsyncIterator[Any]:
+    try:
+        if first is not END:
+            yield first
+            async for item in rest:
+                yield item
+    finally:
+        await rest.aclose()

@@ -1,0 +1,63 @@
+"""The handler for sources that are built with `headrace.extend.source`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.region import Region
+from headrace._engine.streams import items
+from headrace._engine.streams.flow import Flow, close, stream
+from headrace._plan import records as r
+
+if TYPE_CHECKING:
+    from headrace._engine.site import Site
+
+
+class Reading:
+    """Through this, a source accounts for the lines that it does not pass on."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._step = flow.site.step
+        self._rejects = items.rejects_of(flow.site, flow)
+
+    @property
+    def keeps_rejects(self) -> bool:
+        """Whether there is a rejects sink. Without one, raise the error instead."""
+        return self._rejects is not None
+
+    def reject(self, item: object, *errors: object) -> None:
+        """Send a row to the rejects sink."""
+        if self._rejects is None:
+            raise RuntimeError("this source has no rejects sink: check keeps_rejects first")
+        self._rejects.seen += 1
+        self._rejects.add(item, self._rejects.seen - 1, errors)
+
+    def skip(self, reason: str) -> None:
+        """Count a line that is not a row, such as a blank one."""
+        if self._step is not None:
+            self._step.skipped[reason] = self._step.skipped.get(reason, 0) + 1
+
+    def measure(self, share: Callable[[], float]) -> None:
+        """Say how to find out, from any thread, what share of the input has been read."""
+        if self._step is not None:
+            self._step._share = share
+
+
+def source(site: Site, value: Any, region: Region) -> Job:
+    yield from ()
+    return stream(site, region, _read)
+
+
+def _read(flow: Flow) -> Iterator[Any]:
+    rows = None
+    flow.at_end(lambda reason: close(rows, reason))
+    reading, token = Reading(flow), flow.region.token
+    rows, rejects = iter(cast(r.Source, flow.site.plan).fn(reading)), reading._rejects
+    for row in rows:
+        if token.cancelled:
+            token.check()
+        if rejects is not None:
+            rejects.seen += 1
+        yield row

@@ -1,0 +1,107 @@
+"""`each` with many items in flight, on threads, on the event loop or on an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any, cast
+
+from headrace._engine.runtime import pool
+from headrace._engine.runtime.blocking import Crew
+from headrace._engine.runtime.effects import Outcome
+from headrace._engine.streams import items
+from headrace._engine.streams.flow import Flow
+from headrace._plan import records as r
+
+Pair = tuple[int, Any]
+
+
+def apply(pairs: Iterator[Pair], flow: Flow) -> Iterator[Pair]:
+    child = flow.site.children[0]
+    rejects = items.rejects_of(flow.site, flow)
+    window = _Window(pairs, flow, stops_at_error=rejects is None)
+    for chunk, outcomes in window:
+        for (position, item), (result, error) in zip(chunk, outcomes, strict=False):
+            if rejects is not None:
+                rejects.seen += 1
+            if error is None:
+                yield position, result
+            else:
+                items.fail(child, flow.region, rejects, cast(Exception, error), item, position)
+
+
+class _Window:
+    """At most `workers` chunks run, and as many again wait for an earlier one to finish."""
+
+    def __init__(self, pairs: Iterator[Pair], flow: Flow, *, stops_at_error: bool) -> None:
+        self._pairs: Iterator[Pair] | None = pairs
+        self._plan = cast(r.Each, flow.site.plan)
+        self._site = flow.site.children[0]
+        self._stops_at_error = stops_at_error
+        self._crew = Crew.under(flow.region)
+        self._keys = count()
+        self._started: dict[int, list[Pair]] = {}
+        self._finished: dict[int, list[Outcome]] = {}
+        self._source_error: Exception | None = None
+        flow.at_end(self._crew.finish)
+
+    def __iter__(self) -> Iterator[tuple[list[Pair], list[Outcome]]]:
+        started, finished = self._started, self._finished
+        while self._pairs is not None or started:
+            self._collect(wait=False)
+            key = next(iter(started if self._plan.ordered else finished), -1)
+            if key in finished:
+                yield started.pop(key), finished.pop(key)
+            elif not self._has_room():
+                self._collect(wait=True)
+            if self._has_room():
+                self._start_next()
+        if self._source_error is not None:
+            raise self._source_error
+
+    def _has_room(self) -> bool:
+        workers = self._plan.workers
+        free = self._crew.pending < workers and len(self._started) < 2 * workers
+        return free and self._pairs is not None
+
+    def _collect(self, *, wait: bool) -> None:
+        crew = self._crew
+        while (wait and crew.pending) or crew.has_news():
+            wait = False
+            if (arrived := crew.next()) is None:
+                continue
+            key, outcome = arrived
+            outcomes = [outcome] if self._plan.executor is None else self._unpack(outcome)
+            self._finished[key] = outcomes
+            if self._stops_at_error and outcomes[-1].error is not None:
+                self._pairs = None
+
+    def _unpack(self, outcome: Outcome) -> list[Outcome]:
+        from headrace._engine import remote
+
+        return remote.receive(outcome, self._site, self._crew.region)
+
+    def _start_next(self) -> None:
+        assert self._pairs is not None
+        chunk: list[Pair] = []
+        try:
+            chunk.extend(islice(self._pairs, self._plan.chunk_size))
+        except Exception as error:
+            # The rows before it come out first, as they would with one worker.
+            self._source_error = error
+        if len(chunk) < self._plan.chunk_size:
+            self._pairs = None
+        if not chunk:
+            return
+        crew, site, key = self._crew, self._site, next(self._keys)
+        crew.region.token.check()
+        self._started[key] = chunk
+        if self._plan.executor is not None:
+            from headrace._engine import remote
+
+            values = [item for _, item in chunk]
+            remote.submit(self._plan.executor, site, values, crew, key, self._stops_at_error)
+        elif site.plan.awaits and not crew.region.run.blocks_a_loop:
+            crew.on_loop(key, items.item_job(site, chunk[0][1], crew.region), pool.branch_context())
+        else:
+            crew.on_thread(key, items.item_job(site, chunk[0][1], crew.region), roam=True)

@@ -1,0 +1,600 @@
+"""`Node`: operators and thin methods over a plan. What they do lives in the layers below.
+
+The order of overloads matters throughout: nodes, coroutine functions, then other callables.
+The engine and the views are imported on first use, to keep `import headrace` quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from functools import update_wrapper
+from types import FunctionType, GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
+
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._values import checks
+from headrace._values.errors import WiringError
+from headrace._values.result import Failure, Result, Success
+from headrace._values.retry import RetryConfig
+
+if TYPE_CHECKING:
+    from datetime import timedelta
+    from typing import Unpack
+
+    from typing_extensions import TypeIs
+
+    from headrace._engine.observe.observer import Observer
+    from headrace._engine.site import Site
+    from headrace._node.options import Async, EachOptions, RetryOptions, Rows
+    from headrace._values.errors import ErrorFilter
+    from headrace._views.trace import Trace
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+F = TypeVar("F")
+G = TypeVar("G")
+H = TypeVar("H")
+L = TypeVar("L")
+J = TypeVar("J")
+X = TypeVar("X")
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+Exc = TypeVar("Exc", bound=Exception)
+Bound = TypeVar("Bound", covariant=True)
+
+if TYPE_CHECKING:
+
+    class _NarrowerNode(Protocol[Bound, In, Out]):
+        """A node whose input type is a subtype of `Bound`; lets `wide & narrow` check."""
+
+        @property
+        def _input(self) -> Bound: ...
+        def __call__(self, value: In, /) -> Out: ...
+
+    class _ExactNode(Protocol[A, B]):
+        """Pins a node's types, which a checker would otherwise widen to fit any fake."""
+
+        @property
+        def _input(self) -> A: ...
+        def _output(self, value: B, /) -> None: ...
+        def __call__(self, value: A, /) -> B: ...
+
+    class _Function(Protocol[In, Out]):
+        """As `Callable`, but mypy settles its types before it looks at the next argument."""
+
+        @property
+        def __qualname__(self) -> str: ...
+        def __call__(self, value: In, /) -> Out: ...
+
+
+class Node(build.Planned, Generic[In, Out]):
+    """A step, or a whole pipeline, from `In` to `Out`. It is immutable, and runs only when asked.
+
+    >>> words = Node(str.split)
+    >>> stats = words >> (Node(len) & max)
+    >>> stats
+    split >> (len & max)
+    >>> stats.run("the water wheel")
+    (3, 'wheel')
+
+    `a >> b` connects, `a & b` gives both the same input in turn, and `a | b` does so at the same
+    time. `>>` binds tighter than `&`, and `&` tighter than `|`.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def _input(self) -> In: ...  # type: ignore[misc]
+        def _output(self, value: Out, /) -> None: ...  # type: ignore[misc]
+
+    else:
+        # Unlike Generic's, it accepts `Extract[None]`, whose second parameter has a default.
+        __class_getitem__ = classmethod(GenericAlias)
+
+    @overload
+    def __init__(self, fn: Async[In, Out], /) -> None: ...
+    @overload
+    def __init__(self, fn: Callable[[In], Out], /) -> None: ...
+    def __init__(self, fn: object, /) -> None:
+        self._hold(build.step(fn, type(self).__name__), fn)
+
+    def _hold(self, plan: r.Plan, fn: object) -> None:
+        if isinstance(fn, FunctionType):
+            update_wrapper(self, fn, ("__module__", "__name__", "__doc__"), ())
+        self._plan = plan
+
+    def _with(self, plan: r.Plan) -> Self:
+        node = object.__new__(type(self))
+        vars(node).update({k: v for k, v in vars(self).items() if k not in _BUILT}, _plan=plan)
+        return node
+
+    # Running
+
+    def _site(self) -> Site:
+        if "_root" not in vars(self):
+            from headrace._engine.site import Site
+
+            vars(self)["_root"] = Site(self._plan)
+        root: Site = vars(self)["_root"]
+        return root
+
+    def _function(self) -> Callable[[Any], Any]:
+        if "_compiled" not in vars(self):
+            from headrace._engine.inline import compile_plan
+
+            vars(self)["_compiled"] = compiled = compile_plan(self._site())
+            if type(self).run is Node.run:
+                # From now on `node.run` is that function itself, with no method in between.
+                compiled.__doc__ = Node.run.__doc__
+                self.run = compiled  # type: ignore[method-assign]
+        function: Callable[[Any], Any] = vars(self)["_compiled"]
+        return function
+
+    @overload
+    def run(self: Node[None, A], /) -> A: ...
+    @overload
+    def run(self, value: In, /) -> Out: ...
+    def run(self, value: Any = None, /) -> Any:
+        """The result for this input, which may be left out where the input type admits `None`.
+
+        A step's exception is raised as itself, with a note that names the step.
+        """
+        return self._function()(value)
+
+    @overload
+    def unsafe_run(self: Node[None, A], /) -> A: ...
+    @overload
+    def unsafe_run(self, value: In, /) -> Out: ...
+    def unsafe_run(self, value: Any = None, /) -> Any:
+        """The same as `run`."""
+        return self.run(value)
+
+    def __call__(self, value: In, /) -> Out:
+        return self.run(value)
+
+    @overload
+    def safe_run(self: Node[None, A], /) -> Result[A]: ...
+    @overload
+    def safe_run(self, value: In, /) -> Result[Out]: ...
+    def safe_run(self, value: Any = None, /) -> Any:
+        """`Success(value)`, or `Failure(error)` if a step raises an `Exception`.
+
+        >>> Node(int).safe_run("7")
+        Success(value=7)
+        """
+        try:
+            return Success(self.run(value))
+        except Exception as error:
+            return Failure(error)
+
+    @overload
+    async def run_async(self: Node[None, A], /) -> A: ...
+    @overload
+    async def run_async(self, value: In, /) -> Out: ...
+    async def run_async(self, value: Any = None, /) -> Any:
+        """`run` for async code. Async steps are awaited here, and plain ones run on a thread."""
+        from headrace._engine.entry import run_async
+
+        value, error = await run_async(self._site(), value)
+        if error is not None:
+            raise error  # The notes below name the step.
+        return value
+
+    # Joining
+
+    @overload
+    def __rshift__(self, other: Node[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def __rshift__(
+        self: Node[X, AsyncIterable[A]], other: StreamStep[A, B], /
+    ) -> Pipeline[X, B]: ...
+    @overload
+    def __rshift__(self, other: Async[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def __rshift__(self, other: Callable[[Out], B], /) -> Pipeline[In, B]: ...
+    def __rshift__(self, other: object, /) -> Any:
+        """Connect: this node's result is the input of `other`."""
+        return NotImplemented if _joins_itself(other) else pipeline(build.chain(self, other))
+
+    @overload
+    def __rrshift__(self, other: Async[A, In], /) -> Pipeline[A, Out]: ...
+    @overload
+    def __rrshift__(self, other: Callable[[A], In], /) -> Pipeline[A, Out]: ...
+    def __rrshift__(self, other: object, /) -> Any:
+        return pipeline(build.chain(other, self))
+
+    @overload
+    def __and__(self, other: Node[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __and__(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, tuple[Out, B]]: ...
+    @overload
+    def __and__(self, other: Async[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __and__(self, other: Callable[[In], B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __and__(self: Node[object, A], other: Async[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
+    @overload
+    def __and__(self: Node[object, A], other: Callable[[X], B], /) -> Pipeline[X, tuple[A, B]]: ...
+    def __and__(self, other: object, /) -> Any:
+        """Combine: give both the same input, one after the other, for a pair of results."""
+        return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "&", other))
+
+    @overload
+    def __rand__(self, other: Async[In, A], /) -> Pipeline[In, tuple[A, Out]]: ...
+    @overload
+    def __rand__(self, other: Callable[[In], A], /) -> Pipeline[In, tuple[A, Out]]: ...
+    def __rand__(self, other: object, /) -> Any:
+        return pipeline(build.group(other, "&", self))
+
+    @overload
+    def __or__(self, other: Node[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __or__(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, tuple[Out, B]]: ...
+    @overload
+    def __or__(self, other: Async[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __or__(self, other: Callable[[In], B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    @overload
+    def __or__(self: Node[object, A], other: Async[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
+    @overload
+    def __or__(self: Node[object, A], other: Callable[[X], B], /) -> Pipeline[X, tuple[A, B]]: ...
+    def __or__(self, other: object, /) -> Any:
+        """Parallel: as `&`, but at the same time, on threads."""
+        return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "|", other))
+
+    @overload
+    def __ror__(self, other: Async[In, A], /) -> Pipeline[In, tuple[A, Out]]: ...
+    @overload
+    def __ror__(self, other: Callable[[In], A], /) -> Pipeline[In, tuple[A, Out]]: ...
+    def __ror__(self, other: object, /) -> Any:
+        return pipeline(build.group(other, "|", self))
+
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[
+            X,
+            tuple[
+                tuple[tuple[tuple[tuple[tuple[tuple[tuple[tuple[A, B], C], D], E], F], G], H], L], J
+            ],
+        ],
+        width: Literal[10] = ...,
+        /,
+    ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[
+            X, tuple[tuple[tuple[tuple[tuple[tuple[tuple[tuple[A, B], C], D], E], F], G], H], L]
+        ],
+        width: Literal[9] = ...,
+        /,
+    ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[tuple[tuple[tuple[tuple[tuple[A, B], C], D], E], F], G], H]],
+        width: Literal[8] = ...,
+        /,
+    ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[tuple[tuple[tuple[tuple[A, B], C], D], E], F], G]],
+        width: Literal[7] = ...,
+        /,
+    ) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[tuple[tuple[tuple[A, B], C], D], E], F]],
+        width: Literal[6] = ...,
+        /,
+    ) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[tuple[tuple[A, B], C], D], E]], width: Literal[5] = ..., /
+    ) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[tuple[A, B], C], D]], width: Literal[4] = ..., /
+    ) -> Pipeline[X, tuple[A, B, C, D]]: ...
+    @overload
+    def zip(  # type: ignore[overload-overlap]
+        self: Node[X, tuple[tuple[A, B], C]], width: Literal[3] = ..., /
+    ) -> Pipeline[X, tuple[A, B, C]]: ...
+    @overload
+    def zip(self: Node[X, tuple[A, B]], width: Literal[2] = ..., /) -> Pipeline[X, tuple[A, B]]: ...
+    def zip(self, width: int | None = None, /) -> Any:
+        """Turn the `((a, b), c)` of `a & b & c` into `(a, b, c)`.
+
+        >>> (Node(min) & max & len).zip().run([3, 1, 2])
+        (1, 3, 3)
+
+        A member's own tuple stays whole. To a type checker, though, a first member that returns
+        a pair looks like a group: there, give the number of members as `width`.
+        """
+        return pipeline(build.unnest(self._plan, width))
+
+    @overload
+    def map(self, fn: Node[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def map(self, fn: Async[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def map(self, fn: Callable[[Out], B], /) -> Pipeline[In, B]: ...
+    def map(self, fn: object, /) -> Any:
+        """The same as `>> fn`, but every type checker infers a lambda's parameter here."""
+        return pipeline(build.chain(self, fn, "map"))
+
+    def flat_map(self, fn: Callable[[Out], Node[In, B]], /) -> Pipeline[In, B]:
+        """Pick the next node from this one's result, and run it on the original input.
+
+        >>> Node(len).flat_map(lambda n: Node(lambda text: text * n)).run("ab")
+        'abab'
+        """
+        return pipeline(r.Bind((self._plan, build.step(fn, "flat_map")), None))
+
+    @overload
+    def then(self, other: Node[In, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def then(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, B]: ...
+    @overload
+    def then(self, other: Async[In, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def then(self, other: Callable[[In], B], /) -> Pipeline[In, B]: ...
+    def then(self, other: object, /) -> Any:
+        """Run this, drop its result, and run `other` on the original input."""
+        return pipeline(build.group(self, "then", other))
+
+    def tap(self, effect: Callable[[Out], object], /) -> Pipeline[In, Out]:
+        """Show this node's result to `effect`, and pass it on."""
+        return pipeline(r.Chain((self._plan, r.Tap((build.step(effect, "tap"),), None)), None))
+
+    def named(self, name: str, /) -> Self:
+        """This node under the name that errors, traces, diagrams and `replace` will use."""
+        return self._with(build.named(self._plan, name))
+
+    # Streams
+
+    @overload
+    def each(
+        self: Node[X, Rows[A]], step: Async[A, B], /, **options: Unpack[EachOptions]
+    ) -> Pipeline[X, Iterator[B]]: ...
+    @overload
+    def each(
+        self: Node[X, Rows[A]], step: Callable[[A], B], /, **options: Unpack[EachOptions]
+    ) -> Pipeline[X, Iterator[B]]: ...
+    def each(self, step: object, /, **options: Unpack[EachOptions]) -> Any:
+        """The same as `>> each(step, ...)`, but a lambda's parameter is inferred."""
+        return pipeline(r.Chain((self._plan, build.each(step, **options)), None))
+
+    @overload
+    def keep(
+        self: Node[X, Rows[A]], test: Callable[[A], TypeIs[B]], /
+    ) -> Pipeline[X, Iterator[B]]: ...
+    @overload
+    def keep(
+        self: Node[X, Rows[A]], test: Callable[[A], object], /
+    ) -> Pipeline[X, Iterator[A]]: ...
+    def keep(self, test: object, /) -> Any:
+        """The same as `>> keep(test)`, but a lambda's parameter is inferred."""
+        return pipeline(r.Chain((self._plan, r.Keep((build.step(test, "keep"),), None)), None))
+
+    @overload
+    def fold(self: Node[X, Rows[A]], start: B, step: Callable[[B, A], B], /) -> Pipeline[X, B]: ...
+    @overload
+    def fold(
+        self: Node[X, Rows[A]], step: Callable[[B, A], B], /, *, factory: Callable[[], B]
+    ) -> Pipeline[X, B]: ...
+    def fold(self, *arguments: object, factory: Callable[[], object] | None = None) -> Any:
+        """The same as `>> fold(start, step)`, but a lambda's parameters are inferred."""
+        return pipeline(r.Chain((self._plan, build.fold(arguments, factory)), None))
+
+    # Failure
+
+    @overload
+    def with_retry(self, config: RetryConfig, /) -> Self: ...
+    @overload
+    def with_retry(self, /, **options: Unpack[RetryOptions]) -> Self: ...
+    def with_retry(self, config: RetryConfig | None = None, /, **options: Any) -> Self:
+        """Run this node again when it fails. Takes a `RetryConfig`, or its fields as keywords.
+
+        >>> answers = ["busy", "busy", "42"]
+        >>> Node(lambda _: int(answers.pop(0))).with_retry(initial_delay=0.001).run()
+        42
+
+        The last error is raised. Your own side effects are repeated. A lazy result is covered up
+        to its first item only: to retry a whole flow, wrap it from its source to its sink.
+        """
+        if config is not None and (options or not isinstance(config, RetryConfig)):
+            raise TypeError("with_retry takes a RetryConfig, or keywords such as max_attempts=5")
+        return self._with(r.Retry((self._plan,), None, config or RetryConfig(**options)))
+
+    @overload
+    def on_failure(self, handler: Async[Exception, B], /) -> Pipeline[In, Out | B]: ...
+    @overload
+    def on_failure(self, handler: Callable[[Exception], B], /) -> Pipeline[In, Out | B]: ...
+    @overload
+    def on_failure(self, handler: Async[Exc, B], /, *, on: type[Exc]) -> Pipeline[In, Out | B]: ...
+    @overload
+    def on_failure(
+        self, handler: Callable[[Exc], B], /, *, on: type[Exc]
+    ) -> Pipeline[In, Out | B]: ...
+    @overload
+    def on_failure(
+        self,
+        handler: Async[Exception, B],
+        /,
+        *,
+        on: tuple[type[Exception], ...] | Callable[[Exception], bool],
+    ) -> Pipeline[In, Out | B]: ...
+    @overload
+    def on_failure(
+        self,
+        handler: Callable[[Exception], B],
+        /,
+        *,
+        on: tuple[type[Exception], ...] | Callable[[Exception], bool],
+    ) -> Pipeline[In, Out | B]: ...
+    def on_failure(self, handler: object, /, *, on: ErrorFilter = Exception) -> Any:
+        """Answer with `handler(error)` when this node raises `on`: types, or a predicate.
+
+        >>> parse = Node(float).on_failure(lambda error: 0.0, on=ValueError)
+        >>> parse.run("2.5"), parse.run("n/a")
+        (2.5, 0.0)
+
+        Other exceptions propagate, as does anything that `handler` raises.
+        """
+        checks.error_filter(on)
+        return pipeline(r.Recover((self._plan, build.step(handler, "on_failure")), None, on))
+
+    def with_timeout(self, seconds: float | timedelta, /) -> Self:
+        """Raise `StepTimeout`, a `TimeoutError`, if this node takes longer than `seconds`.
+
+        It runs on another thread. A running call cannot be killed, but the abandoned work starts
+        no further step, publishes nothing, and does not keep the program from ending.
+        """
+        limit = checks.seconds("a timeout", seconds, positive=True)
+        return self._with(r.Timeout((self._plan,), None, limit))
+
+    def atomic(self) -> Self:
+        """Publish the output of every sink inside when this node succeeds, or none of it."""
+        return self._with(build.scope(r.Atomic((self._plan,), None)))
+
+    # Seeing and testing
+
+    @overload
+    def trace(self: Node[None, A], /) -> Trace[A]: ...
+    @overload
+    def trace(self, value: In, /) -> Trace[Out]: ...
+    def trace(self, value: Any = None, /) -> Any:
+        """Run, and give the result with each step's status, time and row counts.
+
+        A failed step does not raise: see the trace's `result`.
+        """
+        from headrace._views.trace import Recorder
+
+        recorder = Recorder()
+        return recorder.trace(self.observed(recorder).safe_run(value))
+
+    @overload
+    async def trace_async(self: Node[None, A], /) -> Trace[A]: ...
+    @overload
+    async def trace_async(self, value: In, /) -> Trace[Out]: ...
+    async def trace_async(self, value: Any = None, /) -> Any:
+        """`trace` for async code."""
+        from headrace._views.trace import Recorder
+
+        recorder = Recorder()
+        try:
+            return recorder.trace(Success(await self.observed(recorder).run_async(value)))
+        except Exception as error:
+            return recorder.trace(Failure(error))
+
+    def observed(self, *observers: Observer) -> Self:
+        """This node, reporting to observers such as `Progress()` and `OpenTelemetry()`."""
+        from headrace._engine.observe.observer import Observer
+
+        for observer in observers:
+            if not isinstance(observer, Observer):
+                raise TypeError(f"observed takes instances of Observer, not {observer!r}")
+        return self._with(r.Observed((self._plan,), None, observers))
+
+    def to_mermaid(self) -> str:
+        """A Mermaid flowchart of this pipeline."""
+        from headrace._views import diagram
+
+        return diagram.mermaid(diagram.unrun(self._plan))
+
+    def to_dot(self) -> str:
+        """A Graphviz graph of this pipeline."""
+        from headrace._views import diagram
+
+        return diagram.dot(diagram.unrun(self._plan))
+
+    def _repr_html_(self) -> str:
+        from headrace._views import diagram, html
+
+        return html.boxes(diagram.unrun(self._plan))
+
+    @overload
+    def replace(self, step: _ExactNode[A, B], fake: Async[A, B], /) -> Self: ...
+    @overload
+    def replace(self, step: _ExactNode[A, B], fake: Callable[[A], B], /) -> Self: ...
+    @overload
+    def replace(self, step: _ExactNode[object, B], fake: Callable[[], B], /) -> Self: ...
+    @overload
+    def replace(
+        self, step: _Function[A, Coroutine[Any, Any, B]], fake: Callable[[A], B], /
+    ) -> Self: ...
+    @overload
+    def replace(self, step: _Function[A, B], fake: Async[A, B], /) -> Self: ...
+    @overload
+    def replace(self, step: _Function[A, B], fake: Callable[[A], B], /) -> Self: ...
+    @overload
+    def replace(self, step: str, fake: Callable[..., object], /) -> Self: ...
+    def replace(self, step: object, fake: object, /) -> Self:
+        """A new pipeline with `fake` wherever `step`, a node, a function or a name, stands.
+
+        >>> (Node(input) >> int).replace("input", lambda prompt: "7").run("How many? ")
+        7
+
+        Raises `LookupError` if nothing matches. It cannot reach the nodes that `flat_map` makes.
+        """
+        from headrace._plan.replace import replace
+
+        return self._with(replace(self._plan, step, fake))
+
+    def __repr__(self) -> str:
+        written = text.expression(self._plan)
+        is_function = isinstance(self._plan, r.Call) and written == self._plan.name
+        return f"{type(self).__name__}({written})" if is_function else written
+
+    def __bool__(self) -> NoReturn:
+        raise WiringError(
+            "a node is neither true nor false. Write `a & b` for `a and b`, `a | b` to run both at "
+            "once, `a.on_failure(...)` for a fallback, or `node is not None`."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from headrace._plan.pickling import pack
+
+        return _unpickle, (type(self), pack(self._plan))
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Pipeline(Node[In, Out]):
+    """What joining nodes gives. It can also wrap a function, or decorate one."""
+
+
+class StreamStep(Node[Iterable[In], Out]):
+    """A step over any iterable, which may also follow a node that gives an async iterable."""
+
+
+_BUILT = ("_root", "_compiled", "run")
+N = TypeVar("N", bound=Node[Any, Any])
+
+
+def holding(kind: type[N], plan: r.Plan) -> N:
+    node = object.__new__(kind)
+    node._plan = plan
+    return node
+
+
+def pipeline(plan: r.Plan) -> Pipeline[Any, Any]:
+    return holding(Pipeline, plan)
+
+
+def _unpickle(kind: type[N], packed: Any) -> N:
+    from headrace._plan.pickling import unpack
+
+    return holding(kind, unpack(packed))
+
+
+def _joins_itself(other: object) -> bool:
+    """A reader, which lives in a higher layer, supplies the reflected operator."""
+    return hasattr(type(other), "_lift")

@@ -1,0 +1,39 @@
+"""Types that several signatures share. Only type checkers import this."""
+
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Executor
+from datetime import timedelta
+from typing import Any, TypeAlias, TypedDict, TypeVar
+
+from headrace._values.errors import ErrorFilter
+from headrace._values.rejected import Rejected
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+Async: TypeAlias = Callable[[A], Coroutine[Any, Any, B]]
+Member: TypeAlias = Callable[[A], Coroutine[Any, Any, B] | B]
+Rows: TypeAlias = Iterable[A] | AsyncIterable[A]
+RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
+
+
+class RetryOptions(TypedDict, total=False):
+    max_attempts: int
+    initial_delay: float | timedelta
+    backoff_factor: float
+    max_delay: float | timedelta | None
+    jitter: float
+    on: ErrorFilter
+
+
+class RejectOptions(TypedDict, total=False):
+    rejects: RejectsSink | None
+    max_rejects: float | None
+
+
+class EachOptions(RejectOptions, total=False):
+    workers: int | None
+    ordered: bool
+    rate: float | None
+    executor: Executor | None
+    chunk_size: int

@@ -1,0 +1,1 @@
+"""A pipeline as data: an immutable tree of records, and the generic functions over it."""

@@ -1,0 +1,205 @@
+"""From what users pass to records, with their mistakes refused on the spot."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from headrace._plan import functions, text
+from headrace._plan import records as r
+from headrace._plan.walk import members, walk
+from headrace._values import checks
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+UNSET: Any = object()
+
+
+class Planned:
+    """Holds a plan. Lets this layer recognise a node without knowing the class."""
+
+    _plan: r.Plan
+
+
+def step(value: object, user: str, passing: functions.Passing = "value") -> r.Plan:
+    """The plan of a node or callable that was handed to `user`, such as ">>" or "each"."""
+    if isinstance(value, Planned):
+        return value._plan
+    if not callable(value):
+        advice = getattr(
+            type(value),
+            "_advice",
+            "If you wrote `load(...)`, try `load`; to start from a constant, try `Extract(value)`.",
+        )
+        raise WiringError(
+            f"{user} needs a node or a function, not a value of type {type(value).__name__}. "
+            + advice
+        )
+    name = functions.name_of(value)
+    if passing == "value" and (arity := functions.arity(value)):
+        if arity[0] > 1:
+            raise WiringError(
+                f"{user} passes one value, but {name} needs {arity[0]}. Use spread({name}) to "
+                "unpack a tuple, or functools.partial to fix the other arguments."
+            )
+        if arity[1] == 0:
+            raise WiringError(
+                f"{user} passes one value, but {name} takes none: use Extract({name})"
+            )
+    return r.Call((), None, value, name, passing)
+
+
+def source(value: object) -> r.Plan:
+    if isinstance(value, Planned):
+        return value._plan
+    if callable(value):
+        return step(value, "Extract", functions.source_passing(value))
+    if hasattr(type(value), "_advice"):
+        return step(value, "Extract")
+    return constant(value)
+
+
+def constant(value: object) -> r.Plan:
+    if any(hasattr(type(value), name) for name in ("__next__", "__anext__", "__await__")):
+        raise WiringError(
+            f"a value of type {type(value).__name__} can be used only once, so a second run would "
+            "find it empty. Give Extract the function that makes it, or a list."
+        )
+    return r.Constant((), None, value)
+
+
+def named(plan: r.Plan, label: str) -> r.Plan:
+    if not isinstance(label, str) or not label:
+        raise TypeError(f"a name must be a non-empty str, not {label!r}")
+    if isinstance(plan, r.Observed):
+        return plan.__replace__(parts=(named(plan.parts[0], label),))
+    return plan.__replace__(label=label)
+
+
+def unnest(plan: r.Plan, width: int | None) -> r.Plan:
+    if width is not None:
+        return r.Unnest((plan,), None, checks.whole("the width of zip", width, least=2))
+    inner = _look_through(plan)
+    while isinstance(inner, r.Chain):
+        inner = _look_through(inner.parts[-1])
+    if isinstance(inner, r.Unnest) or (isinstance(inner, r.Group) and inner.flat):
+        return plan
+    width = 1
+    while isinstance(inner, r.Group) and not inner.flat and inner.operator != "then":
+        width, inner = width + 1, _look_through(inner.parts[0])
+    if width == 1:
+        raise WiringError(
+            f"zip() flattens a group made with & or |, and {text.subject(plan)!r} is not one. "
+            "If it returns nested pairs itself, state their number of members: zip(3)."
+        )
+    return r.Unnest((plan,), None, width)
+
+
+def _look_through(plan: r.Plan) -> r.Plan:
+    while isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Observed):
+        plan = plan.parts[0]
+    return plan
+
+
+def after_sink(follower: r.Plan) -> WiringError:
+    return WiringError(
+        f"{text.subject(follower)!r} comes after a sink inside fork or atomic(), where the sink's "
+        "output is not published yet. Move it after the fork or the atomic(). Sinks that should "
+        "publish together go side by side, with & or in a fork."
+    )
+
+
+def scope(plan: r.Atomic | r.Fork) -> r.Plan:
+    """Refuse steps after a declared sink. Users' own sinks are found out when they stage."""
+    stages: set[r.Plan] = set()
+    for current in walk(plan):
+        parts = current.parts
+        if isinstance(current, r.Rejecting):
+            parts = parts[: current.functions]
+        if (isinstance(current, r.Call) and current.is_sink) or stages.intersection(parts):
+            stages.add(current)
+        if parts and parts[0] in stages:
+            match current:
+                case r.Chain():
+                    follower = parts[1]
+                    raise after_sink(members(follower)[0] if current.continues(1) else follower)
+                case r.Group(operator="then") if parts[1] not in stages:
+                    raise after_sink(parts[1])
+    return plan
+
+
+def rejects_parts(sink: object, limit: float | None) -> tuple[r.Plan, ...]:
+    """The parts that a `rejects=` option adds."""
+    if isinstance(limit, float):
+        if not 0 <= limit <= 1:
+            raise ValueError(f"max_rejects is a count (int) or a share from 0 to 1, not {limit}")
+    elif limit is not None:
+        checks.whole("max_rejects", limit, least=0)
+    if sink is None and limit is not None:
+        raise ValueError("max_rejects needs rejects=, a sink for the rows that are set aside")
+    return () if sink is None else (step(sink, "rejects="),)
+
+
+def check_executor(value: Executor | None) -> None:
+    if value is not None and (isinstance(value, type) or not hasattr(value, "submit")):
+        raise TypeError(f"executor= takes a concurrent.futures.Executor, not {value!r}")
+
+
+def each(
+    fn: object,
+    *,
+    workers: int | None = None,
+    ordered: bool = True,
+    rate: float | None = None,
+    executor: Executor | None = None,
+    chunk_size: int = 1,
+    rejects: object = None,
+    max_rejects: float | None = None,
+) -> r.Plan:
+    parts = (step(fn, "each"), *rejects_parts(rejects, max_rejects))
+    check_executor(executor)
+    if workers is None:
+        # With twice as many tasks as cores, an executor's workers never wait for the next.
+        workers = 1 if executor is None else 2 * (os.cpu_count() or 1)
+    checks.whole("workers", workers, least=1)
+    if checks.whole("chunk_size", chunk_size, least=1) > 1:
+        if executor is None:
+            raise ValueError("chunk_size is the items per task of an executor=; else use batch(n)")
+        if rate is not None:
+            raise ValueError("rate= cannot space out the items of a chunk: leave chunk_size at 1")
+    if rate is not None:
+        checks.number("rate", rate, least=0, strictly=True)
+    return r.Each(parts, None, max_rejects, workers, ordered, rate, executor, chunk_size)
+
+
+def fold(arguments: Sequence[object], factory: Callable[[], object] | None, *key: object) -> r.Plan:
+    """`arguments` is `(start, step)`, or `(step,)` where there is a factory."""
+    if len(arguments) != (2 if factory is None else 1):
+        raise TypeError("a fold takes a start value and a step, or a step and factory=")
+    if factory is None:
+        from copy import deepcopy
+
+        try:
+            start = deepcopy(arguments[0])
+        except Exception as error:
+            raise TypeError(
+                f"a start value of type {type(arguments[0]).__name__} cannot be copied for each "
+                "run. Leave it out, and pass factory=, a function that makes one."
+            ) from error
+        factory = partial(deepcopy, start)
+    elif not callable(factory):
+        raise TypeError("factory= takes a function that makes the start value")
+    parts = (*(step(k, "fold_by") for k in key), step(arguments[-1], "fold", "spread"))
+    return (r.FoldBy if key else r.Fold)(parts, None, factory)
+
+
+def group(left: object, operator: Literal["&", "|", "then"], right: object) -> r.Plan:
+    return r.Group((step(left, operator), step(right, operator)), None, operator)
+
+
+def chain(left: object, right: object, user: str = ">>") -> r.Plan:
+    return r.Chain((step(left, user), step(right, user)), None)

@@ -1,0 +1,260 @@
+"""The records that a plan is made of. Each keeps its sub-plans, and only those, in `parts`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from headrace._plan.functions import Passing, is_async
+from headrace._values.errors import WiringError
+from headrace._values.frozen import Frozen
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from headrace._values.errors import ErrorFilter
+    from headrace._values.retry import RetryConfig
+
+MAX_DEPTH = 100
+
+
+class Plan(Frozen):
+    """Facts about the whole subtree are worked out from `parts` at once, so no walk is needed."""
+
+    parts: tuple[Plan, ...]
+    label: str | None
+
+    kind: ClassVar[str]
+    depth: ClassVar[int]
+    takes_input: ClassVar[bool]
+    awaits: ClassVar[bool]
+    has_sink: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        depth, awaits, has_sink = 0, False, False
+        for index, part in enumerate(self.parts):
+            depth = max(depth, part.depth + self._nests(index))
+            awaits |= part.awaits
+            has_sink |= part.has_sink
+        if depth > MAX_DEPTH:
+            raise WiringError(
+                f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
+                "count once, so look for a loop that wraps a pipeline again and again."
+            )
+        vars(self).update(
+            depth=depth, takes_input=self._takes_input(), awaits=awaits, has_sink=has_sink
+        )
+
+    def _takes_input(self) -> bool:
+        return self.parts[0].takes_input
+
+    def _nests(self, index: int) -> bool:
+        return not self.continues(index)
+
+    def continues(self, index: int) -> bool:
+        """Whether this part is more of the same chain or group, rather than a member of it."""
+        return False
+
+
+class Call(Plan):
+    kind = "call"
+    fn: Callable[..., Any]
+    name: str
+    passing: Passing = "value"
+    is_sink: bool = False
+    place: str | None = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            depth=0,
+            takes_input=self.passing != "nothing",
+            awaits=is_async(self.fn),
+            has_sink=self.is_sink,
+        )
+
+
+class Constant(Plan):
+    kind = "constant"
+    value: object
+
+    def _takes_input(self) -> bool:
+        return False
+
+
+class Chain(Plan):
+    """Linked as a tree and flattened once, since joining tuples at each `>>` is quadratic."""
+
+    kind = "chain"
+
+    def _nests(self, index: int) -> bool:
+        return self.label is not None
+
+    def continues(self, index: int) -> bool:
+        return isinstance(self.parts[index], Chain) and self.parts[index].label is None
+
+
+class Group(Plan):
+    """Members that share one input. `flat` tells `combine` and `parallel` from the operators."""
+
+    kind = "group"
+    operator: Literal["&", "|", "then"]
+    flat: bool = False
+    executor: Executor | None = None
+
+    def _takes_input(self) -> bool:
+        return any(part.takes_input for part in self.parts)
+
+    def continues(self, index: int) -> bool:
+        left = self.parts[0]
+        return (
+            index == 0
+            and isinstance(left, Group)
+            and left.operator == self.operator
+            and not (self.flat or left.flat or left.label)
+        )
+
+
+class Tap(Plan):
+    kind = "tap"
+
+    def _takes_input(self) -> bool:
+        return True
+
+
+class Bind(Plan):
+    """Parts: the body, and the function that picks the next node from its result."""
+
+    kind = "flat_map"
+
+    def _takes_input(self) -> bool:
+        return True
+
+
+class Branch(Plan):
+    """Parts: test, step, test, step, and so on; then the step for all other inputs."""
+
+    kind = "when"
+
+    def _takes_input(self) -> bool:
+        return any(part.takes_input for part in self.parts)
+
+
+class Wrapper(Plan):
+    """Written as a method of its first part."""
+
+
+class Unnest(Wrapper):
+    kind = "zip"
+    width: int
+
+
+class Retry(Wrapper):
+    kind = "with_retry"
+    config: RetryConfig
+
+
+class Recover(Wrapper):
+    """Parts: the body and the handler."""
+
+    kind = "on_failure"
+    on: ErrorFilter
+
+
+class Timeout(Wrapper):
+    kind = "with_timeout"
+    seconds: float
+
+
+class Atomic(Wrapper):
+    kind = "atomic"
+
+
+class Observed(Wrapper):
+    kind = "observed"
+    observers: tuple[Any, ...]
+
+
+class Streaming(Plan):
+    """A step that makes or reads a stream. Its first `functions` parts are called per item."""
+
+    functions: ClassVar[int] = 0
+
+    def _takes_input(self) -> bool:
+        return True
+
+
+class Rejecting(Streaming):
+    """Its last part is the rejects sink, if it has one."""
+
+    max_rejects: float | None
+
+    @property
+    def keeps_rejects(self) -> bool:
+        return len(self.parts) > self.functions
+
+
+class Source(Rejecting):
+    kind = "source"
+    fn: Callable[[Any], Any]
+    name: str
+    place: str | None
+
+    def _takes_input(self) -> bool:
+        return False
+
+
+class Each(Rejecting):
+    kind = "each"
+    functions = 1
+    workers: int
+    ordered: bool
+    rate: float | None
+    executor: Executor | None
+    chunk_size: int
+
+
+class Validate(Rejecting):
+    kind = "validate"
+    functions = 1
+
+
+class Keep(Streaming):
+    kind = "keep"
+    functions = 1
+
+
+class Fold(Streaming):
+    kind = "fold"
+    functions = 1
+    factory: Callable[[], object]
+
+
+class FoldBy(Fold):
+    """Parts: the key and the step."""
+
+    kind = "fold_by"
+    functions = 2
+
+
+class Take(Streaming):
+    kind = "take"
+    count: int
+
+
+class Batch(Streaming):
+    kind = "batch"
+    count: int
+
+
+class Flatten(Streaming):
+    kind = "flatten"
+
+
+class Join(Streaming):
+    kind = "join"
+    functions = 2
+    how: Literal["inner", "left"]
+
+
+class Fork(Streaming):
+    kind = "fork"

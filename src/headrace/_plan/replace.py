@@ -1,0 +1,54 @@
+"""Swap steps for fakes."""
+
+from __future__ import annotations
+
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._plan.functions import name_of, underlying
+from headrace._plan.walk import rewrite, walk
+
+
+def replace(plan: r.Plan, target: object, fake: object) -> r.Plan:
+    """Put `fake` wherever `target`, a node, function or name, stands in `plan`."""
+    matches = {record for record in walk(plan) if _is(record, target)}
+    if not matches:
+        names = dict.fromkeys(text.name(p) for p in walk(plan) if p.label or _is_leaf(p))
+        wanted = target if isinstance(target, str | build.Planned) else name_of(target)
+        raise LookupError(
+            f"replace found no {wanted!r} in this pipeline, whose steps are {', '.join(names)}"
+        )
+    return rewrite(plan, lambda record: _stand_in(record, fake) if record in matches else None)
+
+
+def _is_leaf(plan: r.Plan) -> bool:
+    return isinstance(plan, r.Call | r.Source)
+
+
+def _is(record: r.Plan, target: object) -> bool:
+    if isinstance(target, str):
+        return text.name(record) == target and (record.label is not None or _is_leaf(record))
+    if isinstance(target, build.Planned):
+        return _same(record, target._plan)
+    if not isinstance(record, r.Call):
+        return False
+    # `@requires` leaves a reader under the function's name, and a partial of it in the plan.
+    fn = target if callable(target) else getattr(target, "__wrapped__", target)
+    return fn in (record.fn, underlying(record.fn))
+
+
+def _same(record: r.Plan, wanted: r.Plan) -> bool:
+    """`named` copies a record, and the copy still counts as the step."""
+    if type(record) is not type(wanted) or wanted.label not in (None, record.label):
+        return False
+    ours, theirs = record._values(), wanted._values()
+    return all(ours[field] is theirs[field] for field in ours if field != "label")
+
+
+def _stand_in(record: r.Plan, fake: object) -> r.Plan:
+    if isinstance(record, r.Call) and record.passing == "spread":
+        plan = build.step(fake, "replace", "spread")
+    elif record.takes_input and not (isinstance(record, r.Call) and record.passing == "optional"):
+        plan = build.step(fake, "replace")
+    else:
+        plan = build.source(fake)
+    return build.named(plan, record.label) if record.label else plan

@@ -1,0 +1,127 @@
+"""A plan in words. Nothing here shows an input, a constant's value or configuration."""
+
+from __future__ import annotations
+
+from headrace._plan import records as r
+from headrace._plan.walk import members
+
+
+def name(plan: r.Plan) -> str:
+    """A short name, for notes, traces and diagrams."""
+    if plan.label is not None:
+        return plan.label
+    match plan:
+        case r.Call() | r.Source():
+            return plan.name
+        case r.Constant():
+            return f"Extract(<{type(plan.value).__name__}>)"
+        case r.Group():
+            return {"&": "combine", "|": "parallel", "then": "then"}[plan.operator]
+        case r.Take() | r.Batch():
+            return f"{plan.kind}({plan.count})"
+        case r.Streaming() if plan.functions:
+            return f"{plan.kind}({', '.join(map(subject, plan.parts[: plan.functions]))})"
+    return plan.kind
+
+
+def subject(plan: r.Plan) -> str:
+    """The name that a user would know this by, looking through retries and the like."""
+    while isinstance(plan, r.Wrapper) and plan.label is None:
+        plan = plan.parts[0]
+    return name(plan)
+
+
+def place(plan: r.Plan) -> str | None:
+    """The file, URL or table that a source or sink touches."""
+    return plan.place if isinstance(plan, r.Call | r.Source) else None
+
+
+def role(plan: r.Plan, index: int, count: int) -> str | None:
+    """What the member at `index` is to `plan`; None where it is simply the body."""
+    match plan:
+        case r.Chain() | r.Group(operator="then"):
+            return f"step {index + 1} of {count}"
+        case r.Group() | r.Fork():
+            return f"branch {index + 1} of {count}"
+        case r.Branch() if index == count - 1:
+            return "otherwise"
+        case r.Branch():
+            return f"{'case' if index % 2 else 'test'} {index // 2 + 1}"
+        case r.Recover() if index:
+            return "fallback"
+        case r.Bind() if index:
+            return "flat_map"
+        case r.Rejecting() if index >= plan.functions:
+            return "rejects"
+        case r.Tap():
+            return "tap"
+    return None
+
+
+def expression(plan: r.Plan) -> str:
+    """The plan as the expression that builds it."""
+    if plan.label is None:
+        return _unlabelled(plan)
+    if isinstance(plan, r.Call | r.Constant | r.Source):
+        return plan.label
+    return f"{_bracket(plan, _unlabelled(plan))}.named({plan.label!r})"
+
+
+def _unlabelled(plan: r.Plan) -> str:
+    parts = members(plan)
+    match plan:
+        case r.Chain():
+            links = [(".", " >> ")[not isinstance(p, r.Tap)] + _operand(p) for p in parts[1:]]
+            return _operand(parts[0]) + "".join(links)
+        case r.Group(operator="then"):
+            return _operand(parts[0]) + "".join(f".then({expression(p)})" for p in parts[1:])
+        case r.Group(flat=False):
+            return f" {plan.operator} ".join(map(_operand, parts))
+        case r.Branch():
+            *cases, otherwise = map(expression, parts)
+            pairs = zip(cases[::2], cases[1::2], strict=True)
+            return "".join(f"when({t}, {s})." for t, s in pairs) + f"otherwise({otherwise})"
+        case r.Wrapper() | r.Bind():
+            arguments = [*map(expression, parts[1:]), *options(plan)]
+            return f"{_operand(parts[0])}.{plan.kind}({', '.join(arguments)})"
+        case r.Call(passing="spread"):
+            return f"spread({plan.name})"
+        case r.Call(place=None) | r.Constant() | r.Flatten():
+            return name(plan)
+    arguments = list(map(expression, parts))
+    if isinstance(plan, r.Rejecting) and plan.keeps_rejects:
+        arguments[-1] = f"rejects={arguments[-1]}"
+    if where := place(plan):
+        arguments.insert(0, repr(where))
+    title = name(plan.__replace__(label=None)).partition("(")[0]
+    return f"{title}({', '.join([*arguments, *options(plan)])})"
+
+
+def options(plan: r.Plan) -> list[str]:
+    """The settings worth showing, as they would be written."""
+    match plan:
+        case r.Retry():
+            return [f"max_attempts={plan.config.max_attempts}"]
+        case r.Timeout():
+            return [f"{plan.seconds:g}"]
+        case r.Take() | r.Batch():
+            return [str(plan.count)]
+        case r.Unnest():
+            return [str(plan.width)]
+        case r.Join(how="left"):
+            return ["how='left'"]
+        case r.Each() if plan.workers > 1:
+            return [f"workers={plan.workers}"]
+    return []
+
+
+def _operand(plan: r.Plan) -> str:
+    text = expression(plan)
+    return text if plan.label else _bracket(plan, text)
+
+
+def _bracket(plan: r.Plan, text: str) -> str:
+    match plan:
+        case r.Chain() | r.Group(operator="&" | "|", flat=False):
+            return f"({text})"
+    return text

@@ -1,0 +1,1 @@
+"""Plain values that need no pipeline: results, validation, logs, retry settings, errors."""

@@ -1,0 +1,237 @@
+"""Validation that reports every error at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Never, TypeVar, final, overload
+
+from headrace._values.frozen import Value
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+F = TypeVar("F")
+G = TypeVar("G")
+H = TypeVar("H")
+L = TypeVar("L")
+J = TypeVar("J")
+K = TypeVar("K")
+X = TypeVar("X")
+Err = TypeVar("Err", covariant=True)
+Out = TypeVar("Out", covariant=True)
+
+
+@final
+class Valid(Value, Generic[Out]):
+    """The `result` of a check that passed."""
+
+    value: Out
+
+
+@final
+class Invalid(Value, Generic[Err]):
+    """The `result` of a check that failed."""
+
+    errors: tuple[Err, ...]
+
+
+@final
+class Validated(Generic[Err, Out]):
+    """A good value, or every reason why there is none.
+
+    >>> def positive(n):
+    ...     return Validated.valid(n) if n > 0 else Validated.invalid(f"{n} is not positive")
+    >>> positive(-1).zip(positive(0)).errors
+    ('-1 is not positive', '0 is not positive')
+    >>> Validated.map_n(positive(2), positive(3), pow).result
+    Valid(value=8)
+
+    It is true when it is valid.
+    """
+
+    __slots__ = ("_errors", "_value")
+
+    def __init__(self, _errors: tuple[Err, ...], _value: Any, /) -> None:
+        self._errors = _errors
+        self._value = _value
+
+    @staticmethod
+    def valid(value: A, /) -> Validated[Never, A]:
+        """A good value."""
+        return Validated((), value)
+
+    @staticmethod
+    def invalid(error: E, /, *more: E) -> Validated[E, Never]:
+        """One or more reasons."""
+        return Validated((error, *more), None)
+
+    @property
+    def errors(self) -> tuple[Err, ...]:
+        """Every reason, in order; empty when valid."""
+        return self._errors
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether there is a value."""
+        return not self._errors
+
+    @property
+    def result(self) -> Valid[Out] | Invalid[Err]:
+        """`Valid(value)` or `Invalid(errors)`, for `match`."""
+        return Invalid(self._errors) if self._errors else Valid(self._value)
+
+    def map(self, fn: Callable[[Out], B], /) -> Validated[Err, B]:
+        """Change a valid value."""
+        return Validated(self._errors, None if self._errors else fn(self._value))
+
+    def flat_map(self, fn: Callable[[Out], Validated[E, B]], /) -> Validated[Err | E, B]:
+        """Make a further check, which needs this one to have passed."""
+        if self._errors:
+            return Validated(self._errors, None)
+        after = fn(self._value)
+        if not isinstance(after, Validated):
+            raise TypeError(f"flat_map needs a Validated, not {type(after).__name__}: try map")
+        return after
+
+    def zip(self, other: Validated[E, B], /) -> Validated[Err | E, tuple[Out, B]]:
+        """Both values as a pair, or the errors of both."""
+        errors: tuple[Err | E, ...] = (*self._errors, *other._errors)
+        return Validated(errors, None if errors else (self._value, other._value))
+
+    @staticmethod
+    def sequence(checks: Iterable[Validated[E, A]], /) -> Validated[E, list[A]]:
+        """All the values as a list, or all the errors."""
+        errors: list[E] = []
+        values = []
+        for check in checks:
+            errors += check._errors
+            values.append(check._value)
+        return Validated(tuple(errors), None if errors else values)
+
+    @overload
+    @staticmethod
+    def map_n(a: Validated[E, A], fn: Callable[[A], X], /) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A], b: Validated[E, B], fn: Callable[[A, B], X], /
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A], b: Validated[E, B], c: Validated[E, C], fn: Callable[[A, B, C], X], /
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        fn: Callable[[A, B, C, D], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        fn: Callable[[A, B, C, D, F], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        g: Validated[E, G],
+        fn: Callable[[A, B, C, D, F, G], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        g: Validated[E, G],
+        h: Validated[E, H],
+        fn: Callable[[A, B, C, D, F, G, H], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        g: Validated[E, G],
+        h: Validated[E, H],
+        e: Validated[E, L],
+        fn: Callable[[A, B, C, D, F, G, H, L], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        g: Validated[E, G],
+        h: Validated[E, H],
+        e: Validated[E, L],
+        j: Validated[E, J],
+        fn: Callable[[A, B, C, D, F, G, H, L, J], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @overload
+    @staticmethod
+    def map_n(
+        a: Validated[E, A],
+        b: Validated[E, B],
+        c: Validated[E, C],
+        d: Validated[E, D],
+        f: Validated[E, F],
+        g: Validated[E, G],
+        h: Validated[E, H],
+        e: Validated[E, L],
+        j: Validated[E, J],
+        k: Validated[E, K],
+        fn: Callable[[A, B, C, D, F, G, H, L, J, K], X],
+        /,
+    ) -> Validated[E, X]: ...
+    @staticmethod
+    def map_n(*arguments: Any) -> Validated[Any, Any]:
+        """Call the last argument with the values of the others, or give all their errors."""
+        *checks, fn = arguments
+        if not callable(fn):
+            raise TypeError("map_n takes its function last: map_n(a, b, fn)")
+        return Validated.sequence(checks).map(lambda values: fn(*values))
+
+    def __bool__(self) -> bool:
+        return not self._errors
+
+    def __eq__(self, other: object) -> bool:
+        return self.result == other.result if isinstance(other, Validated) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.result)
+
+    def __repr__(self) -> str:
+        if self._errors:
+            return f"Validated.invalid({', '.join(map(repr, self._errors))})"
+        return f"Validated.valid({self._value!r})"

@@ -1,0 +1,134 @@
+"""The boxes, arrows and frames of a pipeline, in no particular diagram language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from headrace._engine.observe.step import Step
+from headrace._plan import records as r
+from headrace._views import summary
+
+
+@dataclass(eq=False)
+class Box:
+    number: int
+    lines: list[str]
+    shape: Literal["step", "place", "test", "junction", "frame"]
+    status: str = ""
+    inside: list[Box] = field(default_factory=list)
+
+
+class Arrow(NamedTuple):
+    start: Box
+    end: Box
+    label: str = ""
+    aside: bool = False
+
+
+class _Ends(NamedTuple):
+    entry: Box
+    exits: list[Box]
+
+
+class Graph:
+    def __init__(self, root: Step) -> None:
+        self.boxes: list[Box] = []
+        self.arrows: list[Arrow] = []
+        self._count = 0
+        self._has_run = root.status != "not run"
+        self._draw(root, self.boxes)
+
+    def _add(self, into: list[Box], box: Box) -> Box:
+        self._count = box.number = self._count + 1
+        into.append(box)
+        return box
+
+    def _box(self, step: Step, into: list[Box], shape: Literal["step", "test", "frame"]) -> Box:
+        lines, status = [summary.title(step)], ""
+        if self._has_run:
+            first, second, *rest = [*summary.facts(step), ""]
+            lines += filter(None, [f"{first}, {second}".strip(", "), ", ".join(filter(None, rest))])
+            status = step.status if step.status != "failed" or summary.is_origin(step) else ""
+        return self._add(into, Box(0, lines, shape, status))
+
+    def _junction(self, label: str, into: list[Box]) -> Box:
+        return self._add(into, Box(0, [label], "junction"))
+
+    def _link(self, starts: list[Box], end: Box, label: str = "", aside: bool = False) -> None:
+        self.arrows += [Arrow(start, end, label, aside) for start in starts]
+
+    def _draw(self, step: Step, into: list[Box]) -> _Ends:
+        plan, children = step._plan, step.children
+        if isinstance(plan, r.Streaming | r.Call | r.Constant) and not isinstance(plan, r.Fork):
+            return self._single(step, into)
+        if plan.label or isinstance(plan, r.Retry | r.Timeout | r.Atomic):
+            into = self._box(step, into, "frame").inside
+        if isinstance(plan, r.Branch):
+            return self._branch(children, into)
+        parts = [self._draw(child, into) for child in children]
+        first = parts[0]
+        match plan:
+            case r.Chain() | r.Group(operator="then"):
+                for before, after in pairwise(parts):
+                    self._link(
+                        before.exits, after.entry, "" if isinstance(plan, r.Chain) else "then"
+                    )
+                return _Ends(first.entry, parts[-1].exits)
+            case r.Group() | r.Fork():
+                is_fork = isinstance(plan, r.Fork)
+                split = (
+                    self._box(step, into, "step") if is_fork else self._junction(_sign(plan), into)
+                )
+                merge = self._junction("", into)
+                for part in parts:
+                    self._link([split], part.entry)
+                    self._link(part.exits, merge)
+                return _Ends(split, [merge])
+            case r.Recover():
+                self._link(first.exits, parts[1].entry, "on failure", aside=True)
+                return _Ends(first.entry, first.exits + parts[1].exits)
+            case r.Tap():
+                self._link([point := self._junction("", into)], first.entry, "tap", aside=True)
+                return _Ends(point, [point])
+            case r.Bind():
+                chooser, *chosen = parts[1:]
+                self._link(first.exits, chooser.entry, "flat_map")
+                for part in chosen:
+                    self._link(chooser.exits, part.entry, "chose")
+                return _Ends(
+                    first.entry, [box for part in chosen or [chooser] for box in part.exits]
+                )
+        return first
+
+    def _single(self, step: Step, into: list[Box]) -> _Ends:
+        plan, children = step._plan, step.children
+        rejects = children.pop() if isinstance(plan, r.Rejecting) and plan.keeps_rejects else None
+        if children and isinstance(plan, r.Each):
+            ends = self._draw(children[0], self._box(step, into, "frame").inside)
+        else:
+            box = self._box(step, into, "step")
+            ends = _Ends(box, [box])
+            for child in children:
+                self._link([box], self._draw(child, into).entry, "per item", aside=True)
+        if step.place is not None:
+            place = self._add(into, Box(0, [step.place], "place"))
+            pair = (place, ends.entry) if isinstance(plan, r.Source) else (ends.entry, place)
+            self.arrows.append(Arrow(*pair))
+        if rejects is not None:
+            self._link(ends.exits, self._draw(rejects, into).entry, "rejects", aside=True)
+        return ends
+
+    def _branch(self, children: list[Step], into: list[Box]) -> _Ends:
+        *cases, otherwise = children
+        tests = [self._box(test, into, "test") for test in cases[::2]]
+        steps = [self._draw(step, into) for step in [*cases[1::2], otherwise]]
+        for test, step, other in zip(tests, steps, [*tests[1:], steps[-1].entry], strict=False):
+            self._link([test], step.entry, "yes")
+            self._link([test], other, "no")
+        return _Ends(tests[0], [box for step in steps for box in step.exits])
+
+
+def _sign(plan: r.Plan) -> str:
+    return "parallel" if isinstance(plan, r.Group) and plan.operator == "|" else "combine"

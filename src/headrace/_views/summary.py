@@ -1,0 +1,54 @@
+"""A step in a few words, for the trace's text and for every diagram."""
+
+from __future__ import annotations
+
+from headrace._engine.observe.step import Step
+from headrace._plan import records as r
+from headrace._plan import text
+
+
+def title(step: Step) -> str:
+    plan = step._plan
+    options = ", ".join(text.options(plan))
+    if not options or isinstance(plan, r.Take | r.Batch):
+        return step.name
+    if isinstance(plan, r.Wrapper):
+        return f"{plan.label}: " * (plan.label is not None) + f"{plan.kind}({options})"
+    return f"{step.name}, {options}"
+
+
+def counts(step: Step) -> dict[str, int]:
+    """The row counts that apply to this step."""
+    found = {"rows_in": step.rows_in} if step._reads else {}
+    if step._writes:
+        found["rows_out"] = step.rows_out
+    if step.filtered or isinstance(step._plan, r.Keep | r.Join):
+        found["filtered"] = step.filtered
+    if step.rejected or (isinstance(step._plan, r.Rejecting) and step._plan.keeps_rejects):
+        found["rejected"] = step.rejected
+    return found
+
+
+def facts(step: Step) -> list[str]:
+    """What happened, with no message or value in it."""
+    if step.status == "not run":
+        return ["not run"]
+    found = [step.status, duration(step.seconds)]
+    if step.attempts > 1:
+        per_item = step.repeats and not isinstance(step._plan, r.Retry)
+        found.append(f"{step.attempts:,} {'calls' if per_item else 'attempts'}")
+    found += [f"{n:,} {name.removeprefix('rows_')}" for name, n in counts(step).items()]
+    found += [f"{n:,} {reason} skipped" for reason, n in step.skipped.items()]
+    if step.error_type and is_origin(step):
+        error = step.error_type + (f" at {step.error_line}" if step.error_line else "")
+        found.append(error if step.status == "failed" else f"had {error}")
+    return found
+
+
+def is_origin(step: Step) -> bool:
+    """Whether its error, if any, is its own and not just passing through."""
+    return not any(child.error_type and child.error is step.error for child in step.children)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"

@@ -1,0 +1,88 @@
+"""For writing sources and sinks that count, publish and draw as headrace's own do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from types import ModuleType
+from typing import TypeVar
+
+from headrace._combinators.stages import Extract, Load
+from headrace._engine.codegen import generate
+from headrace._engine.commit import stage
+from headrace._engine.runtime.region import ambient
+from headrace._engine.streams.source import Reading
+from headrace._node.node import holding
+from headrace._node.options import RejectsSink
+from headrace._plan import build
+from headrace._plan import records as r
+
+__all__ = [
+    "Reading",
+    "RejectsSink",
+    "check_cancelled",
+    "generate",
+    "require",
+    "sink",
+    "source",
+    "stage",
+]
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def source(
+    read: Callable[[Reading], Iterable[A]],
+    /,
+    *,
+    name: str,
+    place: str | None = None,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Extract[object, Iterator[A]]:
+    """A node that streams what the generator function `read` yields, afresh on every run.
+
+    >>> def lines(reading):
+    ...     for line in ["a", "", "b"]:
+    ...         if line:
+    ...             yield line
+    ...         else:
+    ...             reading.skip("blank")
+    >>> trace = (source(lines, name="lines") >> list).trace()
+    >>> trace.result.value, trace["lines"].skipped
+    (['a', 'b'], {'blank': 1})
+
+    `place` is shown in `repr`, traces and diagrams, so keep secrets out of it.
+    """
+    parts = build.rejects_parts(rejects, max_rejects)
+    return holding(Extract, r.Source(parts, None, max_rejects, read, name, place))
+
+
+def sink(
+    write: Callable[[Iterable[A]], B], /, *, name: str, place: str | None = None
+) -> Load[Iterable[A], B]:
+    """A node for a function that writes rows somewhere unseen, and then calls `stage`.
+
+    Any function may call `stage`. Declaring it a sink puts its place in traces and diagrams, and
+    lets a step that wrongly follows it in a commit scope be refused before anything runs.
+    """
+    return holding(Load, r.Call((), None, write, name, is_sink=True, place=place))
+
+
+def check_cancelled() -> None:
+    """Stop here if the run has timed out or been interrupted. For long loops inside one step."""
+    ambient.get().token.check()
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import `module`, or name the extra that installs it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name is None or not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise ModuleNotFoundError(
+            f'{module} is missing: install headrace with its "{extra}" extra, headrace[{extra}]',
+            name=error.name,
+        ) from None

@@ -1,0 +1,152 @@
+"""Fakes and faults for testing pipelines. Put them in with `pipeline.replace(step, fake)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import count
+from typing import Any, Generic, TypeVar, overload
+
+from headrace._combinators.stages import Load
+from headrace._engine.commit import stage
+from headrace._engine.runtime import waits
+from headrace._node.node import Node, pipeline
+from headrace._node.options import Async, Rows
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._values import checks
+from headrace.extend import sink
+
+__all__ = ["InjectedFault", "MemorySink", "Spy", "fail_at_row", "fail_first", "no_delays"]
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class InjectedFault(Exception):
+    """What `fail_first` and `fail_at_row` raise, unless they are given another error."""
+
+
+class no_delays:
+    """Make retry and rate waits pass at once, on every thread. Gives the list of those waits.
+
+    >>> with no_delays() as waits:
+    ...     fail_first(2, len).with_retry(initial_delay=60).run("tea")
+    3
+    >>> waits
+    [60.0, 120.0]
+
+    Timeouts still take real time.
+    """
+
+    def __enter__(self) -> list[float]:
+        self._waits: list[float] = []
+        waits.recorders.append(self._waits)
+        return self._waits
+
+    def __exit__(self, *error: object) -> None:
+        waits.recorders[:] = [each for each in waits.recorders if each is not self._waits]
+
+
+class Spy(Node[A, B], Generic[A, B]):
+    """A node that records each input in `calls`, then passes it to `step`, or else on.
+
+    >>> spy = Spy(len)
+    >>> spy.run("tea"), spy.calls
+    (3, ['tea'])
+    """
+
+    @overload
+    def __init__(self: Spy[Any, Any], /) -> None: ...
+    @overload
+    def __init__(self, step: Async[A, B], /) -> None: ...
+    @overload
+    def __init__(self, step: Callable[[A], B], /) -> None: ...
+    def __init__(self, step: object = None, /) -> None:
+        self.calls: list[A] = []
+        self._plan = _before(self.calls.append, step, "spy")
+
+
+class MemorySink(Load[Iterable[A], int]):
+    """A sink whose `rows` change only when it publishes, as a file's would. Gives their number.
+
+    >>> out = MemorySink()
+    >>> (out & (lambda rows: 1 / 0)).atomic().safe_run([1, 2]).error, out.rows
+    (ZeroDivisionError('division by zero'), [])
+    >>> out.run([1, 2]), out.rows
+    (2, [1, 2])
+
+    Each run replaces the rows; with `append=True` it adds to them, as a table's would.
+    """
+
+    def __init__(self, *, append: bool = False) -> None:
+        self.rows: list[A] = []
+        self._plan = sink(partial(_collect, self.rows, append), name="memory_sink")._plan
+
+
+@overload
+def fail_first(
+    calls: int, step: Async[A, B], /, *, error: Exception | None = None
+) -> Node[A, B]: ...
+@overload
+def fail_first(
+    calls: int, step: Callable[[A], B], /, *, error: Exception | None = None
+) -> Node[A, B]: ...
+def fail_first(calls: int, step: object, /, *, error: Exception | None = None) -> Any:
+    """`step`, but its first `calls` calls raise `error`. The count goes on from run to run."""
+    checks.whole("calls", calls, least=0)
+    numbers = count(1)
+
+    def fault(value: object) -> None:
+        if (number := next(numbers)) <= calls:
+            raise InjectedFault(f"call {number} of {calls} that fail") if error is None else error
+
+    return pipeline(_before(fault, step, "fail_first"))
+
+
+def fail_at_row(
+    position: int, /, *, error: Exception | None = None
+) -> Callable[[Rows[A]], Iterator[A]]:
+    """A stream step that raises `error` in place of the row at this zero-based position.
+
+    >>> from headrace import Extract
+    >>> (Extract("abc") >> fail_at_row(1) >> list).safe_run().error
+    InjectedFault('at row 1')
+    """
+    checks.whole("position", position, least=0)
+
+    def faulty(rows: Iterable[A]) -> Iterator[A]:
+        for number, row in enumerate(rows):
+            if number == position:
+                raise InjectedFault(f"at row {position}") if error is None else error
+            yield row
+
+    # After a stream step, which closes the source and accepts an async one.
+    parts = build.each(_same), build.step(faulty, "fail_at_row")
+    return pipeline(r.Chain(parts, f"fail_at_row({position})"))
+
+
+def _same(row: A) -> A:
+    return row
+
+
+def _before(effect: Callable[[Any], object], step: object, name: str) -> r.Plan:
+    def passing_on(value: Any = None) -> Any:
+        effect(value)
+        return value
+
+    if step is None:
+        return r.Call((), None, passing_on, name)
+    plan = build.source(step) if callable(step) else build.step(step, name)
+    first = r.Call((), None, passing_on, name, "value" if plan.takes_input else "nothing")
+    return r.Chain((first, plan), f"{name}({text.subject(plan)})")
+
+
+def _collect(target: list[A], append: bool, rows: Iterable[A]) -> int:
+    draft = list(rows)
+
+    def publish() -> None:
+        target[len(target) if append else 0 :] = draft
+
+    stage(publish=publish, discard=draft.clear, name="memory_sink", appends=append)
+    return len(draft)
