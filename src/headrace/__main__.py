@@ -1,0 +1,6 @@
+"""`python -m headrace`."""
+
+from headrace.jobs.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,45 @@
+"""The `headrace` command. It imports an extra only when a job needs it."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from headrace.jobs.cli import commands
+from headrace.jobs.cli.arguments import parse
+from headrace.jobs.errors import JobError, PartitionsFailed, describe
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        with _terminating_cleanly():
+            getattr(commands, arguments.command)(arguments)
+    except KeyboardInterrupt:
+        print("headrace: interrupted", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if arguments.traceback:
+            traceback.print_exception(error)
+            for partition in error.partitions if isinstance(error, PartitionsFailed) else ():
+                print(partition.traceback or "", end="", file=sys.stderr)
+        elif isinstance(error, JobError):
+            print(error, file=sys.stderr)
+        else:
+            print(f"headrace: {describe(error)}", file=sys.stderr)
+        return 2 if isinstance(error, JobError | ModuleNotFoundError) else 1
+    return 0
+
+
+@contextmanager
+def _terminating_cleanly() -> Iterator[None]:
+    """By default SIGTERM, which schedulers send, would leave staged files and workers behind."""
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

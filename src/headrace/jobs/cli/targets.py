@@ -1,0 +1,66 @@
+"""From the JOB on the command line to a pipeline."""
+
+import os
+from argparse import Namespace
+from pathlib import PurePath
+from typing import Any
+
+from headrace import Node, Reader
+from headrace.jobs import load
+from headrace.jobs.assembly import AnyNode
+from headrace.jobs.errors import JobError
+from headrace.jobs.imports import import_object, make_importable
+
+_FOR_JOB_FILES = "name", "config", "at", "workers", "dask", "skip_existing"
+
+
+def is_python(job: str) -> bool:
+    module, _, attribute = job.rpartition(":")
+    is_file = PurePath(job).suffix.lower() in (".json", ".yml", ".yaml", ".ingest")
+    return bool(module) and not is_file and all(map(str.isidentifier, attribute.split(".")))
+
+
+def file_and_name(arguments: Namespace) -> tuple[str, str | None]:
+    job = arguments.job
+    if (
+        arguments.name
+        or arguments.config_json
+        or PurePath(job).suffix
+        or os.sep in job
+        or os.path.isfile(job)
+    ):
+        return job, arguments.name
+    file = os.path.join(arguments.config_dir, "rhykane.yml")
+    if not os.path.exists(file):
+        raise JobError(
+            f"{job}: not a job file or module:pipeline, and there is no {file} to find that name in"
+        )
+    return file, job
+
+
+def pipeline(arguments: Namespace, **options: Any) -> AnyNode:
+    if is_python(arguments.job):
+        return _imported(arguments)
+    file, name = file_and_name(arguments)
+    return load(file, name, arguments.config, at=arguments.at, **options)
+
+
+def _imported(arguments: Namespace) -> AnyNode:
+    job = arguments.job
+    if given := [name for name in _FOR_JOB_FILES if getattr(arguments, name, None)]:
+        raise JobError(f"{job}: `{given[0]}` is only for job files")
+    module, _, attribute = job.rpartition(":")
+    make_importable(os.curdir)
+    if module.endswith(".py"):
+        make_importable(os.path.dirname(module))
+        module = PurePath(module).stem
+    try:
+        found = import_object(f"{module}:{attribute}")
+    except ValueError as error:
+        raise JobError(str(error)) from error.__cause__
+    if not isinstance(found, Node):
+        advice = (
+            "call .provide(config) on it" if isinstance(found, Reader) else "wrap it in Extract"
+        )
+        raise JobError(f"{job} is a {type(found).__name__}, not a pipeline; {advice}")
+    return found

@@ -1,0 +1,89 @@
+"""What a mistake in a job, or its failure, looks like."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from traceback import walk_tb
+
+from headrace import InvalidRow, TooManyRejects
+from headrace.io import DataError, StoreError
+from headrace.jobs.outcomes import Partition
+
+
+class JobError(ValueError):
+    """A job that cannot run as written. `problems` holds one located message for each mistake."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class PartitionsFailed(Exception):
+    """Some files of a partitioned job failed. `partitions` tells what became of every file."""
+
+    def __init__(self, partitions: Sequence[Partition]) -> None:
+        super().__init__(partitions)
+        self.partitions = partitions
+
+    def __str__(self) -> str:
+        failed = [each for each in self.partitions if each.error]
+        lines = [f"{len(failed)} of {len(self.partitions)} partitions failed:"]
+        for each in failed:
+            error = str(each.error).replace("\n", "\n    ")
+            lines.append(error if error.startswith(each.source) else f"{each.source}: {error}")
+        return "\n  ".join(lines)
+
+
+class Unfit(ValueError):
+    """A value that a transform cannot convert without losing or inventing something."""
+
+
+def describe(error: BaseException) -> str:
+    """An error in a few lines: what went wrong and where, with no traceback."""
+    notes = [str(note).removeprefix("headrace: ") for note in getattr(error, "__notes__", ())]
+    frames = [
+        f"at {frame.f_code.co_filename}:{line}"
+        for frame, line in walk_tb(error.__traceback__)
+        if not str(frame.f_globals.get("__name__")).startswith("headrace.")
+    ]
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, _SELF_EXPLAINING):
+        message = str(error)
+    elif isinstance(error, InvalidRow | TooManyRejects):
+        return "\n  ".join([f"{type(error).__name__}: {error}", *notes])
+    else:
+        return "\n  ".join([f"{type(error).__name__}: {error}", *frames[-1:], *notes])
+    return "\n  ".join([message, *(note for note in notes if not note.startswith("raised "))])
+
+
+_SELF_EXPLAINING = (
+    DataError,
+    StoreError,
+    FileNotFoundError,
+    PermissionError,
+    ImportError,
+    JobError,
+    PartitionsFailed,
+)
+
+
+def closest(word: object, known: Iterable[object]) -> str | None:
+    """The known name that `word` is probably a slip for."""
+    names = {str(name).casefold(): str(name) for name in known}
+    matches = get_close_matches(str(word).casefold(), names, n=1, cutoff=0.7)
+    return names[matches[0]] if matches else None
+
+
+def hint(word: object, known: Iterable[object]) -> str:
+    """The end of a message about an unknown name: the likely one, or else a short list.
+
+    >>> hint("sorce", ["source", "destination"])
+    "; did you mean 'source'?"
+    """
+    names = list(known)
+    if match := closest(word, names):
+        return f"; did you mean {match!r}?"
+    return f"; expected one of: {', '.join(map(str, names))}" if 0 < len(names) <= 20 else ""

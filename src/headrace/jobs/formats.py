@@ -1,0 +1,88 @@
+"""Which format a job file is in, and which of the caller's options that format takes."""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from datetime import datetime
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from headrace.jobs.assembly import Job
+from headrace.jobs.connectors import job as connectors
+from headrace.jobs.documents.json_file import read_json
+from headrace.jobs.documents.yaml_file import read_yaml
+from headrace.jobs.errors import JobError
+from headrace.jobs.ingestion import job as ingestion
+from headrace.jobs.mappings import job as mappings
+from headrace.jobs.mappings.partitions import partitioned
+
+_TAKEN_BY = {
+    "name": "a mapping job",
+    "config": "an ingestion job",
+    "at": "an ingestion job",
+    "workers": "a mapping job with a `glob`",
+    "executor": "a mapping job with a `glob`",
+    "skip_existing": "a mapping job with a `glob`",
+}
+
+
+class Request(NamedTuple):
+    """What the caller asked for, beyond the file."""
+
+    name: str | None = None
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    at: datetime | None = None
+    workers: int | None = None
+    executor: Executor | None = None
+    skip_existing: bool = False
+
+    def allow(self, job: str, *options: str) -> None:
+        """Refuse the other options, rather than run without what was asked for."""
+        given = (
+            name for name, default in self._field_defaults.items() if getattr(self, name) != default
+        )
+        if refused := [name for name in given if name not in options]:
+            raise JobError(f"{job}: `{refused[0]}` is only for {_TAKEN_BY[refused[0]]}")
+
+
+def _connector(file: str, request: Request) -> Job:
+    request.allow(file)
+    return connectors.from_file(read_json(file), PurePath(file).stem)
+
+
+def _mapping(file: str, request: Request) -> Job:
+    return mapping_pipeline(mappings.from_file(read_yaml(file), request.name), request)
+
+
+def mapping_pipeline(job: mappings.MappingJob, request: Request) -> Job:
+    if not job.partitioned:
+        request.allow(job.name, "name")
+        return job.pipeline()
+    request.allow(job.name, "name", "workers", "executor", "skip_existing")
+    return partitioned(job, request.workers, request.executor, request.skip_existing)
+
+
+def _ingestion(file: str, request: Request) -> Job:
+    request.allow(file, "name", "config", "at")
+    return ingestion.from_file(file, request.name, request.config, request.at)
+
+
+_FORMATS: dict[str, Callable[[str, Request], Job]] = {
+    ".json": _connector,
+    ".yml": _mapping,
+    ".yaml": _mapping,
+    ".ingest": _ingestion,
+}
+
+
+def load_file(file: str, request: Request) -> Job:
+    load = _FORMATS.get(PurePath(file).suffix.lower())
+    if load is None:
+        raise JobError(f"{file}: a job file's name ends in one of {', '.join(_FORMATS)}")
+    return load(file, request)
+
+
+def job_names(file: str) -> list[str | None]:
+    """The `name` of each job in a file."""
+    is_mapping = _FORMATS.get(PurePath(file).suffix.lower()) is _mapping
+    return [*mappings.job_names(read_yaml(file))] if is_mapping else [None]

@@ -1,0 +1,1 @@
+"""Ingestion jobs: a `.ingest` file of operators, configured in HOCON."""

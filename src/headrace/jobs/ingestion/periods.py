@@ -1,0 +1,39 @@
+"""Hourly and daily partitions, and the configuration section that knows which one is being run."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+PERIODS = {
+    "hourly": (timedelta(hours=1), "%Y/%m/%d/%H"),
+    "daily": (timedelta(days=1), "%Y/%m/%d"),
+}
+
+
+class Section(dict[str, Any]):
+    """An operator's part of an ingestion job's configuration, as a nested dict.
+
+    >>> section = Section({"input": {"path": "logs", "frequency": "daily"}}, datetime(2031, 4, 5))
+    >>> section["input"]["path"], section.path("input")
+    ('logs', 'logs/2031/04/05')
+
+    `at` is a moment, in UTC, in the period that is being run.
+    """
+
+    def __init__(self, values: Mapping[str, Any], at: datetime) -> None:
+        super().__init__(values)
+        self.at = at
+
+    def path(self, block: str) -> str:
+        """The block's `path` or, if it has a `frequency`, this period's folder under that path."""
+        path, frequency = str(self[block]["path"]), self[block].get("frequency")
+        if frequency is None:
+            return path
+        return f"{path.rstrip('/')}/{self.at.strftime(PERIODS[frequency][1])}"
+
+
+def moment(at: datetime | None, frequency: str | None) -> datetime:
+    """`at` in UTC, or by default a moment in the last period that is complete."""
+    if at is None:
+        return datetime.now(UTC) - (PERIODS[frequency][0] if frequency else timedelta())
+    return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)

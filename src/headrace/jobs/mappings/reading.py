@@ -1,0 +1,187 @@
+"""The sources of mapping jobs. A record comes with its line and its resolved transforms."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeAlias
+
+from headrace import Extract
+from headrace.extend import Reading, source
+from headrace.io import DataError
+from headrace.io.errors import excerpt
+from headrace.io.formats.jsonl import json_values, unique_keys
+from headrace.io.locations import locate
+from headrace.io.records.values import json_float
+from headrace.io.text import Text, TextInput
+from headrace.jobs.mappings.csv_splitting import QUOTED_EMPTY, RubyTable
+from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
+from headrace.jobs.mappings.resolving import Convert, Transforms
+from headrace.jobs.transforms.scalars import to_float
+from headrace.jobs.transforms.times import to_date, to_datetime
+
+Record: TypeAlias = tuple[Convert, int, Any]
+
+
+def read(
+    location: str, options: TextOptions, password: str | None, transforms: Transforms
+) -> Extract[object, Iterator[Record]]:
+    origin = TextInput(locate(location), options.encoding, password, options.max_line)
+    name, records = _FORMATS[type(options)]
+    opener = partial(_read, origin, partial(records, options, transforms))
+    return source(opener, name=name, place=str(origin.location))
+
+
+def _read(
+    origin: TextInput, records: Callable[[Text, Reading], Iterator[Record]], reading: Reading
+) -> Generator[Record, None, None]:
+    try:
+        with origin.open(reading) as texts:
+            for text in texts:
+                yield from records(text, reading)
+    except DataError as error:
+        raise DataError(error.place, *map(_in_job_terms, error.problems)) from None
+
+
+def _in_job_terms(problem: str) -> str:
+    """`headrace.io` gives advice in terms of its keyword arguments."""
+    problem = problem.replace("delimiter=", "opts.col_sep").replace("password=", "source.password")
+    problem = re.sub(r"\b(skip_rows|encoding|max_line|max_field)=", r"opts.\1", problem)
+    return problem.replace("pass the file's ", "set ").replace("pass opts", "set opts")
+
+
+def _lines(
+    options: TextOptions, transforms: Transforms, text: Text, reading: Reading
+) -> Iterator[Record]:
+    convert = transforms.resolve(text.place, None)
+    for number, line in enumerate(text.lines(), 1):
+        yield convert, number, line.rstrip("\r\n")
+
+
+def _json(
+    options: JsonOptions, transforms: Transforms, text: Text, reading: Reading
+) -> Iterator[Record]:
+    def constant(name: str) -> float:
+        if not options.allow_nan:
+            raise ValueError(f"not JSON: {name} is not a number; set opts.allow_nan to read it")
+        return float(name)
+
+    decoder = json.JSONDecoder(
+        parse_float=_FRACTIONS[options.decimal_class],
+        parse_constant=constant,
+        object_pairs_hook=unique_keys,
+    )
+    limit = options.max_nesting or math.inf
+
+    def decode(line: str) -> Any:
+        value = decoder.decode(line)
+        if line.count("{") + line.count("[") > limit and _depth(value) > limit:
+            raise ValueError(f"the value is nested more than {limit} deep; raise opts.max_nesting")
+        return value
+
+    convert = transforms.resolve(text.place, None)
+    for number, value in json_values(text, decode, reading):
+        yield convert, number, value
+
+
+def _depth(value: object) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _csv(
+    options: CsvOptions, transforms: Transforms, text: Text, reading: Reading
+) -> Iterator[Record]:
+    table = RubyTable(text, options, reading)
+    header = table.header and _names(table.header, options, text.at(table.header_line or 1))
+    convert = transforms.resolve(text.place, header)
+    nil = options.nil_value
+    converters = [each for name in options.converters for each in _CONVERTERS[name]]
+    line = table.header_line
+    for line, cells in table:
+        if converters:
+            cells = [cell and _converted(cell, converters) for cell in cells]
+        if "" in cells:
+            cells = [cell if cell != "" else "" if cell is QUOTED_EMPTY else nil for cell in cells]
+        yield convert, line, cells
+    if not line and not options.allow_empty:
+        raise DataError(text.place, "the file is empty; to allow that, set opts.allow_empty")
+
+
+def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
+    originals: dict[str, str] = {}
+    for original in header:
+        name = original
+        for converter in options.header_converters:
+            name = _HEADER_CONVERTERS[converter](name)
+        if name in originals:
+            both = f"the headers {excerpt(originals[name])} and {excerpt(original)}"
+            advice = "set opts.header_converters to null" if name else "is this line a title?"
+            raise DataError(place, f"{both} both become {name!r}; {advice}")
+        originals[name] = original
+    return list(originals)
+
+
+def _symbol(header: str) -> str:
+    """`Order ID` is `order_id`. Marks are kept, as many scripts write their vowels with them."""
+    text = unicodedata.normalize("NFC", header.lower())
+    kept = (c for c in text if c == "_" or c.isspace() or unicodedata.category(c)[0] in "LMN")
+    return "_".join("".join(kept).split())
+
+
+def _converted(cell: str, converters: Sequence[Callable[[str], Any]]) -> Any:
+    for converter in converters:
+        with suppress(ValueError):
+            if (value := converter(cell)) is not None:
+                return value
+    return cell
+
+
+def _integer(cell: str) -> int:
+    return int(cell, 16 if cell.strip().lower().startswith("0x") else 10)
+
+
+def _float(cell: str) -> float | None:
+    return to_float(_integer(cell) if "x" in cell else cell)
+
+
+# As in Ruby, only text that is plainly a date is tried, so that an id of eight digits stays one.
+_DAY = r"(?:(?:\w+,?\s+)?[^\W\d]+\s+\d\d?,?\s+\d{4}|\d{4}-\d\d-\d\d)"
+
+
+def _date(cell: str) -> object:
+    return re.fullmatch(_DAY, cell) and to_date(cell)
+
+
+def _date_time(cell: str) -> object:
+    return re.fullmatch(rf"{_DAY}(?:[T\s]\d\d?:\d\d.*)?", cell) and to_datetime(cell)
+
+
+_FRACTIONS: dict[str | None, Callable[[str], Any]] = {
+    None: json_float,
+    "BigDecimal": Decimal,
+    "Float": float,
+}
+_HEADER_CONVERTERS: dict[str, Callable[[str], str]] = {
+    "symbol": _symbol,
+    "symbol_raw": str,
+    "downcase": str.lower,
+}
+_CONVERTERS: dict[str, list[Callable[[str], Any]]] = {
+    "integer": [_integer],
+    "float": [_float],
+    "numeric": [_integer, _float],
+    "date": [_date],
+    "date_time": [_date_time],
+    "all": [_date_time, _integer, _float],
+}
+_FORMATS: dict[type, tuple[str, Callable[..., Iterator[Record]]]] = {
+    CsvOptions: ("read_csv", _csv),
+    JsonOptions: ("read_jsonl", _json),
+    TextOptions: ("read_lines", _lines),
+}

@@ -1,0 +1,152 @@
+"""A job's transforms as one function of a record, resolved once against the header.
+
+Transforms that only move columns about are applied to the header's positions instead of to each
+row. From the first transform that looks at values, the rest run on the row itself.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.extend import generate
+from headrace.io import DataError
+from headrace.io.errors import excerpt
+from headrace.jobs.errors import Unfit, hint
+from headrace.jobs.transforms import rows, scalars
+from headrace.jobs.transforms.registry import Step
+
+_MOVE_COLUMNS = (
+    *(rows.rename_keys, rows.copy_keys, rows.accept_keys, rows.reject_keys),
+    *(rows.map_keys, rows.stringify_keys, rows.deep_stringify_keys, scalars.identity),
+)
+
+#: Takes a record's line and its cells (or, without a header, its value), and gives the new row.
+Convert = Callable[[int, Any], Any]
+
+
+@dataclass(frozen=True)
+class Transforms:
+    row: tuple[Step, ...] = ()
+    values: tuple[tuple[str, tuple[Step, ...]], ...] = ()
+
+    def resolve(self, place: str, header: Sequence[str] | None) -> Convert:
+        """The function for the records of one file, or a `DataError` if its header doesn't fit."""
+        code = _Code(place)
+        steps = list(self.row)
+        if header is None:
+            self._on_rows(code, steps, "record", has_header=False)
+            return code.function()
+        columns = {name: f"record[{index}]" for index, name in enumerate(header)}
+        try:
+            while steps and steps[0].function in _MOVE_COLUMNS:
+                columns = _matching(columns, steps.pop(0))
+            if steps:
+                self._on_rows(code, steps, code.row(columns), has_header=True)
+            else:
+                self._on_columns(code, columns)
+        except Unfit as error:
+            raise DataError(place, str(error)) from None
+        return code.function()
+
+    def _on_columns(self, code: "_Code", columns: dict[str, str]) -> None:
+        for index, (key, steps) in enumerate(self.values):
+            value = _column(columns, key)
+            for step in steps:
+                value = code.call(f"value{index}", step, value, column=key)
+            columns[key] = value
+        code.lines.append(f"return {code.row(columns)}")
+
+    def _on_rows(self, code: "_Code", steps: list[Step], row: str, *, has_header: bool) -> None:
+        for step in steps:
+            checked = has_header and step.function is rows.accept_keys
+            row = code.call("row", Step(step.name, _matching, (step,)) if checked else step, row)
+        if self.values:
+            row = code.call("row", Step("values", _own_copy), row)
+        for key, chain in self.values:
+            value = code.call(
+                "value", Step("values", _column if has_header else _cell, (key,)), row
+            )
+            for step in chain:
+                value = code.call("value", step, value, column=key)
+            code.lines.append(f"row[{code.name(_position)}(row, {code.name(key)})] = {value}")
+        code.lines.append(f"return {row}")
+
+
+def _matching(row: Any, step: Step) -> Any:
+    result = step(row)
+    if step.function is rows.accept_keys and not result:
+        raise Unfit(
+            f"accept_keys matches none of the columns, which are {excerpt(list(row))}; "
+            "check the names and col_sep, and set skip_rows if a title comes first"
+        )
+    return result
+
+
+def _column(row: dict[str, str], key: str) -> str:
+    if key not in row:
+        raise Unfit(f"`values` names {key!r}, which is not a column{hint(key, row)}")
+    return row[key]
+
+
+def _own_copy(row: Any) -> Any:
+    return row.copy() if isinstance(row, list) else rows.row_of(row).copy()
+
+
+def _position(row: Any, key: str) -> Any:
+    """Where `key` is kept: the cells of a file without headers go by number, from 0."""
+    if not isinstance(row, list):
+        return key
+    if not (key.isdecimal() and int(key) < len(row)):
+        raise Unfit(f"a row of {len(row)} unnamed cells has no column {key!r}; set `headers`")
+    return int(key)
+
+
+def _cell(row: Any, key: str) -> Any:
+    return row[_position(row, key)] if isinstance(row, list) else row.get(key)
+
+
+class _Code:
+    """The body of a `Convert`. Names and arguments are bound as globals, never written into it."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+        self.lines: list[str] = []
+        self.names: dict[str, Any] = {}
+        self.calls: list[str] = []
+
+    def name(self, value: Any) -> str:
+        name = f"_{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def row(self, columns: dict[str, str]) -> str:
+        return "{" + ", ".join(f"{self.name(key)}: {cell}" for key, cell in columns.items()) + "}"
+
+    def call(self, target: str, step: Step, value: str, column: str | None = None) -> str:
+        arguments = ", ".join([str(value), *map(self.name, step.args)])
+        self.lines.append(f"call = {len(self.calls)}")
+        self.lines.append(f"{target} = {self.name(step.function)}({arguments})")
+        self.calls.append(step.name if column is None else f"column {column!r}, {step.name}")
+        return target
+
+    def function(self) -> Convert:
+        source = "\n".join(
+            [
+                "def convert(line, record):",
+                "    try:",
+                *(f"        {line}" for line in self.lines),
+                "    except Exception as error:",
+                "        locate(error, line, call)",
+                "        raise\n",
+            ]
+        )
+        convert: Convert = generate("mapping", source, {**self.names, "locate": self.locate})
+        return convert
+
+    def locate(self, error: Exception, line: int, call: int) -> None:
+        where = f"{self.place}, line {line}, {self.calls[call]}"
+        if isinstance(error, Unfit):
+            raise DataError(where, str(error)) from None
+        with suppress(Exception):  # a frozen exception takes no note
+            error.add_note(f"while mapping {where}")

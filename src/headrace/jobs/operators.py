@@ -1,0 +1,155 @@
+"""Ready-made operators for ingestion jobs, as in `SOURCE USING "headrace.jobs.operators.read_tsv"`.
+
+Each is a `Reader` of its section: sources read its `input` block, and sinks its `output` block.
+"""
+
+import glob
+from collections.abc import Callable
+from functools import partial
+from posixpath import basename
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from headrace import Reader, io
+from headrace.io.locations import locate
+from headrace.jobs.assembly import AnyNode
+from headrace.jobs.documents.document import Document
+from headrace.jobs.documents.schema import Schema, check
+from headrace.jobs.files import read_all
+from headrace.jobs.ingestion.periods import Section
+from headrace.jobs.transforms.rows import list_of
+
+__all__ = [
+    "Section",
+    "read_csv",
+    "read_jsonl",
+    "read_sql",
+    "read_tsv",
+    "write_csv",
+    "write_jsonl",
+    "write_sql",
+    "write_tsv",
+]
+
+S = TypeVar("S", bound=Schema)
+_Names = Annotated[list[str], BeforeValidator(list_of)]
+
+
+class _Blocks(Schema):
+    input: Any = None
+    output: Any = None
+
+
+class _File(Schema):
+    path: str = Field(min_length=1)
+    frequency: Literal["hourly", "daily"] | None = None
+
+
+class _TextIn(_File):
+    encoding: str | None = None
+    password: str | None = None
+    max_line: int | None = None
+
+
+class _CsvIn(_TextIn):
+    delimiter: str | None = None
+    skip_rows: int | None = None
+    allow_empty: bool | None = None
+    max_field: int | None = None
+
+
+class _CsvOut(_File):
+    delimiter: str | None = None
+    columns: _Names | None = None
+    encoding: str | None = None
+
+
+class _SqlIn(Schema):
+    unsupported = frozenset({"frequency"})
+
+    path: str
+    table: str | None = None
+    query: str | None = None
+
+
+class _SqlOut(Schema):
+    unsupported = frozenset({"frequency"})
+
+    path: str
+    table: str
+    mode: Literal["append", "replace", "upsert"] = "append"
+    key: _Names | None = None
+
+
+def _block(section: Section, name: str, schema: type[S]) -> S:
+    document = Document("", {name: {}, **section})
+    block = check(document, (name,), schema)
+    if name != "rejects":
+        check(document, (), _Blocks)
+    document.finish()
+    assert block is not None
+    return block
+
+
+def _keywords(block: Schema) -> dict[str, Any]:
+    return block.model_dump(exclude={"path", "frequency"}, exclude_none=True)
+
+
+def _read(read: Callable[..., AnyNode], schema: type[_File], section: Section) -> AnyNode:
+    block = _block(section, "input", schema)
+    read_file = partial(read, **_keywords(block))
+    path = section.path("input")
+    whole = read_file(path)  # which also checks the options
+    if block.frequency is None:
+        return whole
+    return read_all(partial(_partition, path), read_file, str(locate(path)))
+
+
+def _partition(folder: str) -> list[str]:
+    """The folder's files, but for markers such as `_SUCCESS`."""
+    files = io.list_files(f"{glob.escape(folder)}/*")
+    if data := [file for file in files if not basename(file).startswith("_")]:
+        return data
+    raise FileNotFoundError(f"there is no data file in {folder}")
+
+
+def _write(
+    write: Callable[..., AnyNode],
+    schema: type[_File],
+    suffix: str,
+    section: Section,
+    name: str = "output",
+) -> AnyNode:
+    block = _block(section, name, schema)
+    # A period is one file of a fixed name, so that running it again replaces it in one step.
+    file = f"/data.{suffix}" if block.frequency else ""
+    return write(section.path(name) + file, **_keywords(block))
+
+
+def _read_sql(section: Section) -> AnyNode:
+    block = _block(section, "input", _SqlIn)
+    if not (what := block.table or block.query) or (block.table and block.query):
+        raise ValueError("input: give either table or query")
+    return io.read_sql(block.path, what)
+
+
+def _write_sql(section: Section) -> AnyNode:
+    block = _block(section, "output", _SqlOut)
+    return io.write_sql(block.path, **_keywords(block))
+
+
+def write_rejects(section: Section) -> AnyNode:
+    block = _block(section, "rejects", _File)
+    is_csv = not block.frequency and block.path.lower().removesuffix(".gz").endswith(".csv")
+    return _write(io.write_csv if is_csv else io.write_jsonl, _File, "jsonl", section, "rejects")
+
+
+read_csv = Reader(partial(_read, io.read_csv, _CsvIn))
+read_tsv = Reader(partial(_read, partial(io.read_csv, delimiter="\t"), _CsvIn))
+read_jsonl = Reader(partial(_read, io.read_jsonl, _TextIn))
+read_sql = Reader(_read_sql)
+write_csv = Reader(partial(_write, io.write_csv, _CsvOut, "csv"))
+write_tsv = Reader(partial(_write, partial(io.write_csv, delimiter="\t"), _CsvOut, "tsv"))
+write_jsonl = Reader(partial(_write, io.write_jsonl, _File, "jsonl"))
+write_sql = Reader(_write_sql)
