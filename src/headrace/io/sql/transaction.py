@@ -31,10 +31,22 @@ class Transaction:
     def name(self, table: str) -> str:
         return quote(self.connection, *split_table(table))
 
+    def has_table(self, table: str) -> bool:
+        from sqlalchemy import inspect
+
+        schema, name = split_table(table)
+        return inspect(self.connection).has_table(name, schema)
+
     def lock(self, table: str) -> None:
-        """Make other runs wait: PostgreSQL's DELETE would miss the rows that they are adding."""
+        """Wait for other runs that are creating or replacing the table.
+
+        Otherwise PostgreSQL would keep the rows of both, and MariaDB would deadlock.
+        """
+        number = zlib.crc32(split_table(table)[1].encode())
         if self.database.family == "postgresql":
-            self.run(f"SELECT pg_advisory_xact_lock({zlib.crc32(split_table(table)[1].encode())})")
+            self.run(f"SELECT pg_advisory_xact_lock({number})")
+        elif self.database.family == "mysql":
+            self.run(f"SELECT GET_LOCK(MD5(CONCAT_WS('.', DATABASE(), {number})), 86400)")
 
     def create(self, table: str, columns: Mapping[str, Set[str]], key: Sequence[str]) -> None:
         family = self.database.family

@@ -78,6 +78,7 @@ class _Target:
             discard=load.discard,
             name=str(self),
             appends=self.mode == "append",
+            first=True,
         )
         return Written(str(self), spool.rows)
 
@@ -129,11 +130,12 @@ class _Load:
             raise DataError(self._place, f"the rows have no {listed(missing)}, which key= names")
 
         schema, name = split_table(target.table)
-        transaction.lock(target.table)
-        if not inspect(transaction.connection).has_table(name, schema):
-            if not wanted:
-                return
-            transaction.create(target.table, wanted, target.key)
+        if replaces or not transaction.has_table(target.table):
+            transaction.lock(target.table)
+            if not transaction.has_table(target.table):
+                if not wanted:
+                    return
+                transaction.create(target.table, wanted, target.key)
         inspector = inspect(transaction.connection)
         columns = self._match(wanted, inspector.get_columns(name, schema))
         if self._family == "mysql":
@@ -149,6 +151,8 @@ class _Load:
 
     def _match(self, wanted: Iterable[str], columns: Sequence[Any]) -> dict[str, Any]:
         """The table's column for each of the rows' names, whatever its case."""
+        if self._family == "mysql":  # where SQLAlchemy leaves a backtick escaped
+            columns = [{**c, "name": c["name"].replace("``", "`")} for c in columns]
         known = {c["name"].lower(): c for c in columns} | {c["name"]: c for c in columns}
         found = {name: known.get(name) or known.get(name.lower()) for name in wanted}
         if missing := [name for name, column in found.items() if column is None]:

@@ -1,0 +1,188 @@
+"""Reading and writing 500,000 rows of 8 columns.
+
+The figure for PostgreSQL needs `.ci/services start postgresql`.
+"""
+
+import csv
+import filecmp
+import os
+import socket
+import sqlite3
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from unittest import mock
+
+from headrace.io import read_csv, write_csv, write_sql
+from tests import servers
+from tests.benchmarks.harness import Figure, best, peak_memory
+
+ROWS = 500_000
+
+
+class Status(Enum):
+    PENDING = "pending"
+    COMPLETE = "complete"
+    CANCELLED = "cancelled"
+
+
+@dataclass
+class Sale:
+    id: int
+    client_id: int
+    sold_at: datetime
+    status: Status
+    product: str
+    quantity: int
+    price: Decimal
+    note: str
+
+
+NAMES = list(Sale.__annotations__)
+
+
+def make_rows(count):
+    start, statuses = datetime(2024, 1, 1), [status.value for status in Status]
+    for n in range(count):
+        sold_at = (start + timedelta(minutes=n)).isoformat()
+        price = n * 7919 % 100_000 / 100
+        yield n, n % 9973, sold_at, statuses[n % 3], f"product {n % 811}", n % 12, price, f"n{n}"
+
+
+def make_file(path, count, quoting=csv.QUOTE_MINIMAL):
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=quoting)
+        writer.writerow(NAMES)
+        writer.writerows(make_rows(count))
+    return path
+
+
+def drain(rows):
+    return deque(rows, maxlen=1)
+
+
+def sales_by_hand(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            yield Sale(
+                int(row["id"]),
+                int(row["client_id"]),
+                datetime.fromisoformat(row["sold_at"]),
+                Status(row["status"]),
+                row["product"],
+                int(row["quantity"]),
+                Decimal(row["price"]),
+                row["note"],
+            )
+
+
+def typed_reading(path, folder):
+    import polars as pl
+
+    types = {"sold_at": pl.Datetime, "status": pl.Enum(Status), "price": pl.Decimal(12, 2)}
+    ours = read_csv(path, into=Sale) >> drain
+    assert ours.run() == drain(sales_by_hand(path))
+    hand, we, native = best(
+        lambda: drain(sales_by_hand(path)),
+        ours.run,
+        lambda: pl.read_csv(path, schema_overrides=types),
+    )
+    work = "DictReader loop ÷ read_csv(into=dataclass)"
+    yield Figure(work, hand / we, ">= 2.2", f"{ROWS / we:,.0f} rows/s")
+    yield Figure("DictReader loop ÷ Polars read_csv", hand / native)
+
+    quoted = make_file(folder / "quoted.csv", ROWS, csv.QUOTE_ALL)
+    hand, we = best(lambda: drain(sales_by_hand(quoted)), (read_csv(quoted, Sale) >> drain).run)
+    yield Figure(f"{work}, every cell quoted", hand / we)
+
+
+def copying(path, folder):
+    import polars as pl
+
+    def by_hand():
+        with path.open(newline="") as old, (folder / "hand.csv").open("w", newline="") as new:
+            writer = csv.DictWriter(new, NAMES, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(csv.DictReader(old))
+
+    hand, we, native = best(
+        by_hand,
+        (read_csv(path) >> write_csv(folder / "ours.csv")).run,
+        lambda: pl.scan_csv(path, infer_schema=False).sink_csv(folder / "polars.csv"),
+    )
+    assert filecmp.cmp(folder / "hand.csv", folder / "ours.csv", shallow=False)
+    work = "DictReader and DictWriter ÷"
+    yield Figure(f"{work} read_csv >> write_csv", hand / we, ">= 1.4", f"{ROWS / we:,.0f} rows/s")
+    yield Figure(f"{work} Polars scan_csv and sink_csv", hand / native)
+
+
+def inserting(folder):
+    """The raw loop is given tuples, its quickest input, and `write_sql` the same rows as dicts."""
+    tuples = list(make_rows(ROWS))
+    dicts = [dict(zip(NAMES, row, strict=True)) for row in tuples]
+    raw_file, our_file = folder / "raw.db", folder / "ours.db"
+
+    def raw():
+        raw_file.unlink(missing_ok=True)
+        with closing(sqlite3.connect(raw_file)) as database, database:
+            database.execute(f"CREATE TABLE sales ({', '.join(NAMES)})")
+            database.executemany("INSERT INTO sales VALUES (?, ?, ?, ?, ?, ?, ?, ?)", tuples)
+
+    def ours():
+        our_file.unlink(missing_ok=True)
+        write_sql(our_file, "sales").run(dicts)
+
+    hand, we = best(raw, ours)
+    assert servers.execute(f"sqlite:///{our_file}", "SELECT * FROM sales") == tuples
+    yield Figure(
+        "executemany ÷ write_sql, on SQLite", hand / we, ">= 0.5", f"{ROWS / we:,.0f} rows/s"
+    )
+
+
+def memory(store, files, sink, source):
+    """Write each file to a store and read it back, each in a process of its own."""
+    small, large = (
+        peak_memory(
+            "from headrace.io import *\n"
+            f"written = (read_csv({str(path)!r}) >> {sink}).run()\n"
+            f"assert ({source} >> (lambda rows: sum(1 for _ in rows))).run() == written.rows"
+        )
+        for path in files
+    )
+    work = f"peak memory at {ROWS:,} ÷ {ROWS // 10:,} rows, {store}"
+    return Figure(work, large / small, "<= 1.2", f"{large / 1024:.0f} MiB")
+
+
+def memories(path, folder):
+    import boto3
+
+    files = make_file(folder / "small.csv", ROWS // 10), path
+    copy = str(folder / "copy.csv")
+    yield memory("file", files, f"write_csv({copy!r})", f"read_csv({copy!r})")
+    with servers.moto_server(folder) as url, mock.patch.dict(os.environ, servers.aws_settings(url)):
+        boto3.Session().client("s3").create_bucket(Bucket="bench")
+        yield memory("S3", files, "write_csv('s3://bench/a.csv')", "read_csv('s3://bench/a.csv')")
+    with socket.socket() as probe:
+        if probe.connect_ex(("127.0.0.1", servers.PORTS["postgresql"])):
+            print("no figure for PostgreSQL: .ci/services start postgresql", file=sys.stderr)
+            return
+    with servers.new_database("postgresql", folder) as url:
+        sink = f"write_sql({url!r}, 'sales', 'replace')"
+        yield memory("PostgreSQL", files, sink, f"read_sql({url!r}, 'sales')")
+
+
+def measure() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        path = make_file(folder / "sales.csv", ROWS)
+        yield from typed_reading(path, folder)
+        yield from copying(path, folder)
+        yield from inserting(folder)
+        yield from memories(path, folder)
