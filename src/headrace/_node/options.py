@@ -12,7 +12,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 Async: TypeAlias = Callable[[A], Coroutine[Any, Any, B]]
-Member: TypeAlias = Callable[[A], Coroutine[Any, Any, B] | B]
+Member: TypeAlias = Async[A, B] | Callable[[A], B]
 Rows: TypeAlias = Iterable[A] | AsyncIterable[A]
 RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
 

@@ -173,6 +173,10 @@ class Observed(Wrapper):
     kind = "observed"
     observers: tuple[Any, ...]
 
+    def _nests(self, index: int) -> bool:
+        # Any pipeline that can be built can also be traced.
+        return isinstance(self.parts[0], Observed)
+
 
 class Streaming(Plan):
     """A step that makes or reads a stream. Its first `functions` parts are called per item."""

@@ -89,6 +89,8 @@ def _unlabelled(plan: r.Plan) -> str:
         case r.Call(place=None) | r.Constant() | r.Flatten():
             return name(plan)
     arguments = list(map(expression, parts))
+    if isinstance(plan, r.Fold) and isinstance(parts[-1], r.Call):
+        arguments[-1] = name(parts[-1])
     if isinstance(plan, r.Rejecting) and plan.keeps_rejects:
         arguments[-1] = f"rejects={arguments[-1]}"
     if where := place(plan):

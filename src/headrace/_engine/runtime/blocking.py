@@ -141,9 +141,15 @@ class Crew:
         context = pool.branch_context()
         driver = drive_until_async if roam and not self.region.run.blocks_a_loop else drive
         done = partial(self._settle, key, job, context)
-        if pool.spawn(partial(context.run, driver, job), done, force=force):
-            self.pending += 1
-        else:
+        # Counted first, so that Ctrl-C between two lines cannot leave work unawaited.
+        self.pending += 1
+        try:
+            started = pool.spawn(partial(context.run, driver, job), done, force=force)
+        except RuntimeError:
+            self.pending -= 1
+            raise
+        if not started:
+            self.pending -= 1
             self.here(key, job)
 
     def on_loop(self, key: int, job: Job, context: Context) -> None:

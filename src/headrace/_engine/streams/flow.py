@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
@@ -117,7 +118,7 @@ def stream(
 def _guard(
     flow: Flow, body: Callable[[Flow], Iterable[Any]], key: object
 ) -> Generator[Any, None, None]:
-    run, reason = flow.region.run, None
+    run, failed_with = flow.region.run, None
     try:
         with flow:
             yield None
@@ -127,7 +128,7 @@ def _guard(
                 flow.region = Region(reader, run, reader.token, reader.scope)
             yield from body(flow)
     except Stop as request:
-        reason = request.reason
+        failed_with = None if request.reason is None else type(request.reason).__name__
     except Exception as error:
         notes.blame(error, flow.site, run, reading=flow.site.plan.takes_input)
         if flow.dropped and not run.returned:
@@ -139,12 +140,11 @@ def _guard(
     finally:
         del run.streams[key]
         run.release()
-    if reason is not None:
-        # Abandoned work may read on, and must not take this for the end of the data.
-        name = type(reason).__name__
-        del reason, body
-        yield None
-        raise StreamAborted(f"the stream was closed after a failure elsewhere ({name})")
+    # Abandoned work may read on, and must not take a failure for the end of the data.
+    while failed_with is not None:
+        with suppress(Stop):
+            yield None
+            raise StreamAborted(f"the stream was closed by a failure elsewhere ({failed_with})")
 
 
 def stop_within(region: Region, error: BaseException) -> None:

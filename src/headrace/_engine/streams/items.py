@@ -18,6 +18,9 @@ from headrace._values.errors import InvalidRow
 if TYPE_CHECKING:
     from headrace._engine.site import Site
 
+# Streams within streams take a dozen frames a level, so steps this deep get a stack of their own.
+_DEEP = 20
+
 
 def item_job(site: Site, item: Any, region: Region) -> Job:
     own = region.child()
@@ -30,7 +33,11 @@ def item_function(site: Site, region: Region) -> Callable[[Any], Any]:
 
 
 def _run_item(site: Site, region: Region, item: Any) -> Any:
-    return blocking.drive(item_job(site, item, region)).unwrap()
+    if site.plan.depth < _DEEP:
+        return blocking.drive(item_job(site, item, region)).unwrap()
+    with blocking.Crew.under(region) as crew:
+        crew.on_thread(0, item_job(site, item, crew.region), force=True)
+        return crew.gather()[0].unwrap()
 
 
 def checked_function(site: Site, flow: Flow) -> Callable[[Any, int], Any]:

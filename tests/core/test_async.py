@@ -1,0 +1,246 @@
+import asyncio
+import contextvars
+import functools
+import sqlite3
+import threading
+
+import pytest
+
+from headrace import (
+    Extract,
+    Node,
+    StepTimeout,
+    combine,
+    each,
+    fold,
+    join,
+    keep,
+    parallel,
+    spread,
+    when,
+)
+from headrace.testing import fail_first
+from tests.support import (
+    PATIENCE,
+    every_way,
+    no_thread_is_left_working,
+    notes,
+    run_async,
+    same,
+    same_later,
+)
+
+
+def hidden(fn):
+    @functools.wraps(fn)
+    def wrapper(*args):
+        return fn(*args)
+
+    return wrapper
+
+
+async def add(a, b):
+    return a + b
+
+
+async def twice_removed(value):
+    return same_later(value)
+
+
+async def this_loop(value):
+    return asyncio.get_running_loop()
+
+
+@every_way
+@pytest.mark.parametrize("step", [same_later, hidden(same_later), twice_removed])
+def test_no_coroutine_is_passed_on(run, step):
+    assert run(Node(abs) >> step >> str, -1) == "1"
+    assert run(Node(step).with_retry() & step | step, 1) == ((1, 1), 1)
+    assert run(when(step, str).otherwise(float), 0) == 0.0
+    assert run(Extract.constant(Node(str)).flat_map(step).tap(step), 1) == "1"
+    assert run(keep(step) >> each(step) >> fold(0, hidden(add)), [0, 1, 2]) == 3
+    assert run(join(step, step) >> list, ([1, 2], [2])) == [(2, 2)]
+    assert run(spread(add), (1, 2)) == 3
+
+
+def test_a_step_that_is_only_sometimes_async_is_awaited_then():
+    node = Node(lambda n: same_later(n) if n % 2 else n) >> str
+    assert [node.run(n) for n in range(4)] == ["0", "1", "2", "3"]
+    assert list(each(lambda n: same_later(n) if n % 2 else n).run(range(4))) == [0, 1, 2, 3]
+
+
+def test_run_uses_one_loop_and_closes_it():
+    stream = Extract("ab") >> each(this_loop, workers=2) >> list >> spread(lambda a, b: a)
+    node = combine(this_loop, parallel(this_loop, this_loop) >> set >> set.pop, stream)
+    (loop,) = set(node.run())
+    no_thread_is_left_working()
+    assert loop.is_closed()
+    assert node.run()[0] is not loop
+
+
+def test_a_lazy_result_keeps_the_runs_loop_until_it_ends():
+    loop, stream = combine(this_loop, Extract("ab") >> each(this_loop)).run()
+    assert list(stream) == [loop, loop]
+    no_thread_is_left_working()
+    assert loop.is_closed()
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node(hidden(same_later)),
+        Node(same_later).on_failure(str),
+        parallel(same_later, same),
+        each(same_later, workers=2) >> list,
+    ],
+    ids=repr,
+)
+def test_run_inside_a_loop_names_run_async(node):
+    async def main():
+        assert parallel(len, len).run("a") == (1, 1)
+        node.run("a")
+
+    with pytest.raises(RuntimeError, match="run_async"):
+        asyncio.run(main())
+
+
+def test_async_steps_run_on_the_callers_loop_with_no_thread(monkeypatch):
+    from headrace._engine.runtime import pool
+
+    monkeypatch.delattr(pool, "spawn")
+
+    async def main():
+        barrier = asyncio.Barrier(100)
+
+        async def meet(value):
+            await barrier.wait()
+            return asyncio.get_running_loop()
+
+        guarded = Node(meet).with_timeout(PATIENCE).with_retry().on_failure(same_later)
+        loops = await (Extract(1) >> same_later >> parallel(*[guarded] * 100)).run_async()
+        assert set(loops) == {asyncio.get_running_loop()}
+
+    asyncio.run(main())
+
+
+def test_plain_steps_never_block_the_loop():
+    async def main():
+        loop, answered = asyncio.get_running_loop(), threading.Event()
+
+        def needs_the_loop(value):
+            answered.clear()
+            loop.call_soon_threadsafe(answered.set)
+            assert answered.wait(PATIENCE)
+            return value
+
+        def lazily(value):
+            yield needs_the_loop(value)
+
+        step = Node(needs_the_loop)
+        node = step >> same_later >> step >> same_later >> Node(lazily).with_retry() >> list
+        assert (
+            await (node >> same_later >> fold(0, lambda _, n: needs_the_loop(n))).run_async(1) == 1
+        )
+
+    asyncio.run(main())
+
+
+def test_a_stretch_of_plain_steps_stays_on_one_thread():
+    query = fail_first(1, lambda db: db.execute("select 7").fetchone()).with_retry(
+        initial_delay=0.01
+    )
+    node = Node(sqlite3.connect) >> (query & sqlite3.Connection.close)
+    assert run_async(node, ":memory:") == ((7,), None)
+
+
+@every_way
+def test_context_variables_flow_from_step_to_step(run):
+    name = contextvars.ContextVar("name")
+
+    async def rename(_):
+        name.set(name.get() + " async")
+
+    assert run(Node(name.set) >> rename >> (lambda _: name.get()), "plain") == "plain async"
+
+
+def test_cancellation_reaches_every_branch():
+    release, later = threading.Event(), []
+
+    async def main():
+        loop, started, cancelled = (
+            asyncio.get_running_loop(),
+            asyncio.Semaphore(0),
+            asyncio.Semaphore(0),
+        )
+
+        async def waits(value):
+            started.release()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                cancelled.release()
+
+        def blocks(value):
+            loop.call_soon_threadsafe(started.release)
+            release.wait(PATIENCE)
+
+        branches = (
+            waits,
+            hidden(waits),
+            parallel(hidden(waits), blocks),
+            each(waits, workers=2) >> list,
+        )
+        task = asyncio.create_task(
+            parallel(*[Node(b) >> later.append for b in branches]).run_async("ab")
+        )
+        for _ in range(6):
+            await started.acquire()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        for _ in range(5):
+            await cancelled.acquire()
+
+    asyncio.run(main())
+    release.set()
+    no_thread_is_left_working()
+    assert later == []
+
+
+@every_way
+def test_a_timeout_cancels_an_async_step(run):
+    cancelled = threading.Event()
+    started = threading.Event()
+
+    async def waits(value):
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    with pytest.raises(StepTimeout):
+        run(Node(waits).with_timeout(0.1))
+    no_thread_is_left_working()
+    assert cancelled.is_set() == started.is_set()
+
+
+@every_way
+def test_an_async_error_is_retried_and_named(run):
+    async def broken(value):
+        raise KeyError
+
+    assert run(fail_first(1, same_later).with_retry(initial_delay=0.001), 1) == 1
+    with pytest.raises(KeyError) as caught:
+        run(Node(same) >> broken)
+    assert "'broken' (step 2 of 2)" in notes(caught.value)
+
+
+@every_way
+def test_an_async_step_reading_an_async_stream_is_refused_rather_than_hung(run):
+    async def collect(rows):
+        return list(rows)
+
+    for workers in (1, 2):
+        with pytest.raises(RuntimeError, match=">> list"):
+            run(each(same_later, workers=workers) >> collect, [1])
