@@ -31,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(error, file=sys.stderr)
         else:
             print(f"headrace: {describe(error)}", file=sys.stderr)
+        if isinstance(error, PartitionsFailed) and any(each.written for each in error.partitions):
+            advice = "Run again with --skip-existing to do only the rest."
+            print(f"The others are published. {advice}", file=sys.stderr)
         return 2 if isinstance(error, JobError | ModuleNotFoundError) else 1
     return 0
 

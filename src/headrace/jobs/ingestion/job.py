@@ -111,6 +111,8 @@ class _Builder:
         return validators.optional(custom)
 
     def refuse(self, operator: Operator, error: Exception) -> None:
+        if any(path[:1] == (operator.section,) for path, _ in self.settings.problems):
+            return  # it follows from a mistake that is reported in the configuration
         if type(error) is ValueError:
             self.cause = self.cause or error.__cause__
             self.report(operator, str(error))

@@ -20,7 +20,9 @@ QUOTED_EMPTY = _QuotedEmpty()
 class RubyTable(Table):
     def __init__(self, text: Text, options: CsvOptions, reading: Reading) -> None:
         self._options = options
-        separator, splitter = options.col_sep, None
+        # Only a header line can be trusted to show the separator.
+        separator = options.col_sep or (None if options.headers is True else ",")
+        splitter = None
         # In the usual dialect, `Table` judges the separator and splits unquoted lines by itself.
         usual = options.quote_char == '"' and not (options.strip or options.skip_lines)
         if not usual or len(separator or "") > 1:

@@ -7,14 +7,13 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from headrace import each
 from headrace.io.locations import locate
 from headrace.jobs.assembly import Job, Outlet, assemble
 from headrace.jobs.documents.document import MAX_DEPTH, Document, Path
 from headrace.jobs.documents.schema import Schema, check, choice
 from headrace.jobs.errors import JobError, hint
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
-from headrace.jobs.mappings.reading import Record, read
+from headrace.jobs.mappings.reading import read
 from headrace.jobs.mappings.resolving import Transforms
 from headrace.jobs.mappings.writing import write
 from headrace.jobs.transforms.registry import Step, bind, calls
@@ -80,12 +79,7 @@ class MappingJob:
     def pipeline(self) -> Job:
         reader = read(self.source, self.reading, self.password, self.transforms)
         writer = write(self.destination, self.writing)
-        return assemble(self.name, [reader, each(map_row), Outlet(writer)])
-
-
-def map_row(record: Record) -> Any:
-    convert, line, value = record
-    return convert(line, value)
+        return assemble(self.name, [reader, Outlet(writer)])
 
 
 def job_names(document: Document) -> list[str]:

@@ -1,4 +1,4 @@
-"""The sources of mapping jobs. A record comes with its line and its resolved transforms."""
+"""The sources of mapping jobs. They map as they read, so that an error knows its line."""
 
 import json
 import math
@@ -8,7 +8,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from typing import Any, TypeAlias
+from itertools import chain, islice
+from typing import Any
 
 from headrace import Extract
 from headrace.extend import Reading, source
@@ -20,25 +21,24 @@ from headrace.io.records.values import json_float
 from headrace.io.text import Text, TextInput
 from headrace.jobs.mappings.csv_splitting import QUOTED_EMPTY, RubyTable
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
-from headrace.jobs.mappings.resolving import Convert, Transforms
+from headrace.jobs.mappings.resolving import Transforms
 from headrace.jobs.transforms.scalars import to_float
 from headrace.jobs.transforms.times import to_date, to_datetime
-
-Record: TypeAlias = tuple[Convert, int, Any]
 
 
 def read(
     location: str, options: TextOptions, password: str | None, transforms: Transforms
-) -> Extract[object, Iterator[Record]]:
+) -> Extract[object, Iterator[Any]]:
     origin = TextInput(locate(location), options.encoding, password, options.max_line)
     name, records = _FORMATS[type(options)]
     opener = partial(_read, origin, partial(records, options, transforms))
+    name += " and map" if transforms != Transforms() else ""
     return source(opener, name=name, place=str(origin.location))
 
 
 def _read(
-    origin: TextInput, records: Callable[[Text, Reading], Iterator[Record]], reading: Reading
-) -> Generator[Record, None, None]:
+    origin: TextInput, records: Callable[[Text, Reading], Iterator[Any]], reading: Reading
+) -> Generator[Any, None, None]:
     try:
         with origin.open(reading) as texts:
             for text in texts:
@@ -56,15 +56,14 @@ def _in_job_terms(problem: str) -> str:
 
 def _lines(
     options: TextOptions, transforms: Transforms, text: Text, reading: Reading
-) -> Iterator[Record]:
-    convert = transforms.resolve(text.place, None)
-    for number, line in enumerate(text.lines(), 1):
-        yield convert, number, line.rstrip("\r\n")
+) -> Iterator[Any]:
+    lines = (line.rstrip("\r\n") for line in text.lines())
+    return transforms.resolve(text.place, None)(enumerate(lines, 1))
 
 
 def _json(
     options: JsonOptions, transforms: Transforms, text: Text, reading: Reading
-) -> Iterator[Record]:
+) -> Iterator[Any]:
     def constant(name: str) -> float:
         if not options.allow_nan:
             raise ValueError(f"not JSON: {name} is not a number; set opts.allow_nan to read it")
@@ -83,9 +82,7 @@ def _json(
             raise ValueError(f"the value is nested more than {limit} deep; raise opts.max_nesting")
         return value
 
-    convert = transforms.resolve(text.place, None)
-    for number, value in json_values(text, decode, reading):
-        yield convert, number, value
+    return transforms.resolve(text.place, None)(json_values(text, decode, reading))
 
 
 def _depth(value: object) -> int:
@@ -96,21 +93,27 @@ def _depth(value: object) -> int:
 
 def _csv(
     options: CsvOptions, transforms: Transforms, text: Text, reading: Reading
-) -> Iterator[Record]:
+) -> Iterator[Any]:
     table = RubyTable(text, options, reading)
     header = table.header and _names(table.header, options, text.at(table.header_line or 1))
-    convert = transforms.resolve(text.place, header)
-    nil = options.nil_value
-    converters = [each for name in options.converters for each in _CONVERTERS[name]]
-    line = table.header_line
-    for line, cells in table:
-        if converters:
-            cells = [cell and _converted(cell, converters) for cell in cells]
-        if "" in cells:
-            cells = [cell if cell != "" else "" if cell is QUOTED_EMPTY else nil for cell in cells]
-        yield convert, line, cells
-    if not line and not options.allow_empty:
+    records = iter(table)
+    first = list(islice(records, 0 if table.header_line else 1))
+    if not (first or table.header_line or options.allow_empty):
         raise DataError(text.place, "the file is empty; to allow that, set opts.allow_empty")
+    records = chain(first, records) if first else records
+    if converters := [each for name in options.converters for each in _CONVERTERS[name]]:
+        records = (
+            (line, [cell and _converted(cell, converters) for cell in cells])
+            for line, cells in records
+        )
+    blank = partial(_blank, options.nil_value)
+    if header is None:
+        records = ((line, [cell or blank(cell) for cell in cells]) for line, cells in records)
+    return transforms.resolve(text.place, header, blank)(records)
+
+
+def _blank(nil: object, cell: object) -> object:
+    return "" if cell is QUOTED_EMPTY else nil if cell == "" else cell
 
 
 def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
@@ -180,7 +183,7 @@ _CONVERTERS: dict[str, list[Callable[[str], Any]]] = {
     "date_time": [_date_time],
     "all": [_date_time, _integer, _float],
 }
-_FORMATS: dict[type, tuple[str, Callable[..., Iterator[Record]]]] = {
+_FORMATS: dict[type, tuple[str, Callable[..., Iterator[Any]]]] = {
     CsvOptions: ("read_csv", _csv),
     JsonOptions: ("read_jsonl", _json),
     TextOptions: ("read_lines", _lines),

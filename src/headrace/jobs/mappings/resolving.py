@@ -1,10 +1,10 @@
-"""A job's transforms as one function of a record, resolved once against the header.
+"""A job's transforms as one loop over a file's records, resolved once against the header.
 
 Transforms that only move columns about are applied to the header's positions instead of to each
 row. From the first transform that looks at values, the rest run on the row itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +21,19 @@ _MOVE_COLUMNS = (
     *(rows.map_keys, rows.stringify_keys, rows.deep_stringify_keys, scalars.identity),
 )
 
-#: Takes a record's line and its cells (or, without a header, its value), and gives the new row.
-Convert = Callable[[int, Any], Any]
+#: From records (a line's number, and its cells or its value) to mapped rows.
+Loop = Callable[[Iterable[tuple[int, Any]]], Iterator[Any]]
+
+_LOOP = """\
+def mapped(records):
+    for line, record in records:
+        try:
+            {body}
+        except Exception as error:
+            locate(error, line, call)
+            raise
+        yield row
+"""
 
 
 @dataclass(frozen=True)
@@ -30,14 +41,23 @@ class Transforms:
     row: tuple[Step, ...] = ()
     values: tuple[tuple[str, tuple[Step, ...]], ...] = ()
 
-    def resolve(self, place: str, header: Sequence[str] | None) -> Convert:
-        """The function for the records of one file, or a `DataError` if its header doesn't fit."""
+    def resolve(
+        self,
+        place: str,
+        header: Sequence[str] | None,
+        blank: Callable[[Any], Any] = scalars.identity,
+    ) -> Loop:
+        """The loop for the records of one file, or a `DataError` if its header doesn't fit.
+
+        With a header, `blank` gives the value of each empty cell that is used.
+        """
         code = _Code(place)
         steps = list(self.row)
         if header is None:
             self._on_rows(code, steps, "record", has_header=False)
             return code.function()
-        columns = {name: f"record[{index}]" for index, name in enumerate(header)}
+        cell = f"(record[{{0}}] or {code.name(blank)}(record[{{0}}]))"
+        columns = {name: cell.format(index) for index, name in enumerate(header)}
         try:
             while steps and steps[0].function in _MOVE_COLUMNS:
                 columns = _matching(columns, steps.pop(0))
@@ -55,7 +75,7 @@ class Transforms:
             for step in steps:
                 value = code.call(f"value{index}", step, value, column=key)
             columns[key] = value
-        code.lines.append(f"return {code.row(columns)}")
+        code.lines.append(f"row = {code.row(columns)}")
 
     def _on_rows(self, code: "_Code", steps: list[Step], row: str, *, has_header: bool) -> None:
         for step in steps:
@@ -70,7 +90,7 @@ class Transforms:
             for step in chain:
                 value = code.call("value", step, value, column=key)
             code.lines.append(f"row[{code.name(_position)}(row, {code.name(key)})] = {value}")
-        code.lines.append(f"return {row}")
+        code.lines.append(f"row = {row}")
 
 
 def _matching(row: Any, step: Step) -> Any:
@@ -107,7 +127,7 @@ def _cell(row: Any, key: str) -> Any:
 
 
 class _Code:
-    """The body of a `Convert`. Names and arguments are bound as globals, never written into it."""
+    """The body of a `Loop`. Names and arguments are bound as globals, never written into it."""
 
     def __init__(self, place: str) -> None:
         self.place = place
@@ -130,19 +150,9 @@ class _Code:
         self.calls.append(step.name if column is None else f"column {column!r}, {step.name}")
         return target
 
-    def function(self) -> Convert:
-        source = "\n".join(
-            [
-                "def convert(line, record):",
-                "    try:",
-                *(f"        {line}" for line in self.lines),
-                "    except Exception as error:",
-                "        locate(error, line, call)",
-                "        raise\n",
-            ]
-        )
-        convert: Convert = generate("mapping", source, {**self.names, "locate": self.locate})
-        return convert
+    def function(self) -> Loop:
+        source = _LOOP.format(body="\n            ".join(self.lines))
+        return generate("mapping", source, {**self.names, "locate": self.locate})
 
     def locate(self, error: Exception, line: int, call: int) -> None:
         where = f"{self.place}, line {line}, {self.calls[call]}"

@@ -1,7 +1,7 @@
 """The destinations of mapping jobs."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -10,6 +10,7 @@ from headrace import Load
 from headrace.extend import generate, sink
 from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
+from headrace.io.formats.table import DELIMITERS
 from headrace.io.locations import locate
 from headrace.io.output import TextOutput, rendered
 from headrace.io.records.render import as_json, as_text
@@ -67,16 +68,27 @@ class _Table:
         self.forced = {*forced, *(i for i, label in enumerate(self.labels) if label in forced)}
 
     def lines(self, rows: Iterator[Any], place: str) -> Iterator[str]:
+        """Usual rows go through a loop with a statement for each column, and others `exact`."""
+
         def exact(number: int, row: object) -> str:
             try:
                 return self.line(self.cells(row))
             except ValueError as error:
                 raise DataError(f"{place}, row {number}", str(error)) from None
 
-        options = self.options
-        if options.force_quotes or options.write_nil_value is not None or self.separator[1:]:
+        usual = self.separator in set(DELIMITERS) and self.options.quote_char == '"'
+        if not (usual and self.keys) or self.options.force_quotes:
             return (exact(*numbered) for numbered in enumerate(rows, 1))
-        return self.quick_lines(exact)(rows)
+        columns = range(len(self.keys))
+        source = _LOOP.format(
+            width=len(columns),
+            cells="".join(_CELL.format(n=n) for n in columns),
+            line="{separator}".join(f"{{cell{n}}}" for n in columns),
+        )
+        names = {f"key{n}": key for n, key in enumerate(self.keys)}
+        helpers = {"exact": exact, "text": self.text, "separator": self.separator}
+        lines: Iterator[str] = generate("write_csv", source, names | helpers)(rows)
+        return lines
 
     def cells(self, row: object) -> list[Any]:
         if isinstance(row, dict):
@@ -92,64 +104,45 @@ class _Table:
         return list(row)
 
     def line(self, cells: list[Any]) -> str:
-        options, quote = self.options, self.options.quote_char
         if not cells:
             raise ValueError("the row has no columns left, and would be a blank line")
-        values = [options.write_nil_value if cell is None else cell for cell in cells]
-        texts = [as_text(value) for value in values]
-        if quote is None:
-            if any(map(self.special.search, texts)):
-                raise ValueError("a cell holds a separator or a line end, and needs a quote_char")
-            return self.separator.join(texts)
+        line = self.separator.join(
+            self.text(cell, self.options.force_quotes is True or index in self.forced)
+            for index, cell in enumerate(cells)
+        )
+        if line.replace(self.separator, "").strip():
+            return line
         # A reader would skip a line of nothing but separators.
-        quote_all = options.force_quotes is True or not "".join(texts).strip()
-        return self.separator.join(
-            quote + text.replace(quote, quote * 2) + quote
-            if quote_all
-            or index in self.forced
-            or self.special.search(text)
-            or (values[index] == "" and options.quote_empty)
-            else text
-            for index, text in enumerate(texts)
-        )
+        return self.separator.join(self.text(cell, forced=True) for cell in cells)
 
-    def quick_lines(self, exact: Callable[[int, object], str]) -> Callable[..., Iterator[str]]:
-        """A loop that formats plain rows in one expression, and hands the rest to `exact`."""
-        cells = [f"cell{index}" for index in range(len(self.keys))]
-        source = _QUICK.format(
-            width=len(cells),
-            fetch="; ".join(f"{cell} = row[key_{cell}]" for cell in cells) or "pass",
-            line="{separator}".join(_QUICK_CELL.replace("cell", cell) for cell in cells),
-        )
-        names = {f"key_{cell}": key for cell, key in zip(cells, self.keys, strict=True)}
-        quote = self.options.quote_char or "\n"
-        settings = {"separator": self.separator, "quote": quote, "blank": self.separator + " "}
-        helpers = {"exact": exact, "as_text": as_text, "numbers": {int, float}}
-        function: Callable[..., Iterator[str]] = generate(
-            "write_csv", source, {**names, **settings, **helpers}
-        )
-        return function
+    def text(self, cell: object, forced: bool = False) -> str:
+        options, quote = self.options, self.options.quote_char
+        value = options.write_nil_value if cell is None else cell
+        text = as_text(value)
+        needs_quotes = self.special.search(text)
+        if quote and (forced or needs_quotes or (value == "" and options.quote_empty)):
+            return quote + text.replace(quote, quote * 2) + quote
+        if needs_quotes:
+            raise ValueError("a cell holds a separator or a line end, and needs a quote_char")
+        return text
 
 
-# Empty text becomes a quote, which sends the whole row the exact way.
-_QUICK_CELL = (
-    "{cell or quote if cell.__class__ is str "
-    "else repr(cell) if cell.__class__ in numbers else as_text(cell)}"
-)
-_QUICK = """\
+_CELL = r"""
+            if type(cell{n} := row[key{n}]) is str:
+                if (not cell{n} or separator in cell{n} or '"' in cell{n}
+                        or "\n" in cell{n} or "\r" in cell{n}):
+                    cell{n} = text(cell{n})
+            elif type(cell{n}) is float or type(cell{n}) is int:
+                cell{n} = f"{{cell{n}!r}}"
+            else:
+                cell{n} = text(cell{n})"""
+_LOOP = """\
 def lines(rows):
     for number, row in enumerate(rows, 1):
-        if row.__class__ is dict and len(row) == {width}:
-            try:
-                {fetch}
-                line = f"{line}"
-            except (KeyError, ValueError):
-                pass
-            else:
-                if line.count(separator) < {width} and line.strip(blank) and not (
-                    quote in line or "\\n" in line or "\\r" in line
-                ):
-                    yield line
-                    continue
-        yield exact(number, row)
+        try:{cells}
+            line = f"{line}"
+            usual = len(row) == {width} and (cell0.strip() or line.replace(separator, "").strip())
+        except (LookupError, TypeError, ValueError):
+            usual = False
+        yield line if usual else exact(number, row)
 """
