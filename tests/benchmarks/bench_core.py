@@ -1,5 +1,6 @@
 """What the combinators cost."""
 
+import compileall
 import functools
 import operator
 import time
@@ -11,7 +12,7 @@ import cytoolz
 import toolz
 
 from headrace import Node, parallel
-from tests.benchmarks.harness import Figure, best, in_fresh_process
+from tests.benchmarks.harness import ROOT, Figure, best, in_fresh_process
 
 
 def inc(n):
@@ -90,6 +91,8 @@ def measure() -> Iterator[Figure]:
         "build and first run, 10,000 / 1,000 steps", large / small, "<= 15", f"{large:.2f} s"
     )
 
+    # As an installer does; an editable install may have no bytecode.
+    compileall.compile_dir(ROOT / "src", quiet=1)
     ours, theirs = map(
         min, zip(*[(import_time("headrace"), import_time("toolz")) for _ in range(15)], strict=True)
     )

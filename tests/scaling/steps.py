@@ -1,0 +1,67 @@
+"""Steps that another process can import."""
+
+import os
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace import stage
+from headrace.io import read_csv, write_csv
+
+
+class TwoArguments(Exception):
+    def __init__(self, code, reason):
+        super().__init__(f"{code}: {reason}")
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class HoldsALock(Exception):
+    def __init__(self):
+        super().__init__("locked out")
+        self.lock = threading.Lock()
+
+
+def awkward(kind):
+    if kind == "result":
+        return threading.Lock()
+    errors = {"arguments": TwoArguments(7, "no"), "frozen": Frozen(7), "lock": HoldsALock()}
+    if kind in errors:
+        raise errors[kind]
+    return kind
+
+
+def pid(value):
+    return os.getpid()
+
+
+def lazily(value):
+    yield value
+
+
+def append_line(path):
+    def publish():
+        with open(path, "a") as file:
+            file.write("line\n")
+
+    stage(publish=publish, discard=list, appends=True)
+
+
+def convert(folder, location):
+    """Copies one partition. The first worker to reach the fourth stops half-way, to be killed."""
+
+    def shout(rows):
+        for number, row in enumerate(rows):
+            if number == 100 and location.endswith("3.csv") and not Path(folder, "victim").exists():
+                Path(folder, "pid").write_text(str(os.getpid()))
+                Path(folder, "pid").rename(Path(folder, "victim"))
+                time.sleep(120)
+            yield {"id": row["id"], "name": row["name"].upper()}
+
+    target = location.replace("/in/", f"/{Path(folder).name}/")
+    return (read_csv(location) >> shout >> write_csv(target)).run().rows

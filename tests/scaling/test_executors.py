@@ -1,0 +1,168 @@
+import contextvars
+import itertools
+import multiprocessing
+import os
+import pickle
+import traceback
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+import pytest
+
+import headrace.dask
+from headrace import Node, RemoteError, WiringError, each, keep, parallel, take
+from headrace.testing import MemorySink, fail_first, no_delays
+from tests.scaling import steps
+from tests.support import Source, every_way, notes, same, same_later
+
+
+def processes():
+    return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with processes() as executor:
+        yield executor
+
+
+@pytest.fixture(scope="module")
+def dask(cluster):
+    return headrace.dask.executor(cluster.client)
+
+
+@pytest.fixture(scope="module")
+def threads():
+    with ThreadPoolExecutor(2) as executor:
+        yield executor
+
+
+@pytest.fixture(params=["pool", "dask"])
+def remote(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["threads", "pool", "dask"])
+def executor(request):
+    return request.getfixturevalue(request.param)
+
+
+@every_way
+@pytest.mark.parametrize("chunk_size", [1, 4])
+def test_order_is_kept(run, executor, chunk_size):
+    node = each(same_later >> Node(str), executor=executor, chunk_size=chunk_size) >> list
+    assert run(node, range(10)) == list("0123456789")
+    assert run(parallel(abs, same_later, executor=executor), -1) == (1, -1)
+
+
+def test_the_work_is_done_elsewhere(remote):
+    assert os.getpid() not in (each(steps.pid, executor=remote) >> set).run(range(4))
+    assert os.getpid() not in parallel(steps.pid, steps.pid, executor=remote).run()
+
+
+def test_read_ahead_is_bounded(executor):
+    source = Source(itertools.count())
+    assert (each(abs, executor=executor, workers=2, chunk_size=3) >> take(2) >> list).run(
+        source
+    ) == [0, 1]
+    assert (source.pulled <= 2 * 2 * 3, source.closed) == (True, True)
+
+
+def test_an_error_names_its_step_and_item(executor):
+    seen = []
+    node = (
+        keep(str.strip) >> each(Node(same) >> int, executor=executor, chunk_size=3) >> seen.extend
+    )
+    error = node.safe_run("1 234x6").error
+    assert (type(error), seen) == (ValueError, [1, 2, 3, 4])
+    assert notes(error) == "headrace: raised in step 'int' (step 2 of 3 > step 2 of 2), at item 5"
+
+
+def test_parallel_raises_the_leftmost_error_and_keeps_the_rest(executor):
+    error = parallel(len, Node(int) | float, abs, executor=executor).safe_run("x").error
+    assert [type(each) for each in (error, *error.also_failed)] == [
+        ValueError,
+        ValueError,
+        TypeError,
+    ]
+    assert "'int' (branch 2 of 3 > branch 1 of 2)" in notes(error)
+
+
+def test_rejects_and_trace_counts_hold(executor):
+    bad = MemorySink()
+    inner = (keep(str.strip) >> each(int) >> sum).named("inner")
+    traced = (each(inner, executor=executor, chunk_size=2, rejects=bad) >> list).trace(
+        ["1 2", "x", "3"]
+    )
+    assert (traced.result.value, [(row.item, row.position) for row in bad.rows]) == (
+        [3, 3],
+        [("x", 1)],
+    )
+    outer, filtering = traced["each(inner)"], traced["keep(strip)"]
+    assert (outer.rows_in, outer.rows_out, outer.rejected) == (3, 2, 1)
+    assert (filtering.attempts, filtering.rows_in, filtering.filtered) == (3, 5, 1)
+
+
+def test_an_error_or_result_that_cannot_cross_fails_only_its_item(remote):
+    bad = []
+    node = each(steps.awkward, executor=remote, chunk_size=6, rejects=bad.extend) >> list
+    assert node.run(["a", "arguments", "frozen", "lock", "result", "b"]) == ["a", "b"]
+    arguments, frozen, lock, result = (row.errors[0] for row in bad)
+    assert (type(arguments), str(arguments), arguments.code) == (steps.TwoArguments, "7: no", 7)
+    assert frozen == steps.Frozen(7)
+    assert (type(lock), str(lock)) == (RemoteError, "tests.scaling.steps.HoldsALock: locked out")
+    assert "could not be pickled" in notes(result)
+    for error in (arguments, frozen, lock):
+        assert "raise errors[kind]" in "".join(traceback.format_exception(error))
+    assert "'awkward' (step 1 of 2), at item 3" in notes(lock)
+
+
+def test_a_lambda_goes_to_dask_but_is_named_by_a_process_pool(pool, dask):
+    step = Node(lambda n: n + 1).named("shortcut")
+    assert (each(step, executor=dask) >> list).run([1]) == [2]
+    with pytest.raises(pickle.PicklingError, match=r"'shortcut'.*top level"):
+        (each(step, executor=pool, rejects=list) >> list).run([1])
+    assert (each(abs, executor=pool) >> list).run([-1]) == [1]
+
+
+def test_dask_runs_identical_tasks_and_leaves_their_data_alone(dask, tmp_path):
+    (each(steps.append_line, executor=dask) >> list).run([tmp_path / "log"] * 5)
+    assert (tmp_path / "log").read_text() == "line\n" * 5
+    looks_like_tasks = [(abs, -1), {"key": "x"}]
+    assert (each(same, executor=dask, chunk_size=2) >> list).run(
+        looks_like_tasks
+    ) == looks_like_tasks
+
+
+@pytest.mark.parametrize("step", [steps.lazily, each(abs)], ids=["generator", "stream"])
+def test_a_lazy_remote_result_is_refused_with_the_fix(remote, step):
+    with pytest.raises(WiringError, match=r"another process.*`>> list` or a sink"):
+        (each(step, executor=remote, rejects=list) >> list).run([[1]])
+
+
+def test_a_remote_append_stops_a_retry(executor, tmp_path):
+    node = each(steps.append_line, executor=executor) >> list >> fail_first(1, len)
+    with no_delays():
+        error = contextvars.Context().run(node.with_retry().safe_run, [tmp_path / "log"]).error
+    assert ("not retried" in notes(error), (tmp_path / "log").read_text()) == (True, "line\n")
+
+
+def test_a_remote_sink_cannot_join_a_scope(remote, tmp_path):
+    with pytest.raises(WiringError, match="inside the remote step"):
+        (each(steps.append_line, executor=remote) >> list).atomic().run([tmp_path / "log"])
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_broken_pool_fails_the_run_and_rejects_nothing():
+    bad = []
+    with processes() as executor, pytest.raises(BrokenProcessPool):
+        (each(os._exit, executor=executor, rejects=bad.extend) >> list).run([1])
+    assert bad == []
+
+
+def test_a_thread_pool_shares_the_callers_context_and_scope(threads):
+    name, out = contextvars.ContextVar("name"), MemorySink()
+    name.set("caller")
+    assert parallel(lambda _: name.get(), executor=threads).run() == ("caller",)
+    assert parallel(out, abs, executor=threads).atomic().safe_run([1]).error
+    assert out.rows == []
