@@ -4,7 +4,7 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import headrace.dask
-from headrace import each
+from headrace import Extract, each
 from headrace.io import list_files
 from tests.scaling import steps
 from tests.scaling.cluster import running_cluster
@@ -19,7 +19,7 @@ def test_killing_a_worker_loses_and_doubles_no_row(s3, bucket, tmp_path):
 
     def job(folder, **options):
         convert = functools.partial(steps.convert, folder)
-        return list_files(f"{bucket}/in/*.csv") >> each(convert, **options) >> sum
+        return Extract(list_files(f"{bucket}/in/*.csv")) >> each(convert, **options) >> sum
 
     def outputs(folder):
         keys = [

@@ -32,6 +32,9 @@ class Step:
       its last attempt, or of all items.
     """
 
+    # These change with every row, and slots are the quickest to change.
+    __slots__ = ("__dict__", "__weakref__", "_seconds", "filtered", "rows_in", "rows_out")
+
     def __init__(
         self, plan: r.Plan, parent: Step | None, path: str, *, repeats: bool = False
     ) -> None:

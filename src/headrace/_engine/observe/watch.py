@@ -120,9 +120,9 @@ class _Visit:
 class _Meter:
     """Sits on one stream. The time of each pull is the producer's, and not the consumer's."""
 
-    def __init__(self, producer: Step | None) -> None:
+    def __init__(self, producer: Step) -> None:
         self.producer = producer
-        self.consumer: Step | None = None
+        self.consumer = _NOBODY
         self._visits: list[_Visit] = []
 
     def hold(self, visit: _Visit) -> None:
@@ -135,39 +135,36 @@ class _Meter:
             visit.release(error)
 
     def rows(self, source: Iterator[Any]) -> Iterator[Any]:
-        nobody, clock = _nobody(), perf_counter
-        producer = self.producer or nobody
-        timed = producer if producer._has_own_time else nobody
-        consumer, began = nobody, 0.0
+        producer, clock = self.producer, perf_counter
+        began = None
         try:
             yield None  # Taken at once, so that a stream which is never read ends too.
             began = clock()
             for row in source:
                 spent = clock() - began
-                consumer = self.consumer or nobody
-                timed._seconds += spent
+                consumer = self.consumer
+                producer._seconds += spent
                 consumer._seconds -= spent
                 producer.rows_out += 1
                 consumer.rows_in += 1
-                began = 0.0
+                began = None
                 yield row
                 began = clock()
         except BaseException as error:
-            self._finish(timed, began, error)
+            self._finish(began, error)
             raise
-        self._finish(timed, began, None)
+        self._finish(began, None)
 
-    def _finish(self, timed: Step, began: float, error: BaseException | None) -> None:
-        if began:
+    def _finish(self, began: float | None, error: BaseException | None) -> None:
+        if began is not None:
             spent = perf_counter() - began
-            timed._seconds += spent
-            if self.consumer is not None:
-                self.consumer._seconds -= spent
+            self.producer._seconds += spent
+            self.consumer._seconds -= spent
         self.end(error)
 
 
-def _nobody() -> Step:
-    return Step(r.Constant((), None, None), None, "")
+# Takes the counts at an end of a stream where there is no step, or none that is timed by its pulls.
+_NOBODY = Step(r.Constant((), None, None), None, "")
 
 
 class Watch:
@@ -180,9 +177,8 @@ class Watch:
 
     def measure(self, lazy: Any, producer: Step | None) -> Any:
         """`lazy` with a meter on it."""
-        meter = _Meter(producer)
-        if producer is not None and producer._has_own_time:
-            producer._writes = True
+        meter = _Meter(producer if producer and producer._has_own_time else _NOBODY)
+        meter.producer._writes = True
         rows = meter.rows(lazy.rows if isinstance(lazy, Stream) else lazy)
         next(rows)
         if isinstance(lazy, Stream):
