@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from headrace.testing import MemorySink, fail_first, no_delays
 from tests.servers import cut
 
 FOLDER = Path(__file__).parents[1] / "examples" / "orders"
@@ -268,8 +269,26 @@ def test_both_files_are_read_at_the_same_time(run, out, web):
 
 def test_a_flaky_server_is_tried_again_and_no_item_counts_twice(run, out, web):
     items = web.serve("/items.csv", 503, cut(ITEMS.encode(), 150), ITEMS)
-    run(orders=web.serve("/orders.csv", 429, ORDERS), items=items)
+    with no_delays() as waits:
+        run(orders=web.serve("/orders.csv", 429, ORDERS), items=items)
+    assert sorted(waits) == [0.2, 0.2, 0.4]
     assert outputs(out) == (TOTALS, AVERAGES)
+
+
+def test_the_pipeline_runs_on_fakes(out):
+    settings = job.Settings(job.Input("unread"), job.Input("unread"), out)
+    items = [accounts.Item(1, 9, 2, Decimal("1.50"), Decimal("0.1"))]
+    published = MemorySink()
+    pipeline = (
+        job.job.provide(settings)
+        .replace("read_orders", lambda: [order(1)])
+        .replace("read_csv", fail_first(1, lambda _: items, error=ConnectionResetError()))
+        .replace("publish", lambda report: published(report.totals))
+    )
+    with no_delays():
+        pipeline.run()
+    assert published.rows == [(1, 3, Decimal("0.30"))]
+    assert not out.exists()
 
 
 def test_a_missing_url_is_not_tried_again(run, web):

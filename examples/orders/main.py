@@ -60,10 +60,9 @@ def parse_settings(arguments: Sequence[str] | None) -> Settings:
 
 def in_our_terms(error: BaseException) -> str:
     """A message with this command's options in place of `read_csv`'s keywords."""
+    message = str(error).partition("; to allow it")[0]  # this job never takes an empty file
     keywords = r"\b(skip_rows|decimal|date_format|encoding)=('.')?"
-    return re.sub(
-        keywords, lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".strip(), str(error)
-    )
+    return re.sub(keywords, lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".strip(), message)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,6 +3,8 @@ import io
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import cloudpickle
 import pytest
 
+from headrace import Observer
 from headrace.io import (
     DataError,
     exists,
@@ -154,6 +157,52 @@ def test_an_endless_line_in_an_archive_is_refused_at_the_limit(save, read):
     # The damage after the line would be reported instead, if reading went on past the limit.
     path = save(gzip.compress(b"x" * 2**20) * 65 + b"damage", "a.gz")
     assert "longer than 67,108,864" in str(failure(read(path), DataError))
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.gz"])
+def test_a_source_tells_how_far_it_has_read(tmp_path, name):
+    write_lines(tmp_path / name).run(os.urandom(100).hex() for _ in range(2000))
+    steps = {}
+
+    class Watcher(Observer):
+        def started(self, step):
+            steps[step.name] = step
+
+    flow = read_lines(tmp_path / name).each(lambda _: steps["read_lines"].share_read) >> list
+    shares = flow.observed(Watcher()).run()
+    assert shares == sorted(shares)
+    assert shares[0] < 0.75
+    assert shares[-1] == 1
+
+
+WITHOUT_EXTRAS = """
+import sys
+import headrace
+assert "headrace.io" not in sys.modules
+sys.modules.update(dict.fromkeys(["requests", "urllib3", "boto3", "botocore", "sqlalchemy"]))
+from headrace.io import *
+print(write_csv("a.csv.gz").run([{"a": 1}]).rows, (read_csv("a.csv.gz") >> list).run())
+for use in (
+    lambda: exists(sys.argv[1]),
+    lambda: exists("s3://bucket/a"),
+    lambda: read_sql("sqlite:///a", "t"),
+):
+    try:
+        use()
+    except ImportError as error:
+        print(str(error).split()[-1])
+"""
+
+
+def test_local_files_need_no_extra_and_the_rest_name_theirs(tmp_path, web):
+    command = [sys.executable, "-c", WITHOUT_EXTRAS, web.url]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines() == [
+        "1 [{'a': '1'}]",
+        "headrace[http]",
+        "headrace[s3]",
+        "headrace[sql]",
+    ], done.stderr
 
 
 @pytest.fixture

@@ -86,6 +86,12 @@ def test_a_malformed_file_is_an_error_with_its_line(save, text, line, words):
     assert words in str(error)
 
 
+@pytest.mark.parametrize("bad", ["1\n2,3,4\n", "1,2,3,4,5\n", "1\n", "1,2,3"])
+def test_ragged_rows_are_found_in_a_later_block(save, bad):
+    error = failure(read_csv(save("a,b\n" + "1,2\n" * 20_000 + bad)), DataError)
+    assert error.place.endswith("line 20002")
+
+
 @pytest.mark.parametrize("text", ["", "\ufeff", "\n \n"])
 def test_an_empty_file_is_an_error_unless_allowed(save, text):
     assert "allow_empty=True" in str(failure(read_csv(save(text)), DataError))

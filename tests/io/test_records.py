@@ -124,7 +124,7 @@ def test_the_options_that_the_messages_name(save, cell):
         max_size=4,
     ).map("".join),
 )
-def test_the_generated_loop_agrees_with_the_schema(cell, kind, text):
+def test_the_shortcuts_agree_with_the_schema(cell, kind, text):
     try:
         expected = Schema(holder(kind), from_text=True).values(["value"], [0], [text])
     except Problems:
@@ -134,6 +134,24 @@ def test_the_generated_loop_agrees_with_the_schema(cell, kind, text):
     except DataError:
         found = None
     assert repr(found) == repr(expected)
+
+
+def test_rows_keep_their_order_and_line_numbers_across_blocks(save):
+    def line(n):
+        return {0: "x,1", 1: "1", 2: f'"{n}",', 3: f"{n},1\n"}.get(n % 7001, f"{n},1")
+
+    bad = []
+    text = "\r\n".join(["a,b", *map(line, range(30_000))])
+    found = rows(read_csv(save(text), into=Pair, rejects=bad.extend))
+    assert [pair.a for pair in found] == [n for n in range(30_000) if n % 7001 > 1]
+    assert [each.position for each in bad] == [n for n in range(30_000) if n % 7001 <= 1]
+    numbers = [n for n, each in enumerate(text.splitlines(), 1) if each in ("x,1", "1")]
+    assert [int(each.errors[0].place.split()[-1]) for each in bad] == numbers
+
+
+def test_gaps_in_an_optional_column_stay_in_their_rows(save):
+    found = rows(read_csv(save("n,value\n1,\n2,5\n3,\n4,6\n"), into=holder(int | None)))
+    assert [record.value for record in found] == [None, 5, None, 6]
 
 
 def test_columns_match_in_any_case_spacing_and_order(save):

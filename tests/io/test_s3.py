@@ -14,7 +14,7 @@ from headrace.io import (
     write_csv,
     write_lines,
 )
-from tests.io.helpers import everything_in, failure, rows
+from tests.io.helpers import everything_in, failure, rows, then_raise
 from tests.io.test_locations import zipped
 from tests.servers import PASSWORD, aws_settings, cut, real
 
@@ -53,6 +53,8 @@ def test_an_upload_that_is_not_published_is_aborted(s3, bucket):
 
     with pytest.raises(RuntimeError, match="no"):
         (write_lines(f"{bucket}/a") & other).atomic().run(["x"])
+    with pytest.raises(ZeroDivisionError):
+        write_lines(f"{bucket}/a").run(then_raise(["x"], ZeroDivisionError()))
     assert not exists(f"{bucket}/a")
     assert not s3.list_multipart_uploads(Bucket=name_of(bucket)).get("Uploads")
 
@@ -69,7 +71,7 @@ def test_what_is_missing_is_named(bucket):
     assert str(error) == f"{bucket}/a: the server answered 404 NoSuchKey"
     assert not is_transient(error)
     with pytest.raises(FileNotFoundError, match="NoSuchBucket"):
-        write_lines(f"{bucket}-not/a").run(["x"])
+        write_lines(f"{bucket}-not/a").run(then_raise([], AssertionError()))
 
 
 @pytest.mark.services

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from headrace import each, fork, keep, parallel, take
 from headrace.io import DataError, StoreError, is_transient, read_csv, read_sql, write_sql
-from tests.io.helpers import Sale, Status, everything_in, failure, quick, rows
+from tests.io.helpers import Sale, Status, everything_in, failure, quick, rows, then_raise
 from tests.io.test_writing import SALE, ZONE
 from tests.servers import PASSWORD, execute, real
 
@@ -23,6 +23,10 @@ NUMBERS = [{"n": n} for n in range(1200)]
 
 def table(database, name="t"):
     return execute(database, f"SELECT * FROM {name} ORDER BY 1")
+
+
+def enumerate_as(column, values):
+    return [{"n": n, column: value} for n, value in enumerate(values)]
 
 
 def has_table(database, name):
@@ -95,6 +99,20 @@ def test_records_come_back_the_same(database, records):
     assert {record.n: record for record in found} == {record.n: record for record in records}
 
 
+def test_a_column_of_mixed_numbers_loses_no_digit(database):
+    numbers = [0.1 + 0.2, Decimal("1.5"), 2**60 + 1]
+    write_sql(database, "t").run(enumerate_as("x", numbers))
+    found = [Decimal(x) for _, x in table(database)]
+    assert found == [Decimal(str(number)) for number in numbers]
+
+
+def test_nested_values_fill_json_and_text_columns(database):
+    execute(database, "CREATE TABLE t (n INTEGER, x JSON)")
+    write_sql(database, "t").run(enumerate_as("x", [{"a": [1, None]}]))
+    [(_, found)] = table(database)
+    assert found in ({"a": [1, None]}, '{"a":[1,null]}')
+
+
 def test_amounts_compare_as_numbers(database):
     write_sql(database, "t").run({"x": Decimal(text)} for text in ("9.50", "100.25", "20"))
     query = read_sql(
@@ -155,6 +173,8 @@ def test_no_key_is_dropped(database):
     assert table(database) == [(1, None), (2, 3)]
     with pytest.raises(DataError, match="no column for 'c'"):
         write_sql(database, "t").run([{"a": 4}, {"c": 5}])
+    with pytest.raises(DataError, match="are one column"):
+        write_sql(database, "t").run([{"a": 4, "A": 5}])
     write_sql(database, "t", "replace", columns=["a", "b"]).run([{"a": 6, "c": 7}, (8, 9)])
     assert table(database) == [(6, None), (8, 9)]
 
@@ -303,7 +323,7 @@ def test_wrong_credentials(database):
     url = database.replace(f"headrace:{PASSWORD}", "alice:hunter2")
     for node in (read_sql(url, "t") >> list, write_sql(url, "t")):
         with pytest.raises(PermissionError, match="cannot connect") as caught:
-            node.run(NUMBERS)
+            node.run(then_raise([], AssertionError()))
         assert not is_transient(caught.value)
         assert "hunter2" not in everything_in(caught.value)
         assert "alice" not in everything_in(caught.value)

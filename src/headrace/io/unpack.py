@@ -14,7 +14,7 @@ from headrace.extend import check_cancelled
 from headrace.io.errors import DataError, translated
 from headrace.io.locations import Location
 
-_BLOCK = 32 * 1024
+_BLOCK = 16 * 1024
 
 Read = Callable[[], bytes]
 

@@ -147,11 +147,12 @@ def _rows(
         refuse(reading, dict(zip(header, cells, strict=True)), text.at(line), *problems)
 
     try:
-        return records(schema, header, table, refuse_row)
+        positions = schema.match(header)
     except Problems as error:
         *others, last = error.args
         hint = "" if schema.knows_any(header) else f"; {title}"
         raise DataError(at_header, *others, last + hint) from None
+    return records(schema, header, positions, table.batches(), refuse_row)
 
 
 def _write(

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec, module_from_spec
 from itertools import chain, islice
-from types import ModuleType
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import Any
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError, excerpt, refuse
+from headrace.io.formats.numbered import NumberedLines
+from headrace.io.formats.quoting import Splitter as Splitter
+from headrace.io.formats.quoting import csv_splitter
+from headrace.io.records.build import Batch
 from headrace.io.text import Text
 from headrace.io.unpack import has_suffix
 
 MAX_FIELD = 16 * 2**20
 DELIMITERS = ",;\t|"
-
-# Given a record's first line and the lines after it, from which it takes what it needs, a
-# splitter gives the record's cells, or None to drop it. It raises ValueError for bad syntax.
-Splitter: TypeAlias = Callable[[str, Iterator[str]], list[Any] | None]
+_SPACES = " \t\r\n\xa0"
 
 
 @dataclass(frozen=True)
@@ -63,55 +62,105 @@ class Table:
         self._text = text
         self._layout = layout
         self._reading = reading
-        self._lines: Iterator[tuple[int, str]] = enumerate(text.lines(), 1)
+        self._lines = NumberedLines(text.blocks())
         self.delimiter = layout.delimiter
         self.spaced = False  # a space follows each delimiter
         self._undivided = False  # the first line holds no delimiter to judge by
         self.header_line = 0
         self.header: list[str] | None = None
         self._widths: set[int] = set()  # that the first row may have, given trailing separators
+        self._width: int | None = None  # of a row that can be passed on as it is
 
         for _ in islice(self._lines, layout.skip_rows):
             reading.skip("skip_rows")
         if layout.splitter is None:
             self._judge()
-        self._more = (line for _, line in self._lines)
+        self._blank = f"{self.delimiter or DELIMITERS}{_SPACES}"
+        needs_parser = layout.splitter or self.spaced or self._undivided
+        self._plain_length = 0 if needs_parser else layout.max_field
+        self._more = map(itemgetter(1), self._lines)
         self._split = layout.splitter or self.splitter()
         if layout.header is True:
             self._read_header()
         elif layout.header is not False:
             self._set_header(list(layout.header), len(layout.header))
 
-    def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
-        delimiter, max_field = self.delimiter, self._layout.max_field
-        # Most lines hold no quote, and str.split is far quicker than a parser. As "" is in
-        # every line, that marker sends them all to the parser.
-        marker = "" if self._layout.splitter or self.spaced or self._undivided else '"'
-        width = len(self.header or ())
-        ready = -1  # the number of cells in a row that needs no further look
-        for number, line in self._lines:
-            if marker not in line and len(line) <= max_field:
-                plain = line.rstrip("\r\n").split(delimiter)
-                if len(plain) == ready and plain[0].strip():
-                    yield number, plain
-                    continue
-            cells = self._cells(number, line)
-            if cells is None:
-                continue
-            if len(cells) == ready or self.header is None:
-                yield number, cells
-            elif len(cells) in self._widths and not "".join(filter(None, cells[width:])).strip():
-                # All rows must end as the first does, or a stray separator could shift cells.
-                self._widths = {len(cells)}
-                ready = width if len(cells) == width else -1
-                yield number, cells[:width]
+    def __iter__(self) -> Iterator[tuple[int, Sequence[Any]]]:
+        if self.header is None:
+            rows = ((number, self._cells(number, line)) for number, line in self._lines)
+            return ((number, cells) for number, cells in rows if cells is not None)
+        return chain.from_iterable(
+            zip(numbers, zip(*columns, strict=True), strict=True)
+            for numbers, columns in self.batches()
+        )
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows under the header, a block at a time."""
+        lines = self._lines
+        while lines.waiting or (block := next(lines.blocks, "")):
+            if lines.waiting:
+                yield from self._line_by_line()
+            elif columns := self._plain_columns(block):
+                yield lines.numbers(len(columns[0])), columns
             else:
-                refuse(self._reading, cells, self._text.at(number), self._misfit(cells))
+                lines.begin(block)
+
+    def _is_plain(self, text: str) -> bool:
+        """Whether `str.split` will do, which is far quicker than a parser."""
+        return '"' not in text and len(text) <= self._plain_length
+
+    def _plain_columns(self, block: str) -> list[list[str]] | None:
+        """A block's columns, if none of its rows needs a closer look."""
+        if not self._width or not self._is_plain(block):
+            return None
+        if "\r" in block:
+            block = block.replace("\r\n", "\n").replace("\r", "\n")
+        # One split for the whole block. Each line's end becomes a cell, to check the widths by.
+        cells = block.replace("\n", f"{self.delimiter}\n{self.delimiter}").split(self.delimiter)
+        step, count = self._width + 1, block.count("\n")
+        if cells.pop() or len(cells) != step * count:
+            return None
+        *columns, ends = (cells[n::step] for n in range(step))
+        return columns if ends.count("\n") == count and all(map(str.strip, columns[0])) else None
+
+    def _line_by_line(self) -> Iterator[Batch]:
+        """One batch. It ends at a bad row, so that problems come in order."""
+        numbers: list[int] = []
+        rows: list[list[Any]] = []
+        waiting, misfit = self._lines.waiting, None
+        for _ in range(len(waiting)):
+            if not waiting or misfit:
+                break
+            number, line = waiting.popleft()
+            if (cells := self._cells(number, line)) is None:
+                continue
+            if len(cells) == self._width or self._trim(cells):
+                numbers.append(number)
+                rows.append(cells)
+            else:
+                misfit = cells, self._text.at(number), self._misfit(cells)
+        if rows:
+            yield numbers, list(zip(*rows, strict=True))
+        if misfit:
+            refuse(self._reading, *misfit)
+
+    def _trim(self, cells: list[Any]) -> bool:
+        """Take off a row's trailing separators, and tell whether it then fits the header."""
+        width = len(self.header or ())
+        if len(cells) not in self._widths or "".join(filter(None, cells[width:])).strip():
+            return False
+        # All rows must end as the first does, or a stray separator could shift cells.
+        self._widths = {len(cells)}
+        self._width = width if len(cells) == width else None
+        del cells[width:]
+        return True
 
     def _cells(self, number: int, line: str) -> list[Any] | None:
-        if self._is_blank(line):
+        if not line.strip(self._blank):
             self._reading.skip("blank")
             return None
+        if self._is_plain(line):
+            return line.rstrip("\r\n").split(self.delimiter)
         if self._undivided and not line.startswith('"') and re.search(r"[;\t|]", line):
             raise DataError(
                 self._text.at(number),
@@ -125,9 +174,6 @@ class Table:
         except ValueError as error:
             raise DataError(self._text.at(number), str(error)) from None
 
-    def _is_blank(self, line: str) -> bool:
-        return not line.strip(f"{self.delimiter or DELIMITERS} \t\r\n\xa0")
-
     def _judge(self) -> None:
         """Settle the delimiter, and the space after it, by the first line that holds anything."""
         if (first := next(filter(self._is_content, self._lines), None)) is None:
@@ -135,10 +181,14 @@ class Table:
             return
         number, line = first
         ahead = [first]
-        while line.count('"') % 2 and len(ahead) < 100 and (following := next(self._lines, None)):
+        while (
+            line.count('"') % 2
+            and len(ahead) < 100
+            and (following := next(iter(self._lines), None))
+        ):
             ahead.append(following)  # a quoted name may span lines
             line += following[1]
-        self._lines = chain(ahead, self._lines)
+        self._lines.put_back(ahead)
         outside = re.sub(rf'(?:^|(?<=[{DELIMITERS} ]))"(?:[^"]+|"")*+"?', "_", line)
         outside = re.split("[\r\n]", outside)[0]
         if self.delimiter is None:
@@ -148,7 +198,7 @@ class Table:
             self.spaced = all(gap.startswith(" ") for gap in gaps)
 
     def _is_content(self, numbered: tuple[int, str]) -> bool:
-        if self._is_blank(numbered[1]):
+        if not numbered[1].strip(f"{self.delimiter or DELIMITERS}{_SPACES}"):
             self._reading.skip("blank")
         elif hint := re.fullmatch(r"sep=([^\"\r\n])[\r\n]*", numbered[1]):  # as Excel has it
             self.delimiter = self.delimiter or hint[1]
@@ -172,25 +222,9 @@ class Table:
 
     def splitter(self) -> Splitter:
         """The parser for lines that hold a quote. A dialect may override it."""
-        limit = self._layout.max_field
-        csv = _csv_with_limit(limit)
-        first: list[str] = []
-        more = self._more
-        reader = csv.reader(
-            iter(lambda: first.pop() if first else next(more, None), None),
-            delimiter=self.delimiter,
-            skipinitialspace=self.spaced,
-            strict=True,
+        return csv_splitter(
+            self._more, self.delimiter or ",", self._layout.max_field, spaced=self.spaced
         )
-
-        def split(line: str, _: object) -> list[str]:
-            first.append(line)
-            try:
-                return next(reader)  # type: ignore[no-any-return]
-            except csv.Error as error:
-                raise ValueError(_explain(str(error), limit)) from None
-
-        return split
 
     def _read_header(self) -> None:
         for number, line in self._lines:
@@ -228,28 +262,3 @@ class Table:
 
 def _count(number: int, thing: str) -> str:
     return f"{number} {thing}{'' if number == 1 else 's'}"
-
-
-def _explain(complaint: str, limit: int) -> str:
-    if "field limit" in complaint:
-        return (
-            f"a cell is longer than {limit:,} characters; "
-            "look for a quote that is never closed, or raise max_field="
-        )
-    if "end of data" in complaint:
-        return "a quote is opened and never closed; the file may be cut short"
-    if "expected after" in complaint:
-        return 'text follows a closing quote; a quote inside a quoted cell is written twice ("")'
-    return complaint
-
-
-@cache
-def _csv_with_limit(limit: int) -> ModuleType:
-    """A private instance of the parser, as `csv.field_size_limit` would affect everyone."""
-    spec = find_spec("_csv")
-    assert spec is not None
-    assert spec.loader is not None
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(limit)
-    return module

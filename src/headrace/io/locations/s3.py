@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
@@ -41,9 +40,7 @@ class S3Object(Location):
         require("boto3", "s3")
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         with translated(self._translate):
-            with _making_client:
-                client = _client(os.getpid(), settings)
-            yield client
+            yield _client(os.getpid(), settings)
 
     @contextmanager
     def open(self) -> Iterator[Content]:
@@ -102,9 +99,6 @@ class S3Object(Location):
         return None
 
 
-_making_client = threading.Lock()
-
-
 @lru_cache(maxsize=4)
 def _client(process: int, settings: object) -> S3Client:
     """A client is slow to make and safe to share, until a fork or a change of settings."""
@@ -120,6 +114,9 @@ class _Upload(Draft):
         self._target = target
         self._upload: dict[str, Any] = {"Bucket": target.bucket, "Key": target.key}
         self._parts: list[CompletedPartTypeDef] = []
+        # Begun at once, so that a wrong bucket or key shows before the rows are made.
+        with target.client() as client:
+            self._upload["UploadId"] = client.create_multipart_upload(**self._upload)["UploadId"]
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def finish(self) -> None:
@@ -129,12 +126,13 @@ class _Upload(Draft):
         claim(shared, str(self._target))
         size = self.file.tell()
         part_size = max(_PART_SIZE, size // _MAX_PARTS + 1)
+        self.file.seek(0)
         with self.file, self._target.client() as client:
-            self._upload["UploadId"] = client.create_multipart_upload(**self._upload)["UploadId"]
-            for number, start in enumerate(range(0, size or 1, part_size), 1):
+            for number, _ in enumerate(range(0, size or 1, part_size), 1):
                 check_cancelled()
-                part: Any = _part(self.file, start, part_size, size)
-                answer = client.upload_part(**self._upload, PartNumber=number, Body=part)
+                answer = client.upload_part(
+                    **self._upload, PartNumber=number, Body=self.file.read(part_size)
+                )
                 self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
 
     def publish(self) -> None:
@@ -144,14 +142,5 @@ class _Upload(Draft):
     def discard(self) -> None:
         with suppress(OSError):
             self.file.close()
-        if "UploadId" in self._upload:
-            with suppress(OSError), self._target.client() as client:
-                client.abort_multipart_upload(**self._upload)
-
-
-def _part(file: Any, start: int, length: int, size: int) -> object:
-    """A window on the file, so that a part is streamed rather than held in memory."""
-    from s3transfer.utils import ReadFileChunk  # type: ignore[import-untyped,unused-ignore]
-
-    file.seek(start)
-    return ReadFileChunk(file, length, size)
+        with suppress(OSError), self._target.client() as client:
+            client.abort_multipart_upload(**self._upload)

@@ -1,25 +1,31 @@
-"""Turn rows of cells into dicts or records, with a loop that is generated for their header."""
+"""Turn rows of cells into dicts or records."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal, TypeAlias, get_args, get_origin
+from functools import partial
+from operator import itemgetter
+from typing import Any, Literal, TypeAlias, get_origin
 
 from headrace.extend import generate
-from headrace.io.records.render import as_text
 from headrace.io.records.schema import Field, Schema, reasons
-from headrace.io.records.values import TRUTHS, Notation
+from headrace.io.records.values import Notation
 
-Rows: TypeAlias = Iterable[tuple[int, Sequence[Any]]]  # each with its line number
+Batch: TypeAlias = tuple[Sequence[int], Sequence[Sequence[Any]]]  # line numbers, and columns
 Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
 
+# Converts a whole column if every cell has its usual form. Otherwise it gives None or raises.
+Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
 
-def dicts(header: Sequence[str], rows: Rows) -> Iterator[dict[str, Any]]:
-    """Each row as a dict. A dict display is much quicker than `dict(zip(...))`."""
+
+def dicts(
+    header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]
+) -> Iterator[dict[str, Any]]:
+    """Each numbered row as a dict. A dict display is much quicker than `dict(zip(...))`."""
     cells = "".join(f"c{n}, " for n in range(len(header)))
     items = ", ".join(f"k{n}: c{n}" for n in range(len(header)))
     source = f"def to_dicts(rows):\n    for _, ({cells}) in rows:\n        yield {{{items}}}\n"
@@ -27,93 +33,94 @@ def dicts(header: Sequence[str], rows: Rows) -> Iterator[dict[str, Any]]:
     return generate("to_dicts", source, keys)(rows)  # type: ignore[no-any-return]
 
 
-_LOOP = """\
-def to_records(rows):
-    for line, cells in rows:
-        try:
-            {reads}
-            usual = {checks}
-        except (ValueError, ArithmeticError, LookupError):
-            usual = False
-        try:
-            record = make({values}) if usual else make(*carefully(cells))
-        except ValueError as error:
-            refuse(line, cells, reasons(error))
-        else:
-            yield record
-"""
-
-
-def records(schema: Schema, header: Sequence[str], rows: Rows, refuse: Refuse) -> Iterator[Any]:
+def records(
+    schema: Schema,
+    header: Sequence[str],
+    positions: Sequence[int | None],
+    batches: Iterable[Batch],
+    refuse: Refuse,
+) -> Iterator[Any]:
     """Each row of text as a record.
 
-    The loop reads cells of the usual form itself. For any other row it asks the schema, which
-    decides what is valid and words the errors.
+    Cells are converted a column at a time, so that the loops run in C. Whatever is unusual
+    is left to the schema, which decides what is valid and words the errors.
     """
-    positions = schema.match(header)
-    names: dict[str, Any] = {
-        "make": schema.make,
-        "carefully": lambda cells: schema.values(header, positions, cells),
-        "refuse": refuse,
-        "reasons": reasons,
-    }
-    reads, checks = [], []
-    for n, (field, position) in enumerate(zip(schema.fields, positions, strict=True)):
-        if position is None:
-            names[f"read{n}"] = field.default
-            reads.append(f"v{n} = read{n}()")
-            continue
-        names[f"read{n}"], value, check = _shortcut(field, schema.notation)
-        if field.optional:
-            value, check = f"{value} if {{c}} else None", check and f"not {{c}} or {check}"
-        value, check = (text.format(c=f"c{n}", v=f"v{n}", f=f"read{n}") for text in (value, check))
-        reads.append(f"c{n} = cells[{position}]; v{n} = {value}")
-        checks += [f"({check})"] if check else []
-    source = _LOOP.format(
-        reads="\n            ".join(reads) or "pass",
-        checks=" and ".join(checks) or "True",
-        values=", ".join(f"v{n}" for n in range(len(positions))),
-    )
-    return generate("to_records", source, names)(rows)  # type: ignore[no-any-return]
+    shortcuts = [_shortcut(field, schema.notation) for field in schema.fields]
+    make = schema.make
+    for lines, columns in batches:
+        bad: set[int] = set()
+        values = [
+            [field.default() for _ in lines if field.default]
+            if position is None
+            else _column(schema, field, shortcut, columns[position], bad)
+            for field, position, shortcut in zip(schema.fields, positions, shortcuts, strict=True)
+        ]
+        for n, row in enumerate(zip(*values, strict=True)):
+            try:
+                if bad and n in bad:
+                    # Raises all of the row's problems.
+                    schema.values(header, positions, [column[n] for column in columns])
+                record = make(*row)
+            except ValueError as error:
+                refuse(lines[n], [column[n] for column in columns], reasons(error))
+            else:
+                yield record
 
 
-# For a cell {c}, its value {v} and a helper {f}. The checks rule out what Python's own parsers
-# accept and we do not: "1_000", NaN, infinity, and digits that only look like a date.
-_CALL = "{f}({c})"
-_NUMBERS: dict[object, tuple[object, str, str]] = {
-    float: (float, _CALL, "{v} - {v} == 0.0 and '_' not in {c}"),
-    Decimal: (Decimal, _CALL, "{v}.is_finite() and '_' not in {c}"),
-}
-_DATES: dict[object, tuple[object, str, str]] = {
-    date: (date.fromisoformat, _CALL, "{c}[7] == '-'"),
-    datetime: (datetime.fromisoformat, _CALL, "{c}[7] == '-' and {c}[10:11] in 'T '"),
-}
+def _column(
+    schema: Schema, field: Field, shortcut: Shortcut, cells: Sequence[str], bad: set[int]
+) -> Sequence[Any]:
+    """A column's values. The places of cells that have none are added to `bad`."""
+    has_gaps = field.optional and "" in cells
+    try:
+        found = shortcut(list(filter(None, cells)) if has_gaps else cells)
+    except (ValueError, ArithmeticError, LookupError):
+        found = None
+    if found is not None:
+        rest = iter(found)
+        return [next(rest) if cell else None for cell in cells] if has_gaps else found
+    values = []
+    for n, cell in enumerate(cells):
+        try:
+            values.append(schema.value(field, cell))
+        except ValueError:
+            values.append(None)
+            bad.add(n)
+    return values
 
 
-def _shortcut(field: Field, notation: Notation) -> tuple[object, str, str]:
-    """A helper, an expression for the value, and a check that the cell was of the usual form."""
+def _shortcut(field: Field, notation: Notation) -> Shortcut:
     kind = field.kind
     if kind in (str, Any, object):
-        return None, "{c}", ""
-    if kind is int:
-        return int, _CALL, "'_' not in {c}"
-    if kind in _NUMBERS and notation.decimal == ".":
-        return _NUMBERS[kind]
-    if kind in _DATES and not notation.date_format:
-        return _DATES[kind]
-    if kind is bool:
-        return _spellings(field, TRUTHS), "{f}[{c}]", ""
-    if get_origin(kind) is Literal:
-        return _spellings(field, map(as_text, get_args(kind))), "{f}[{c}]", ""
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return _spellings(field, map(as_text, kind)), "{f}[{c}]", ""
-    return field.parse, _CALL, ""
+        return lambda cells: cells
+    if kind is int or (kind in (float, Decimal) and notation.decimal == "."):
+        return partial(_numbers, kind)
+    if kind in (date, datetime) and not notation.date_format:
+        return partial(_dates, kind)
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    if is_enum or kind in (bool, date, datetime) or get_origin(kind) is Literal:
+        return partial(_repeating, field.parse)
+    return lambda cells: None
 
 
-def _spellings(field: Field, texts: Iterable[str]) -> dict[str, object]:
-    known = {}
-    for text in filter(str.strip, texts):
-        for spelt in (text, text.lower(), text.upper(), text.title()):
-            with suppress(ValueError):
-                known[spelt] = field.parse(spelt)
-    return known
+def _numbers(kind: Callable[[str], Any], cells: Sequence[str]) -> list[Any] | None:
+    text = "".join(cells)
+    # Python would also read "1_000", "NaN" and "inf", and exponents that we refuse.
+    if any(mark in text for mark in "_nNeE"):
+        return None
+    values = list(map(kind, cells))
+    return None if kind is float and not math.isfinite(sum(values)) else values
+
+
+def _dates(kind: type[date], cells: Sequence[str]) -> list[date] | None:
+    # Python would also read a long number or a week, and take any mark for the T before a time.
+    if len(cells[0]) > 10:
+        is_usual = set(map(itemgetter(10), cells)) <= {"T", " "} and "W" not in "".join(cells)
+    else:
+        is_usual = set(map(itemgetter(7), cells)) == {"-"} and max(map(len, cells)) == 10
+    return list(map(kind.fromisoformat, cells)) if is_usual else None
+
+
+def _repeating(parse: Callable[[str], Any], cells: Sequence[str]) -> list[Any]:
+    known = {text: parse(text) for text in set(cells) if text.strip()}
+    return list(map(known.__getitem__, cells))

@@ -170,7 +170,7 @@ class Schema:
                 values.append(field.default() if field.default else None)
                 continue
             try:
-                values.append(self._value(field, cells[position]))
+                values.append(self.value(field, cells[position]))
             except ValueError as error:
                 problems.append(f"column {columns[position]!r}: {error}")
         if problems:
@@ -181,7 +181,7 @@ class Schema:
         keys = tuple(row)
         return self.make(*self.values(keys, self._match_keys(keys), list(row.values())))
 
-    def _value(self, field: Field, cell: Any) -> Any:
+    def value(self, field: Field, cell: Any) -> Any:
         is_text = field.kind in (str, Any, object)
         if cell is None or (isinstance(cell, str) and not is_text and not cell.strip()):
             if field.optional:

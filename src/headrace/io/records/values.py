@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,9})?", re.IGNORECASE)
 _WHOLE = re.compile(r"([+-]?\d{1,4300})(\.00?)?")  # "1.000" may be a thousand
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])|\d{8}($|T)")
 
-TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
 
@@ -198,7 +198,7 @@ def _bytes(value: object) -> bytes:
 
 
 def _truth(value: object) -> bool:
-    if (truth := TRUTHS.get(str(value).strip().lower())) is None:
+    if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
         raise ValueError("is not true or false")
     return truth
 

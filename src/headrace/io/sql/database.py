@@ -50,7 +50,7 @@ class Database:
             self._url: URL = sqlalchemy.make_url(url)
             if self._url.drivername == "postgres":
                 self._url = self._url.set(drivername="postgresql")
-            self.family = _FAMILIES.get(self._url.get_backend_name(), "other")
+            self.family: Family = _FAMILIES.get(self._url.get_backend_name(), "other")
             # An @ in a password leaves the rest of it in the parts that we show.
             if self.family != "sqlite" and "@" in f"{self._url.host}{self._url.database}":
                 raise ValueError

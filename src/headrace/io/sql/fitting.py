@@ -92,7 +92,9 @@ def _scaled(places: int | None, value: Any) -> object:
     number = Decimal(value) if isinstance(value, float) and places == 0 else _number(value)
     if number is not None and places is not None and has_more_places(number, places):
         raise ValueError(f"would be rounded to {places} decimal places; round it first")
-    return value if isinstance(value, int | float | Decimal) else as_text(value)
+    if isinstance(value, float):
+        return Decimal(repr(value))  # PostgreSQL would keep only 15 digits of a float
+    return value if isinstance(value, int | Decimal) else as_text(value)
 
 
 def _float(is_single: bool, places: int | None, value: Any) -> object:

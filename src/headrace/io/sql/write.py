@@ -11,7 +11,7 @@ from headrace.extend import check_cancelled, sink, stage
 from headrace.io.errors import DataError, StoreError
 from headrace.io.output import Written, each_row
 from headrace.io.records.columns import Columns, column_names, listed
-from headrace.io.sql.database import Database, DatabaseUrl, quote, split_table
+from headrace.io.sql.database import Database, DatabaseUrl, Family, quote, split_table
 from headrace.io.sql.fitting import fitter
 from headrace.io.sql.spool import Batch, Spool, convert
 from headrace.io.sql.transaction import Transaction
@@ -65,6 +65,8 @@ class _Target:
         return f"{self.database}, table {self.table}"
 
     def write(self, rows: Iterable[object]) -> Written:
+        if self.database.family != "sqlite":  # so that a wrong URL shows before the rows are made
+            self.database.connect(to_write=True).close()
         spool = Spool(self.columns, self.record, str(self))
         try:
             spool.fill(each_row(rows, self))
@@ -92,7 +94,7 @@ class _Load:
         self._target = target
         self._spool = spool
         self._place = str(target)
-        self._family = target.database.family
+        self._family: Family = target.database.family
         self._joined = False
 
     def prepare(self, shared: dict[Any, Any]) -> None:
@@ -183,6 +185,8 @@ class _Load:
     def _fit(self, batch: Batch, columns: dict[str, Any]) -> None:
         first, names, kinds, cells = batch
         width = len(names)
+        if len({columns[name]["name"] for name in names}) < width:
+            raise DataError(f"{self._place}, row {first}", f"two of {listed(names)} are one column")
         for name in self._target.key:  # NULL equals nothing, so such a row would be doubled
             values = cells[names.index(name) :: width] if name in names else [None]
             if None in values:
