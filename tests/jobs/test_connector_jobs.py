@@ -32,7 +32,7 @@ def jdbc(database, table, query="", **more):
     return {"type": "jdbc", "config": config}
 
 
-def custom(path, **config):
+def custom(path, /, **config):
     return {"type": "custom", "config": {"import": path, **config}}
 
 
@@ -84,12 +84,12 @@ def test_custom_connectors_and_transforms(write):
         """\
         class Repeat:
             def __init__(self, config): self.config = config
-            def __call__(self): return [self.config["text"]] * self.config["times"]
+            def __call__(self): return [self.config["path"]] * self.config["times"]
         def backwards(line): return line[::-1]
         def keep(records): return list(records)
         """,
     )
-    reader = custom("parts.Repeat", text="ab", times=2)
+    reader = custom("parts.Repeat", path="ab", times=2)
     pipeline = job(reader, [custom("parts.backwards"), "UNIQUE_WORD_COUNT"], custom("parts:keep"))
     assert pipeline.run() == (["ba", "ba"], [("ab", 2)])
 
@@ -174,6 +174,12 @@ def test_asking_for_tls_refuses_a_server_without_a_trusted_certificate(kind, fol
 )
 def test_url_options(url, query):
     assert translate(f"jdbc:{url}", "default", None, None).query == query
+
+
+def test_a_driver_that_cannot_insist_on_tls_is_refused(monkeypatch):
+    monkeypatch.setattr("headrace.jobs.connectors.jdbc.version", lambda name: "1.1.3")
+    with pytest.raises(ValueError, match=r"PyMySQL 1\.2 or later"):
+        translate("jdbc:mysql://h/d?useSSL=true", None, None, None)
 
 
 def test_credentials_need_no_escaping():

@@ -76,6 +76,8 @@ MERGES = "a0: &a0 {}\n" + "".join(
         ("yaml", "a:\n\tpassword: hunter2", "job:2:1: YAML allows no tab"),
         ("yaml", "a: hunter2\na: hunter2", "job:2: the key 'a' is given twice"),
         ("yaml", 'a: "hunter2\nb: 1\n', "from line 1"),
+        ("yaml", "a:\xa0x\nb: 1", "line 1 has a no-break space"),
+        ("json", "\n", "the file is empty"),
         ("yaml", "a: *hunter2", "job:1:4: found undefined alias"),
         ("yaml", "a: !hunter2", "job:1: YAML tags"),
         ("yaml", "a: 1\nb: \x00", "job:2: a control character"),

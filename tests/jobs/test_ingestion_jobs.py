@@ -253,6 +253,14 @@ def test_every_mistake_is_reported_at_once(job):
     ]
 
 
+def test_a_job_never_gets_the_module_of_a_job_in_another_folder(job, write):
+    job("SINK(ops.keep)")
+    write("other/ops.py", OPERATORS)
+    with pytest.raises(JobError, match=r"ops\.py is already imported under that name"):
+        load(write("other/j.ingest", Path("jobs/j.ingest").read_text()))
+    assert job("SINK(ops.keep)").run() == [1, 2, 3, 4]
+
+
 def test_a_period_is_refused_where_it_would_change_nothing(job):
     with pytest.raises(JobError, match="no section has a frequency"):
         job("SINK(ops.keep)", at=datetime(2031, 4, 5))

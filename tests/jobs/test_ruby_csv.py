@@ -153,6 +153,11 @@ def test_a_row_of_data_does_not_decide_the_separator():
     assert read("a\tb;c;d,e\n") == [["a\tb;c;d", "e"]]
 
 
+def test_a_file_with_another_separator_is_not_taken_for_one_column():
+    with pytest.raises(DataError, match=r"line 1: the header has ';' but no '\\t'"):
+        read("id;name\n1;Tea\n", headers=True, col_sep="\t")
+
+
 def test_headers_keep_their_vowel_signs_and_never_collide():
     assert read("कीमत,cafe\u0301\n1,2\n", headers=True) == [{"कीमत": "1", "café": "2"}]
     with pytest.raises(DataError, match=r"line 1: .*'Unit Price' and 'unit_price' both become"):

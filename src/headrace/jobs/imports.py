@@ -3,6 +3,8 @@
 import importlib
 import os
 import sys
+from importlib.machinery import PathFinder
+from os.path import realpath
 from typing import Any
 
 from headrace.extend import require
@@ -17,8 +19,7 @@ def require_extra() -> None:
 def make_importable(*folders: str | os.PathLike[str]) -> None:
     """Add folders to `sys.path` for good, since worker processes and late imports need them too."""
     for folder in map(os.path.abspath, reversed(folders)):
-        if folder not in sys.path:
-            sys.path.insert(0, folder)
+        sys.path[:] = folder, *(other for other in sys.path if other != folder)
     importlib.invalidate_caches()
 
 
@@ -29,6 +30,7 @@ def import_object(path: str) -> Any:
     if len(parts) < 2 or not all(part.isidentifier() for part in parts):
         raise ValueError(f"{path!r} is not an import path such as 'package.module.name'")
     names = module.split(".") if colon else parts[:-1]
+    _refuse_a_namesake(names[0], path)
     found, depth = _deepest_module(names, path)
     if depth == 0 or (colon and depth < len(names)):
         missing = ".".join(names[: depth + 1])
@@ -42,6 +44,17 @@ def import_object(path: str) -> Any:
             )
         found = getattr(found, attribute)
     return found
+
+
+def _refuse_a_namesake(name: str, path: str) -> None:
+    """Python would hand a job the module of that name which another job, elsewhere, imported."""
+    loaded = getattr(sys.modules.get(name), "__file__", None)
+    nearest = PathFinder.find_spec(name) if loaded else None
+    if loaded and nearest and nearest.origin and realpath(nearest.origin) != realpath(loaded):
+        raise ValueError(
+            f"cannot import {path!r} from {nearest.origin}: "
+            f"{loaded} is already imported under that name; rename one of them"
+        )
 
 
 def _deepest_module(names: list[str], path: str) -> tuple[object, int]:

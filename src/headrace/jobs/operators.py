@@ -146,7 +146,7 @@ def write_rejects(section: Section) -> AnyNode:
 
 
 read_csv = Reader(partial(_read, io.read_csv, _CsvIn))
-read_tsv = Reader(partial(_read, partial(io.read_csv, delimiter="\t"), _CsvIn))
+read_tsv = read_csv  # the header line shows the delimiter
 read_jsonl = Reader(partial(_read, io.read_jsonl, _TextIn))
 read_sql = Reader(_read_sql)
 write_csv = Reader(partial(_write, io.write_csv, _CsvOut, "csv"))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import ssl
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -56,7 +58,7 @@ def translate(url: str, database: str | None, user: str | None, password: str | 
     if named and database and named != database:
         raise ValueError(f"the URL names the database {named!r}, but `database` is {database!r}")
     return URL.create(
-        kind,
+        kind if kind == "postgresql" else f"{kind}+{_pymysql()}",
         username=user or options.get("user") or unquote(parts.username or "") or None,
         password=password or options.get("password") or unquote(parts.password or "") or None,
         host=parts.hostname or "localhost",
@@ -64,6 +66,14 @@ def translate(url: str, database: str | None, user: str | None, password: str | 
         database=named or database or None,
         query=_postgresql(options) if kind == "postgresql" else _mysql(kind, options),
     )
+
+
+def _pymysql() -> str:
+    """Earlier versions go on in the clear when a server offers no TLS, whatever was asked."""
+    with suppress(PackageNotFoundError):
+        if [int(part) for part in version("pymysql").split(".")[:2]] >= [1, 2]:
+            return "pymysql"
+    raise ValueError("MySQL and MariaDB need PyMySQL 1.2 or later: pip install -U pymysql")
 
 
 def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:

@@ -70,7 +70,7 @@ class _Jdbc(Schema):
 
 
 class _Custom(Schema, extra="allow"):
-    path: str = Field(alias="import")
+    import_path: str = Field(alias="import")
 
 
 def from_file(document: Document, name: str) -> Job:
@@ -118,7 +118,9 @@ def _attempt(
 
 def _custom(document: Document, at: Path, takes: int) -> Custom | None:
     config = check(document, at, _Custom)
-    return Custom.load(config.path, config.model_extra or {}, takes=takes) if config else None
+    return (
+        Custom.load(config.import_path, config.model_extra or {}, takes=takes) if config else None
+    )
 
 
 def _transform(document: Document, at: Path, kind: str) -> tuple[str, AnyNode] | None:

@@ -31,7 +31,9 @@ def _explain(error: json.JSONDecodeError) -> str:
     if before.endswith(",") and after.startswith(("]", "}")):
         return f"{len(before.split(chr(10)))}: JSON allows no trailing comma"
     message = error.msg.removesuffix(" at").removesuffix(" starting")
-    if after.startswith(("//", "/*", "#")):
+    if not before + after:
+        message = "the file is empty"
+    elif after.startswith(("//", "/*", "#")):
         message = "JSON allows no comments"
     elif "escape" in message:
         message += "; in a path, write / or \\\\"

@@ -59,6 +59,9 @@ def _explain(error: MarkedYAMLError, text: str) -> str:
     problem = re.sub(r" (alias|tag handle) '.*'", r" \1; quote text that starts so", error.problem)
     if text[mark.index : mark.index + 1] == "\t":
         problem = "YAML allows no tab here; use spaces"
+    elif (index := text.find(":\xa0", 0, mark.index)) >= 0:
+        line = text.count("\n", 0, index) + 1
+        problem += f" (line {line} has a no-break space after its colon)"
     elif error.context and error.context_mark and error.context_mark.line != mark.line:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     return f"{mark.line + 1}:{mark.column + 1}: {problem}"

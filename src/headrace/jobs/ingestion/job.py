@@ -28,7 +28,7 @@ def from_file(
     if name not in (None, script.name):
         raise JobError(f"{file}: there is no job {name!r}{hint(name, [script.name])}")
     if isinstance(config, Mapping | None):
-        settings = Document("config", dict(config or {}))
+        settings = Document("config" if config is not None else "", dict(config or {}))
     else:
         settings = read_hocon(os.fspath(config))
     builder = _Builder(file, script, settings, at)
@@ -130,7 +130,7 @@ class _Builder:
             return 'with no AS "name", the operator has no section'
         if self.sections[name]:
             return f"in the section {name!r} of {self.settings.file}"
-        if not self.settings.data:
+        if not self.settings.file:
             return f"the section {name!r} needs a configuration file (--config)"
         match = closest(name, self.unused)
         advice = f" (did you mean {match!r}?)" if match else ""

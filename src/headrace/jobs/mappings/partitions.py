@@ -27,8 +27,7 @@ def partitioned(
     )
     run = Transform(partial(_run, job, skip_existing)).named("map_file")
     # Out of order, so that one large file does not keep the other workers waiting.
-    in_order = executor is None and workers is None
-    spread = each(run, executor=executor, workers=workers, ordered=in_order)
+    spread = each(run, executor=executor, workers=workers, ordered=False)
     return (plan >> spread >> gather).named(job.name)
 
 

@@ -16,6 +16,7 @@ from headrace.extend import Reading, source
 from headrace.io import DataError
 from headrace.io.errors import excerpt
 from headrace.io.formats.jsonl import json_values, unique_keys
+from headrace.io.formats.table import DELIMITERS
 from headrace.io.locations import locate
 from headrace.io.records.values import json_float
 from headrace.io.text import Text, TextInput
@@ -117,6 +118,13 @@ def _blank(nil: object, cell: object) -> object:
 
 
 def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
+    others = set(header[0]) & set(DELIMITERS) if len(header) == 1 else None
+    if others and options.col_sep and options.headers is True:
+        raise DataError(
+            place,
+            f"the header has {min(others)!r} but no {options.col_sep!r}; check opts.col_sep or, "
+            "if there is one column, skip its header with opts.skip_rows and name it in a list",
+        )
     originals: dict[str, str] = {}
     for original in header:
         name = original
