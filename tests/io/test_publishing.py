@@ -201,6 +201,13 @@ def test_a_pipe_is_written_and_not_replaced(tmp_path):
     assert pipe.is_fifo()
 
 
+def test_a_redirected_stdout_gets_rows_and_prints_in_order(tmp_path):
+    code = "import headrace.io as io; print(1); io.write_lines('/dev/stdout').run([2]); print(3)"
+    with (tmp_path / "out").open("w") as out:
+        subprocess.run([sys.executable, "-c", code], stdout=out, check=True)
+    assert (tmp_path / "out").read_text() == "1\n2\n3\n"
+
+
 def test_two_sinks_cannot_share_a_file(tmp_path):
     with pytest.raises(ValueError, match="two sinks write"):
         fork(write_csv(tmp_path / "out"), write_jsonl(f"{tmp_path}/./out")).run(NEW)

@@ -73,6 +73,7 @@ def test_awkward_but_sound_files(save, text, expected):
         ('a,b\n1,"x"y\n', 2, "follows a closing quote"),
         ("\na,b,a\n1,2,3\n", 2, "more than one column named 'a'"),
         ("a,,,b\n1,2,3,4\n", 1, "no name"),
+        ("a\0,\0b\0\n\0", 1, "encoding="),
         ("a,b;c\n1,2;3\n", 1, "delimiter="),
         ("Sales\nid,name\n1,Tea\n", 2, "skip_rows="),
         ("Sales\nMarch\n\nid;name\n1;Tea\n", 4, "skip_rows="),

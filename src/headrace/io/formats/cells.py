@@ -15,7 +15,7 @@ def quoted(text: str) -> str:
 
 def header_line(names: Sequence[Any], delimiter: str) -> str:
     """The names, quoted wherever a reader that judges the layout by them could be misled."""
-    awkward = re.compile(rf'^[\s\ufeff]|\s$|^$|^sep=|["\r\n{DELIMITERS}{re.escape(delimiter)}]')
+    awkward = re.compile(rf'^[\s\ufeff]|\s$|^$|^sep=|["\0\r\n{DELIMITERS}{re.escape(delimiter)}]')
     texts = map(as_text, names)
     return delimiter.join(quoted(text) if awkward.search(text) else text for text in texts)
 

@@ -230,6 +230,9 @@ class Table:
         for number, line in self._lines:
             if (cells := self._cells(number, line)) is None:
                 continue
+            if "\0" in line and '"' not in line:
+                problem = "the header holds NUL characters; for UTF-16, pass encoding='utf-16-le'"
+                raise DataError(self._text.at(number), problem)
             self.header_line = number
             names = [(cell or "") if '"' in line else (cell or "").strip() for cell in cells]
             while len(names) > 1 and not names[-1]:

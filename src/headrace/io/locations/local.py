@@ -5,6 +5,7 @@ import glob
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace.io.locations.base import Content, Draft, Location, claim
+
+_STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class LocalFile(Location):
@@ -40,8 +43,7 @@ class LocalFile(Location):
         path = self._path
         if os.path.isdir(path) or path.endswith(("/", os.sep)):
             raise IsADirectoryError(errno.EISDIR, "Expected a file, but this is a folder", path)
-        is_device = os.path.exists(path) and not os.path.isfile(path)
-        if is_device or path.startswith(("/dev/std", "/dev/fd/")):
+        if path in _STANDARD or (os.path.exists(path) and not os.path.isfile(path)):
             return _DeviceDraft(path)
         return _FileDraft(Path(os.path.realpath(path)))
 
@@ -113,7 +115,11 @@ class _DeviceDraft(Draft):
         pass
 
     def publish(self) -> None:
-        with self.file, open(self._target, "ab") as device:
+        # Opened anew, a redirected stdout would have a position of its own, and be overwritten.
+        own = _STANDARD.get(self._target)
+        if own:
+            (sys.stdout if own == 1 else sys.stderr).flush()
+        with self.file, open(own or self._target, "wb", closefd=not own) as device:
             shutil.copyfileobj(self.file, device)
 
     def discard(self) -> None:
