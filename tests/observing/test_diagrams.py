@@ -68,7 +68,7 @@ def test_a_trace_marks_only_the_failed_step():
     chart = (each(abs) >> sum >> Node(len).with_timeout(30) >> str).trace([1, 2]).to_mermaid()
     (failed,) = re.findall(r"style (n\d+) fill:#fce8e6", chart)
     assert f'{failed}["len<br>failed' in chart
-    assert "2 in, 2 out" in chart
+    assert "2 in<br>2 out" in chart
 
 
 @pytest.mark.parametrize("name", NASTY)

@@ -38,7 +38,14 @@ class Diary(Observer):
 
 def test_a_lazy_step_finishes_with_its_stream_and_items_are_not_announced():
     (each(Node(abs) >> str) >> list).observed(diary := Diary()).run([1, 2])
-    assert diary.events == ["+chain", "+each(chain)", "+list", "-each(chain)", "-list", "-chain"]
+    assert diary.events == [
+        "+chain",
+        "+each(abs >> str)",
+        "+list",
+        "-each(abs >> str)",
+        "-list",
+        "-chain",
+    ]
 
 
 def test_an_observer_sees_only_the_part_that_it_is_on_also_inside_a_trace():

@@ -26,9 +26,24 @@ def name(plan: r.Plan) -> str:
 
 def subject(plan: r.Plan) -> str:
     """The name that a user would know this by, looking through retries and the like."""
+    plan = _unwrapped(plan)
+    if isinstance(plan, r.Chain) and plan.label is None:
+        first, *between, last = members(plan)
+        return f"{_brief(first)} >> {'... >> ' * bool(between)}{_brief(last)}"
+    return name(plan)
+
+
+def _brief(plan: r.Plan) -> str:
+    """As `subject`, but with no step within the step, so that names stay short."""
+    plan = _unwrapped(plan)
+    has_inner = isinstance(plan, r.Streaming) and plan.functions and plan.label is None
+    return plan.kind if has_inner else name(plan)
+
+
+def _unwrapped(plan: r.Plan) -> r.Plan:
     while isinstance(plan, r.Wrapper) and plan.label is None:
         plan = plan.parts[0]
-    return name(plan)
+    return plan
 
 
 def place(plan: r.Plan) -> str | None:

@@ -48,8 +48,8 @@ class Graph:
     def _box(self, step: Step, into: list[Box], shape: Literal["step", "test", "frame"]) -> Box:
         lines, status = [summary.title(step)], ""
         if self._has_run:
-            first, second, *rest = [*summary.facts(step), ""]
-            lines += filter(None, [f"{first}, {second}".strip(", "), ", ".join(filter(None, rest))])
+            facts = summary.facts(step)
+            lines += [", ".join(facts[:2]), *facts[2:]]
             status = step.status if step.status != "failed" or summary.is_origin(step) else ""
         return self._add(into, Box(0, lines, shape, status))
 

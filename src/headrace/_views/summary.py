@@ -35,8 +35,9 @@ def facts(step: Step) -> list[str]:
         return ["not run"]
     found = [step.status, duration(step.seconds)]
     if step.attempts > 1:
-        per_item = step.repeats and not isinstance(step._plan, r.Retry)
-        found.append(f"{step.attempts:,} {'calls' if per_item else 'attempts'}")
+        # Per item, a retry's attempts are worth the word only if some were second ones.
+        calls = step.repeats and step.attempts == step._starts
+        found.append(f"{step.attempts:,} {'calls' if calls else 'attempts'}")
     found += [f"{n:,} {name.removeprefix('rows_')}" for name, n in counts(step).items()]
     found += [f"{n:,} {reason} skipped" for reason, n in step.skipped.items()]
     if step.error_type and is_origin(step):

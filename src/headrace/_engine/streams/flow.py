@@ -14,7 +14,6 @@ from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient
 from headrace._engine.streams.stream import Stop, Stream, stop
-from headrace._plan import text
 from headrace._values.errors import StreamAborted
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ def stream(
     guard = _guard(Flow(site, region, sources), body, key)
     region.run.streams[key] = weakref.ref(guard), region
     next(guard)  # Now even a stream that is never read cleans up after itself.
-    return Stream(text.name(site.plan), guard, chain.from_iterable(guard) if chunked else guard)
+    return Stream(site.plan, guard, chain.from_iterable(guard) if chunked else guard)
 
 
 def _guard(

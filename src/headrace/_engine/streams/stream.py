@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
+from headrace._plan import text
+from headrace._plan.records import Plan
 from headrace._values.errors import WiringError
 
 
@@ -26,10 +28,10 @@ def stop(guard: Generator[Any, None, None], reason: BaseException | None) -> Non
 class Stream(Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
-    __slots__ = ("__weakref__", "_name", "_taken", "guard", "rows")
+    __slots__ = ("__weakref__", "_plan", "_taken", "guard", "rows")
 
-    def __init__(self, name: str, guard: Generator[Any, None, None], rows: Iterator[Any]) -> None:
-        self._name = name
+    def __init__(self, plan: Plan, guard: Generator[Any, None, None], rows: Iterator[Any]) -> None:
+        self._plan = plan
         self._taken = False
         self.guard = guard
         self.rows = rows
@@ -37,7 +39,7 @@ class Stream(Iterator[Any]):
     def __iter__(self) -> Iterator[Any]:
         if self._taken:
             raise WiringError(
-                f"the stream from {self._name!r} is being iterated a second time, but can be read "
+                f"the stream from {text.name(self._plan)!r} is being iterated a second time, but can be read "
                 "only once. Use fork(a, b) to read it twice in one pass, `>> list` to keep its "
                 "rows, or `rows = iter(rows)` to read on where a loop left off."
             )
@@ -52,4 +54,4 @@ class Stream(Iterator[Any]):
         stop(self.guard, None)
 
     def __repr__(self) -> str:
-        return f"<lazy stream from {self._name}>"
+        return f"<lazy stream from {text.name(self._plan)}>"

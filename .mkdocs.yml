@@ -1,0 +1,30 @@
+site_name: headrace
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_", "^__(rshift|and|or)__$"]
+            show_overloads: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - tutorial.md
+  - Core: [pipelines.md, errors.md, concurrency.md, values.md, streams.md, publishing.md]
+  - Data: [files.md, sql.md, orders.md]
+  - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
+  - Running: [observing.md, testing.md, scaling.md, performance.md]
+  - Reference: [api.md, from-etl4s.md, architecture.md, changelog.md]
