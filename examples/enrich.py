@@ -74,7 +74,7 @@ def may_pass(error: Exception) -> bool:
 enrich = each(
     look_up.with_timeout(0.5).with_retry(max_attempts=8, jitter=0.5, on=may_pass),
     workers=10,
-    rate=REQUESTS_PER_SECOND * 0.75,  # Retries come on top of this.
+    rate=REQUESTS_PER_SECOND * 0.9,
     rejects=write_jsonl("out/rejects.jsonl"),
     max_rejects=0.1,
 )

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
-from typing import Any, Generic, TypeVar, overload
+from pickle import PicklingError
+from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from headrace._combinators.stages import Load
 from headrace._engine.commit import stage
 from headrace._engine.runtime import waits
 from headrace._node.node import Node, pipeline
 from headrace._node.options import Async, Rows
-from headrace._plan import build, text
+from headrace._plan import build, functions, text
 from headrace._plan import records as r
 from headrace._values import checks
 from headrace.extend import sink
@@ -81,7 +82,7 @@ class MemorySink(Load[Iterable[A], int]):
 
     def __init__(self, *, append: bool = False) -> None:
         self.rows: list[A] = []
-        self._plan = sink(partial(_collect, self.rows, append), name="memory_sink")._plan
+        self._plan = sink(_Local(partial(_collect, self.rows, append)), name="memory_sink")._plan
 
 
 @overload
@@ -115,19 +116,36 @@ def fail_at_row(
     """
     checks.whole("position", position, least=0)
 
-    def faulty(rows: Iterable[A]) -> Iterator[A]:
-        for number, row in enumerate(rows):
-            if number == position:
-                raise InjectedFault(f"at row {position}") if error is None else error
-            yield row
-
     # After a stream step, which closes the source and accepts an async one.
-    parts = build.each(_same), build.step(faulty, "fail_at_row")
+    parts = build.each(_same), build.step(partial(_faulty, position, error), "fail_at_row")
     return pipeline(r.Chain(parts, f"fail_at_row({position})"))
+
+
+def _faulty(position: int, error: Exception | None, rows: Iterable[A]) -> Iterator[A]:
+    for number, row in enumerate(rows):
+        if number == position:
+            raise InjectedFault(f"at row {position}") if error is None else error
+        yield row
 
 
 def _same(row: A) -> A:
     return row
+
+
+class _Local:
+    """A function that keeps count in this process, where a copy in another would do so in vain."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def __reduce__(self) -> NoReturn:
+        raise PicklingError(
+            "Spy, MemorySink and fail_first work only in the test's own process: for the "
+            "executor=, use a ThreadPoolExecutor."
+        )
 
 
 def _before(effect: Callable[[Any], object], step: object, name: str) -> r.Plan:
@@ -136,9 +154,10 @@ def _before(effect: Callable[[Any], object], step: object, name: str) -> r.Plan:
         return value
 
     if step is None:
-        return r.Call((), None, passing_on, name)
-    plan = build.source(step) if callable(step) else build.step(step, name)
-    first = r.Call((), None, passing_on, name, "value" if plan.takes_input else "nothing")
+        return r.Call((), None, _Local(passing_on), name)
+    least, most = functions.arity(step) or (1, 1)
+    plan = build.step(step, name, "spread" if least > 1 else "value" if most else "nothing")
+    first = r.Call((), None, _Local(passing_on), name, "value" if plan.takes_input else "nothing")
     return r.Chain((first, plan), f"{name}({text.subject(plan)})")
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import decimal
 import functools
 import sqlite3
 import threading
@@ -13,6 +14,7 @@ from headrace import (
     combine,
     each,
     fold,
+    fork,
     join,
     keep,
     parallel,
@@ -236,11 +238,84 @@ def test_an_async_error_is_retried_and_named(run):
     assert "'broken' (step 2 of 2)" in notes(caught.value)
 
 
-@every_way
-def test_an_async_step_reading_an_async_stream_is_refused_rather_than_hung(run):
-    async def collect(rows):
-        return list(rows)
+async def collect(rows):
+    found = list(rows)
+    return await same_later(len(found))
 
+
+@every_way
+def test_an_async_step_may_read_a_stream_that_needs_the_loop(run):
     for workers in (1, 2):
+        assert run(each(same_later, workers=workers) >> collect, [1]) == 1
+    assert run(each(same_later) >> fork(collect, collect), range(100)) == (100, 100)
+    assert run(each(same_later >> Node(int), rejects=collect) >> list, "1x2") == [1, 2]
+
+
+def test_a_stream_read_by_an_async_step_does_not_run_on_the_callers_loop():
+    threads = []
+    assert run_async(each(lambda _: threads.append(threading.get_ident())) >> collect, [1]) == 1
+    assert threading.get_ident() not in threads
+
+
+@every_way
+def test_a_stream_smuggled_onto_the_loop_is_refused_rather_than_hung(run):
+    async def unpack(box):
+        return list(box[0])
+
+    smuggle = Node(lambda rows: [rows]) >> unpack
+    for node in (each(same_later) >> smuggle, fork(smuggle, smuggle)):
         with pytest.raises(RuntimeError, match=">> list"):
-            run(each(same_later, workers=workers) >> collect, [1])
+            run(node, range(100))
+
+
+async def arrive():
+    variable = contextvars.ContextVar("variable")
+    token, task = variable.set(1), asyncio.current_task()
+    for n in range(5):
+        yield n
+        assert asyncio.current_task() is task
+    variable.reset(token)
+
+
+@every_way
+def test_an_async_source_is_read_by_one_task(run):
+    assert run(Extract(arrive) >> each(str) >> "".join) == "01234"
+
+
+def test_run_does_not_hand_out_an_async_generator_whose_loop_has_closed():
+    with pytest.raises(TypeError, match="run_async"):
+        Extract(arrive).with_retry().run()
+    assert list(each(abs).run(Extract(arrive).run())) == [0, 1, 2, 3, 4]
+
+
+def test_a_cancelled_run_waits_for_the_clean_up_of_a_streams_async_steps():
+    async def main():
+        started, cleaned = asyncio.Barrier(3), []
+
+        async def waits(n):
+            try:
+                await started.wait()
+                await asyncio.Event().wait()
+            finally:
+                cleaned.append(await same_later(n))
+
+        task = asyncio.create_task((each(waits, workers=2) >> list).run_async([1, 2]))
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        assert sorted(cleaned) == [1, 2]
+
+    asyncio.run(main())
+
+
+@every_way
+def test_the_callers_decimal_context_stays_its_own(run):
+    async def main():
+        with decimal.localcontext() as context:
+            await Node(abs).run_async(1)
+            assert decimal.getcontext() is context
+
+    with decimal.localcontext() as context:
+        run(Node(same_later), 1)
+        assert decimal.getcontext() is context
+    asyncio.run(main())

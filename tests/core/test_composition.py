@@ -117,7 +117,7 @@ def test_flat_map_can_go_on_without_limit():
     def count_from(n):
         return Extract(n).flat_map(lambda n: count_from(n + 1) if n < 5000 else Extract(n))
 
-    assert count_from(0).run() == 5000
+    assert count_from(0).run() == count_from(0).trace().result.value == 5000
 
 
 def test_flat_map_names_a_function_that_gives_no_node():
@@ -248,6 +248,7 @@ def test_plain_pickle_names_the_step_that_it_cannot_carry():
         (lambda: when(bool, inc).run(1), "otherwise"),
         (lambda: Extract(iter([1])), "only once"),
         (lambda: Extract.constant(n for n in [1]), "function that makes it"),
+        (lambda: Extract(([], iter([1]))), "only once"),
         (lambda: Extract(scale), "provide"),
         (lambda: double.zip(), "not one"),
         (lambda: double.named(""), "non-empty"),

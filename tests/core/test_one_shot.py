@@ -1,6 +1,9 @@
+import io
+from unittest.mock import MagicMock
+
 import pytest
 
-from headrace import Extract, Node, WiringError, combine, each, fork, parallel
+from headrace import Extract, Node, WiringError, combine, each, fork, parallel, when
 from tests.support import every_way, notes, run_async, same, same_later
 
 SHARERS = {
@@ -35,6 +38,18 @@ def test_flat_map_does_not_read_its_input_twice():
         Node(sum).flat_map(lambda total: Node(list)).run(iter([1]))
     assert Node(sum).flat_map(Extract).run(iter([1, 2])) == 3
     assert Extract(5).flat_map(lambda n: Node(list)).run(iter([1])) == [1]
+
+
+def test_a_test_of_when_is_not_given_an_iterator():
+    with pytest.raises(WiringError, match="a test of when"):
+        when(any, list).otherwise(list).run(iter([1, 2]))
+    assert when(Extract(True), list).otherwise(sum).run(iter([1, 2])) == [1, 2]
+
+
+def test_mocks_and_buffers_are_not_taken_for_streams():
+    mock = MagicMock()
+    assert (Node(same) & same).with_retry().with_timeout(30).run(mock) == (mock, mock)
+    assert run_async(Node(io.BytesIO).with_timeout(30), b"a").read() == b"a"
 
 
 def test_members_that_take_no_input_do_not_count():

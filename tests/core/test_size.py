@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from headrace import Node, Reader, WiringError, combine, each, fork, when
+from headrace import Node, Reader, WiringError, combine, each, fork, take, when
 from tests.support import every_way, run_async
 
 N = 10_000
@@ -54,8 +54,17 @@ def test_ten_thousand_readers_join():
     assert reader.provide(inc).run(0) == N
 
 
-def test_a_thousand_row_steps_run():
-    assert (functools.reduce(operator.rshift, [each(inc)] * 1000) >> list).run([0]) == [1000]
+def test_ten_thousand_row_steps_run():
+    node = functools.reduce(operator.rshift, [each(inc)] * N)
+    assert (node >> take(1) >> list).run([0, 0]) == [N]
+
+
+@every_way
+def test_lazy_stages_work_to_the_limit_and_are_refused_past_it(run):
+    node = functools.reduce(operator.rshift, [take(2)] * 100)
+    assert run(node >> first, range(9)) == 0
+    with pytest.raises(WiringError, match="at most 100 lazy stages"):
+        run(node >> take(1) >> list, range(9))
 
 
 NESTINGS = {

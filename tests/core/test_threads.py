@@ -219,3 +219,13 @@ def test_one_pipeline_serves_two_hundred_callers():
     with ThreadPoolExecutor(200) as callers:
         results = list(callers.map(call, range(1, 201)))
     assert results == [((sum(range(n)), n - 1), n) for n in range(1, 201)]
+
+
+@every_way
+def test_after_a_timeout_no_further_row_step_starts(run):
+    release, saved = threading.Event(), []
+    with pytest.raises(StepTimeout):
+        run((each(release.wait) >> each(saved.append) >> list).with_timeout(0.05), [PATIENCE])
+    release.set()
+    no_thread_is_left_working()
+    assert saved == []

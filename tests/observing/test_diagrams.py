@@ -49,7 +49,6 @@ def arrows(node):
             {"in.csv -> read", "read -> write", "write -> out.csv"},
         ),
     ],
-    ids=repr,
 )
 def test_the_arrows_follow_the_data(node, expected):
     assert arrows(node) == expected

@@ -73,7 +73,9 @@ def test_a_spy_records_calls_and_passes_them_on(run):
     plain, wrapping = Spy(), Spy(same_later)
     assert run(each(plain >> wrapping.with_retry()) >> list, "ab") == ["a", "b"]
     assert plain.calls == wrapping.calls == ["a", "b"]
-    assert Spy(lambda: 5).run() == 5
+    assert (Spy(lambda: 5).run(), Spy(str).run(None)) == (5, "None")
+    adding = Spy(lambda total, n: total + n)
+    assert (fold(0, max).replace(max, adding).run([1, 2]), adding.calls) == (3, [(0, 1), (1, 2)])
 
 
 def test_faults_raise_the_error_given():

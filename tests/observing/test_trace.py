@@ -227,3 +227,29 @@ def test_the_text_is_a_tree(monkeypatch):
 def test_looking_up_a_step_needs_a_unique_name():
     with pytest.raises(KeyError, match="2 steps are named 'abs'; the names are chain, abs"):
         (Node(abs) >> abs).trace(1)["abs"]
+
+
+def test_a_trace_closes_a_generator_exactly_when_a_run_would():
+    def fails_to_close():
+        try:
+            yield from range(9)
+        finally:
+            raise OSError
+
+    assert isinstance((Extract(fails_to_close) >> take(2) >> list).trace().result.error, OSError)
+    shared = (n for n in range(9))
+    assert [(Extract(lambda: shared) >> next).trace().result.value for _ in "ab"] == [0, 1]
+
+
+def test_an_async_source_is_charged_its_own_time(monkeypatch):
+    now = [1.0]
+    monkeypatch.setattr(watch, "perf_counter", lambda: now[0])
+
+    async def arrive():
+        for n in range(3):
+            now[0] += 10
+            yield n
+
+    traced = (Extract(arrive) >> each(str) >> list).trace()
+    assert (traced["arrive"].seconds, traced["arrive"].rows_out) == (30, 3)
+    assert (traced["each(str)"].seconds, traced["each(str)"].rows_in) == (0, 3)

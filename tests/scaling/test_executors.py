@@ -143,7 +143,7 @@ def test_a_lazy_remote_result_is_refused_with_the_fix(remote, step):
 def test_a_remote_append_stops_a_retry(executor, tmp_path):
     node = each(steps.append_line, executor=executor) >> list >> fail_first(1, len)
     with no_delays():
-        error = contextvars.Context().run(node.with_retry().safe_run, [tmp_path / "log"]).error
+        error = node.with_retry().safe_run([tmp_path / "log"]).error
     assert ("not retried" in notes(error), (tmp_path / "log").read_text()) == (True, "line\n")
 
 
@@ -166,3 +166,9 @@ def test_a_thread_pool_shares_the_callers_context_and_scope(threads):
     assert parallel(lambda _: name.get(), executor=threads).run() == ("caller",)
     assert parallel(out, abs, executor=threads).atomic().safe_run([1]).error
     assert out.rows == []
+
+
+def test_the_test_kit_refuses_to_record_in_another_process(pool):
+    with pytest.raises(pickle.PicklingError, match="ThreadPoolExecutor") as caught:
+        (each(MemorySink(), executor=pool) >> list).run([[1]])
+    assert "starts at item 0" in notes(caught.value)

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from headrace import StreamAborted, batch, each, flatten, fork, take
+from headrace import Node, StreamAborted, batch, each, flatten, fork, take
 from headrace.testing import fail_at_row
 from tests.support import (
     PATIENCE,
@@ -117,3 +117,25 @@ def test_each_branch_gets_its_own_copy_of_a_row(make):
     _, read = fork(spoil, list).run(reusing())
     assert [each[0] for each in read] == list(range(50))
     assert {type(each) for each in read} == {type(row)}
+
+
+def test_a_branch_that_timed_out_never_sees_a_false_end_of_data():
+    release, saw = threading.Event(), []
+
+    def slow(rows):
+        for _ in rows:
+            release.wait(PATIENCE)
+        saw.append("the end")
+
+    late = Node(slow).with_timeout(0.05).on_failure(lambda error: "late")
+    assert fork(late, sum).run(range(1000)) == ("late", 499500)
+    release.set()
+    no_thread_is_left_working()
+    assert saw == []
+
+
+def test_a_stream_kept_past_its_branch_does_not_look_empty():
+    kept = []
+    fork(kept.append, sum).run([1, 2])
+    with pytest.raises(StreamAborted):
+        list(kept[0])

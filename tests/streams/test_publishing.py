@@ -4,7 +4,18 @@ import threading
 
 import pytest
 
-from headrace import Extract, Load, Node, StepTimeout, WiringError, each, fork, parallel, stage
+from headrace import (
+    Extract,
+    Load,
+    Node,
+    StepTimeout,
+    WiringError,
+    batch,
+    each,
+    fork,
+    parallel,
+    stage,
+)
 from headrace.testing import MemorySink, fail_at_row, fail_first, no_delays
 from tests.support import (
     PATIENCE,
@@ -12,6 +23,7 @@ from tests.support import (
     no_thread_is_left_working,
     notes,
     raises,
+    run_async,
     same,
     same_later,
 )
@@ -128,6 +140,8 @@ def test_then_may_lead_to_another_sink_but_not_to_a_reader():
         a.then(print).atomic()
     with pytest.raises(WiringError, match="after a sink"):
         a.flat_map(Extract).atomic().run([1])
+    with pytest.raises(WiringError, match="after a sink"):
+        sink([], "own").then(print).atomic().run([1])
 
 
 def test_a_sink_in_one_branch_does_not_stop_the_steps_of_another():
@@ -149,25 +163,32 @@ def test_retry_stops_once_an_attempt_has_published_an_append(run, inlined, throu
     node = through(out) >> fail_first(1, same)
     node = Node(node.run) if inlined else node.with_retry()
     with no_delays(), pytest.raises(Exception, match="call 1") as caught:
-        contextvars.Context().run(run, node.with_retry(), [1])
+        run(node.with_retry(), [1])
     assert "not retried: this attempt has published an append" in notes(caught.value)
     assert out.rows == [1]
 
 
-def test_a_plain_function_that_appends_and_then_fails_is_not_retried():
-    log = []
+@pytest.mark.parametrize(
+    "call", [Node.run, run_async, lambda node, rows: contextvars.copy_context().run(node.run, rows)]
+)
+def test_a_plain_function_that_appends_and_then_fails_is_not_retried(call):
+    out = MemorySink(append=True)
 
     def write(rows):
-        stage(publish=lambda: log.append("publish"), discard=list, appends=True)
+        call(out, rows)
         raise OSError
 
-    def twice():
-        for _ in range(2):
-            assert "not retried" in notes(Node(write).with_retry().safe_run().error)
-        assert fail_first(1, len).with_retry(initial_delay=0).run("a") == 1
+    assert "not retried" in notes(Node(write).with_retry().safe_run([1]).error)
+    assert out.rows == [1]
+    assert fail_first(1, len).with_retry(initial_delay=0).run("a") == 1
 
-    contextvars.Context().run(twice)
-    assert log == ["publish"] * 2
+
+def test_batches_can_be_loaded_all_or_nothing():
+    out = MemorySink(append=True)
+    load = (each(int) >> batch(2) >> each(out) >> sum).atomic()
+    assert (load.safe_run("123x").error is not None, out.rows) == (True, [])
+    assert (load.run("123"), out.rows) == (3, [1, 2, 3])
+    assert isinstance((each(out) >> sum >> print).atomic().safe_run([[1]]).error, WiringError)
 
 
 @pytest.mark.parametrize(

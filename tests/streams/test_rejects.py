@@ -1,9 +1,13 @@
+import itertools
+import traceback
+
 import pytest
 
 from headrace import (
     Extract,
     Node,
     Rejected,
+    StreamAborted,
     TooManyRejects,
     Validated,
     WiringError,
@@ -14,7 +18,7 @@ from headrace import (
     validate,
 )
 from headrace.extend import source
-from headrace.testing import MemorySink, fail_at_row
+from headrace.testing import MemorySink, Spy, fail_at_row
 from tests.support import Source, every_way, no_thread_is_left_working, notes, raises, same
 
 
@@ -176,3 +180,30 @@ def test_rejects_are_streamed_not_held():
 def test_a_wiring_mistake_is_not_a_bad_row():
     node = Extract([1]) >> each(range >> Node(iter) >> (Node(sum) & sum), rejects=list) >> list
     assert isinstance(node.safe_run().error, WiringError)
+
+
+def test_a_users_own_early_stop_fails_the_share_before_the_sink_publishes():
+    def first_only(rows):
+        yield next(rows)
+
+    for stop in (lambda rows: itertools.islice(rows, 1), first_only):
+        good = MemorySink()
+        error = (each(parse, rejects=list, max_rejects=0.1) >> stop >> good).safe_run("x12").error
+        assert (type(error), good.rows) == (TooManyRejects, [])
+
+
+@pytest.mark.parametrize("scoped", [same, Node.atomic])
+def test_rejects_are_settled_even_if_a_step_keeps_the_half_read_stream(scoped):
+    bad, spy = MemorySink(), Spy(next)
+    assert scoped(each(parse, rejects=bad) >> spy).run("x12") == 1
+    assert items(bad) == [("x", 0)]
+    with pytest.raises(StreamAborted, match="return the stream"):
+        next(spy.calls[0])
+    with pytest.raises(TooManyRejects):
+        scoped(each(parse, rejects=bad, max_rejects=0.1) >> spy).run("x12")
+
+
+def test_a_reused_exception_does_not_grow_with_each_reject():
+    error = KeyError()
+    (each(lambda n: n or raises(error)(n), rejects=list) >> list).run([0] * 500 + [1])
+    assert len(traceback.extract_tb(error.__traceback__)) <= 50

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from headrace import Node, each, take
-from headrace.testing import no_delays
+from headrace.testing import fail_first, no_delays
 from tests.support import (
     PATIENCE,
     Source,
@@ -131,3 +131,17 @@ def test_rate_spaces_out_the_starts(run, workers, step):
     with no_delays() as waits:
         assert run(each(step, workers=workers, rate=0.001) >> list, range(5)) == list(range(5))
     assert waits == pytest.approx([1000] * 4, abs=PATIENCE)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_retries_count_against_the_rate(workers):
+    flaky = fail_first(2, same).with_retry(initial_delay=0)
+    with no_delays() as waits:
+        assert (each(flaky, workers=workers, rate=0.001) >> list).run(range(3)) == [0, 1, 2]
+    assert [wait for wait in waits if wait] == pytest.approx([1000] * 4, abs=PATIENCE)
+
+
+def test_streams_that_came_out_can_be_read_after_an_early_stop():
+    inner = Node(same_later) >> each(str)
+    (first,) = (each(inner, workers=3) >> take(1) >> list).run([[1], [2], [3], [4]])
+    assert list(first) == ["1"]

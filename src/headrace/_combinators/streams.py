@@ -64,7 +64,7 @@ def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
 
     - `workers`: how many items run at once, on threads or, if `step` is async, on the loop.
     - `ordered`: say False to get results as they finish.
-    - `rate`: the most items to start in a second.
+    - `rate`: the most items, and retries of them, to start in a second.
     - `executor`, `chunk_size`: run on a `concurrent.futures.Executor`, so many items to a task.
       `workers` is then the number of tasks in flight, by default twice this machine's cores.
     - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, one stops the

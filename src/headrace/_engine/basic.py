@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine import notes, oneshot
-from headrace._engine.runtime.effects import Await, Job, LeaveLoop
+from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
 from headrace._engine.runtime.region import Region, ambient
 from headrace._plan import build, text
 from headrace._plan import records as r
+from headrace._plan.nature import nature
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -27,17 +28,29 @@ def call(site: Site, value: Any, region: Region) -> Job:
             result = site.function(value)
         finally:
             ambient.reset(outer)
-        while (nature := oneshot.nature(type(result))) == "coroutine":
-            result = yield Await(result, region)
+        while (found := nature(type(result))) == "coroutine":
+            result = yield from _awaited(result, value, region)
     except StopIteration as stop:
         notes.blame(carrier := notes.carried(stop), site, run)
         raise carrier from stop
     except Exception as error:
         notes.blame(error, site, run)
         raise
-    if nature == "iterator" and result is not value:
+    if found == "iterator" and result is not value:
         return notes.remember_generator(result, site, run)
     return result
+
+
+def _awaited(coroutine: Any, given: Any, region: Region) -> Job:
+    blocks = any(map(oneshot.is_blocking, oneshot.iterators(given)))
+    if not blocks or region.run.blocks_a_loop:
+        return (yield Await(coroutine, region))
+    # Its `for` loop runs the steps before it, which must neither block the shared loop nor wait
+    # for it in vain.
+    from headrace._engine.runtime.tasks import await_apart
+
+    yield from off_loop(region)
+    return await_apart(coroutine, region)
 
 
 def constant(site: Site, value: Any, region: Region) -> Job:
@@ -75,6 +88,10 @@ def tap(site: Site, value: Any, region: Region) -> Job:
 
 def branch(site: Site, value: Any, region: Region) -> Job:
     *cases, chosen = site.children
+    if any(test.plan.takes_input for test in cases[::2]):
+        with notes.Blaming(site, region.run):
+            way_out = "Put `>> list` before it, or choose the step while building the pipeline."
+            oneshot.refuse_rereading(value, "a test of when and its step", way_out)
     for test, step in zip(cases[::2], cases[1::2], strict=True):
         answer = yield from test.execute(value, region)
         with notes.Blaming(test, region.run):
@@ -97,9 +114,11 @@ def bind(site: Site, value: Any, region: Region) -> Job:
         with notes.Blaming(chooser, region.run):
             plan = _plan_of(node, site)
         current = site.adopt(plan, site.step and site.step._chosen(plan), site.watch)
-        if not isinstance(plan, r.Bind) or site.step is not None:
+        if not isinstance(plan, r.Bind):
             _claim(value, current, is_read, region)
             return (yield from current.execute(value, region))
+        if current.step is not None:
+            current.step.status = "ok"
 
 
 def _claim(value: Any, reader: Site, is_read: bool, region: Region) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from headrace._engine import notes
-from headrace._engine.runtime.region import OUTSIDE, Region, ambient
+from headrace._engine.runtime.region import Region, ambient
 from headrace._values.errors import StreamAborted, TooManyRejects, WiringError, failures
 from headrace._values.frozen import Frozen
 
@@ -100,6 +100,9 @@ def publish_all(outputs: list[Output], region: Region) -> None:
     waiting = sorted(outputs, key=lambda output: not (output.first or output.appends))
     published: list[str] = []
     try:
+        # A stream that was dropped half-read may have found too many rejects as it closed.
+        if not all(output.holds_rejects for output in outputs):
+            region.run.raise_late_error()
         shared: dict[Any, Any] = {}
         for output in outputs:
             region.token.check()
@@ -150,9 +153,3 @@ def too_many_rejects(error: BaseException) -> bool:
 def mark_appended(region: Region) -> None:
     for outer in region.lineage():
         outer.appended = True
-    # An inlined first attempt has no region to mark, and sees this change instead.
-    if ambient.get() is OUTSIDE:
-        ambient.set(APPENDED)
-
-
-APPENDED = OUTSIDE.child()

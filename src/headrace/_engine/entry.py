@@ -6,12 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._engine import commit, notes, oneshot
+from headrace._engine import notes, oneshot
 from headrace._engine.guards import contained
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Cancelled
+from headrace._engine.runtime.cancel import Cancelled, interrupts
 from headrace._engine.runtime.effects import Job, Outcome
-from headrace._engine.runtime.region import OUTSIDE, Region, Run, ambient
+from headrace._engine.runtime.region import Region, Run, ambient
+from headrace._engine.streams import flow
+from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -39,6 +41,8 @@ async def run_async(site: Site, value: Any) -> Outcome:
     job = contained(_whole(_eager(site, value, region), region), region)
     try:
         outcome = await tasks.drive(job, region.token)
+        if interrupts(outcome.error):
+            await tasks.wind_up(region.run)
     finally:
         _end(region)
     return outcome if outcome.error is None else _presented(outcome.error, region)
@@ -57,7 +61,12 @@ def _begin(loop: AbstractEventLoop | None) -> Region:
 
 def _whole(job: Job, region: Region) -> Job:
     result = yield from job
-    region.run.raise_late_error()
+    yield from flow.settle_rejects(region, result)
+    if region.run.has_own_loop and any(map(oneshot.is_async, oneshot.iterators(result))):
+        raise WiringError(
+            "this async iterator may belong to the run's event loop, which now ends. Read it in "
+            "the pipeline, with `>> each(step) >> list`, or use run_async."
+        )
     return result
 
 
@@ -72,8 +81,6 @@ def _end(region: Region) -> None:
     run.returned = True
     run.token.detach()
     run.release()
-    if region.appended and region.parent is OUTSIDE:
-        commit.mark_appended(OUTSIDE)
 
 
 def _presented(error: BaseException, region: Region) -> Outcome:

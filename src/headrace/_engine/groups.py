@@ -9,6 +9,7 @@ from headrace._engine import notes, oneshot
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
+from headrace._plan import build
 from headrace._plan import records as r
 from headrace._values.errors import StreamAborted, WiringError
 
@@ -22,10 +23,7 @@ def group(site: Site, value: Any, region: Region) -> Job:
         with notes.Blaming(site, region.run):
             oneshot.refuse_sharing(value, f"two members of `{plan.operator}`")
     if plan.operator == "then":
-        for member in members[:-1]:
-            with notes.Blaming(member, region.run):
-                oneshot.refuse_unread((yield from member.execute(value, region)), "then")
-        return (yield from members[-1].execute(value, region))
+        return (yield from _in_turn(members, value, region))
     if plan.operator == "&":
         results = []
         for member in members:
@@ -43,6 +41,18 @@ def group(site: Site, value: Any, region: Region) -> Job:
     for result in results[1:]:
         pair = pair, result
     return pair
+
+
+def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:
+    staged = region.staged
+    for member in members:
+        with notes.Blaming(member, region.run):
+            if region.staged != staged and not member.plan.has_sink:
+                raise build.after_sink(member.plan)
+            result = yield from member.execute(value, region)
+            if member is not members[-1]:
+                oneshot.refuse_unread(result, "then")
+    return result
 
 
 def together(

@@ -10,10 +10,12 @@ from headrace._engine import commit, groups, notes, oneshot
 from headrace._engine.observe.observer import report
 from headrace._engine.runtime.effects import Job, Sleep, off_loop
 from headrace._engine.runtime.region import Region
+from headrace._engine.runtime.waits import Paced
 from headrace._engine.streams import flow
 from headrace._engine.streams.prime import primed
 from headrace._plan import records as r
 from headrace._plan import text
+from headrace._plan.nature import nature
 from headrace._values.errors import ErrorFilter, Mistake, StepTimeout, StreamAborted, failures
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ def _matches(on: ErrorFilter, error: Exception) -> bool:
         return all(isinstance(each, on) for each in errors)
     for each in errors:
         answer: Any = on(each)
-        if oneshot.nature(type(answer)) == "coroutine":
+        if nature(type(answer)) == "coroutine":
             answer.close()
             raise TypeError("on= needs a plain predicate, not an async one")
         if not answer:
@@ -96,6 +98,9 @@ def retry(site: Site, value: Any, region: Region) -> Job:
             report(site, "retrying", notes.original(error), delay)
             notes.forget(error, region.run)
         yield Sleep(delay, region)
+        for outer in region.lineage():
+            if isinstance(outer, Paced) and (wait := outer.book()):
+                yield Sleep(wait, region)
 
 
 def recover(site: Site, value: Any, region: Region) -> Job:
@@ -140,7 +145,7 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
     def job() -> Job:
         result = yield from start(inside)
         oneshot.refuse_lazy_result(result, "atomic()")
-        region.run.raise_late_error()
+        yield from flow.settle_rejects(inside, result)
         if outermost and scope.outputs:
             yield from off_loop(region)
             commit.publish_all(scope.take(inside), region)

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine import basic, commit, entry, oneshot
 from headrace._engine.codegen import generate
-from headrace._engine.runtime.effects import Job, Outcome
-from headrace._engine.runtime.region import OUTSIDE, Region, ambient
+from headrace._engine.runtime.effects import Outcome
+from headrace._engine.runtime.region import OUTSIDE, FirstAttempt, ambient
 from headrace._engine.site import Site
 from headrace._plan import records as r
 from headrace._plan.functions import adapt
+from headrace._plan.nature import nature
 from headrace._plan.walk import members
 
 _LONGEST = 64
@@ -33,20 +34,23 @@ _CALL = """
             handover = {n}, None, Outcome(value)
             break"""
 
-# A first attempt has no region, so it is inlined only where there is no scope to roll back.
+# Inlined only outside any other run, where there is no scope to roll back.
 _FIRST_ATTEMPT = """
         if region() is not OUTSIDE or (
             value.__class__ is not given{n} and not reusable("given{n}", value)
         ):
             handover = {n}, value, None
             break
+        outer = enter(attempt := FirstAttempt())
         try:
             result = call{n}(value)
         except Exception as error:
-            handover = {n}, value, Outcome(None, error)
+            handover = {n}, value, Outcome(None, error), attempt.appended
             break
+        finally:
+            leave(outer)
         if result.__class__ is not seen{n} and not reusable("seen{n}", result):
-            handover = {n}, value, Outcome(result)
+            handover = {n}, value, Outcome(result), attempt.appended
             break
         value = result"""
 
@@ -68,6 +72,7 @@ def compile_plan(site: Site) -> Callable[..., Any]:
     if None in calls:
         return partial(_interpret, site)
     names: dict[str, Any] = {"Outcome": Outcome, "OUTSIDE": OUTSIDE, "region": ambient.get}
+    names |= {"FirstAttempt": FirstAttempt, "enter": ambient.set, "leave": ambient.reset}
     source = ""
     for n, (step, call) in enumerate(zip(steps, calls, strict=True)):
         source += (_FIRST_ATTEMPT if step.parts else _CALL).format(n=n)
@@ -99,7 +104,7 @@ def _inlined(plan: r.Plan) -> Callable[[Any], Any] | None:
 
 
 def _ordinary(seen: dict[str, Any], name: str, value: object) -> bool:
-    if oneshot.nature(type(value)) in ("iterator", "coroutine"):
+    if nature(type(value)) in ("iterator", "coroutine"):
         return False
     seen[name] = type(value)
     return True
@@ -112,36 +117,27 @@ def _reusable(seen: dict[str, Any], name: str, value: object) -> bool:
     return _ordinary(seen, name, value)
 
 
-def _go_on(site: Site, at: int, value: Any, outcome: Outcome | None) -> Outcome:
+def _go_on(
+    site: Site, at: int, value: Any, outcome: Outcome | None, appended: bool = False
+) -> Outcome:
     first, *rest = site.children[at:] if isinstance(site.plan, r.Chain) else [site]
     if outcome is not None:
-        first = Site(_replaying(first.plan, outcome), first.parent, first.role)
-    appended = outcome is not None and bool(first.plan.parts) and ambient.get() is not OUTSIDE
-
-    def start(region: Region) -> Job:
-        return basic.through([first, *rest], value, region)
-
-    if appended:
-        first.children[0].function = partial(_after_append, first.children[0].function)
-    return entry.run_sync(start)
+        first = Site(_replaying(first.plan, outcome, appended), first.parent, first.role)
+    return entry.run_sync(partial(basic.through, [first, *rest], value))
 
 
-def _after_append(function: Callable[[Any], Any], value: Any) -> Any:
-    commit.mark_appended(ambient.get())
-    return function(value)
-
-
-def _replaying(plan: r.Plan, outcome: Outcome) -> r.Plan:
+def _replaying(plan: r.Plan, outcome: Outcome, appended: bool) -> r.Plan:
     """`plan`, with a call that has `outcome` the first time and is real after that."""
     if plan.parts:
-        return plan.__replace__(parts=(_replaying(plan.parts[0], outcome), *plan.parts[1:]))
-    if isinstance(plan, r.Constant):
+        body = _replaying(plan.parts[0], outcome, appended)
+        return plan.__replace__(parts=(body, *plan.parts[1:]))
+    if not isinstance(plan, r.Call):
         return plan
-    real, pending = cast(Callable[[Any], Any], _inlined(plan)), [outcome]
+    real, pending = adapt(plan.fn, plan.passing), [outcome]
 
-    def replay(value: Any) -> Any:
+    def replay(value: Any = None) -> Any:
+        if appended:
+            commit.mark_appended(ambient.get())
         return pending.pop().unwrap() if pending else real(value)
 
-    passing = "value" if plan.takes_input else "nothing"
-    fn = replay if plan.takes_input else partial(replay, None)
-    return plan.__replace__(fn=fn, passing=passing)
+    return plan.__replace__(fn=replay, passing="value" if plan.takes_input else "nothing")

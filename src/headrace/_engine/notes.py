@@ -168,12 +168,12 @@ def source_line(error: BaseException) -> str | None:
     return None
 
 
-def hide_engine(error: BaseException) -> None:
+def hide_engine(error: BaseException, most: int | None = None) -> None:
     """Leave only the user's frames in the traceback. The notes tell where in the pipeline."""
     causes = [error.__cause__] if isinstance(error, StepStopped) and error.__cause__ else []
     for each in (*failures(error), *causes):
         kept = None
-        for entry in reversed(_users_entries(each)):
+        for entry in reversed(_users_entries(each)[:most]):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         BaseException.with_traceback(each, kept)
 

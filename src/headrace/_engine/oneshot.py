@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
+from io import BytesIO, StringIO
 from itertools import starmap
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Literal
+from typing import Any
 
 from headrace._engine.streams.stream import Stream
+from headrace._plan.nature import nature
 from headrace._values.errors import WiringError
 
 # Iterators that call the user's functions, and leave no frame of their own in a traceback.
 FRAMELESS = (map, filter, starmap)
-
-
-Nature = Literal["plain", "tuple", "iterator", "coroutine"]
-
-
-class _Natures(dict[type, Nature]):
-    def __missing__(self, kind: type) -> Nature:
-        if len(self) > 2048:  # Classes can be made without end, as mocks are.
-            self.clear()
-        found: Nature = "tuple" if kind is tuple else "plain"
-        if issubclass(kind, Coroutine):
-            found = "coroutine"
-        elif hasattr(kind, "__next__") or hasattr(kind, "__anext__"):
-            found = "iterator"
-        self[kind] = found
-        return found
-
-
-nature = _Natures().__getitem__
 
 
 def is_generator(value: object) -> bool:
@@ -85,11 +68,13 @@ def refuse_sharing(value: object, readers: str) -> None:
 
 def refuse_lazy_result(value: object, wrapper: str, *, allow_async: bool = False) -> None:
     for iterator in iterators(value):
-        if hasattr(iterator, "__next__") or not allow_async:
-            raise WiringError(
-                f"{wrapper} would not cover the reading of the {type(iterator).__name__} that came "
-                "out of it, since that happens later. End it with `>> list` or a sink."
-            )
+        if isinstance(iterator, BytesIO | StringIO) or (allow_async and is_async(iterator)):
+            continue
+        end = "`>> each(step) >> list`" if is_async(iterator) else "`>> list` or a sink"
+        raise WiringError(
+            f"{wrapper} would not cover the reading of the {type(iterator).__name__} that came "
+            f"out of it, since that happens later. End it with {end}."
+        )
 
 
 def refuse_unread(value: object, dropper: str) -> None:
@@ -104,3 +89,12 @@ def refuse_unread(value: object, dropper: str) -> None:
 def is_lazy(value: object) -> bool:
     """Whether reading this runs a step's code, as reading a file or a cursor does not."""
     return is_generator(value) or isinstance(value, Stream)
+
+
+def is_async(iterator: object) -> bool:
+    return not hasattr(iterator, "__next__")
+
+
+def is_blocking(value: object) -> bool:
+    """Whether reading this runs a step's code on the reader's thread."""
+    return is_lazy(value) and not is_async(value)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from headrace._plan import functions, text
 from headrace._plan import records as r
+from headrace._plan.nature import nature
 from headrace._plan.walk import members, walk
 from headrace._values import checks
 from headrace._values.errors import WiringError
@@ -64,11 +65,12 @@ def source(value: object) -> r.Plan:
 
 
 def constant(value: object) -> r.Plan:
-    if any(hasattr(type(value), name) for name in ("__next__", "__anext__", "__await__")):
-        raise WiringError(
-            f"a value of type {type(value).__name__} can be used only once, so a second run would "
-            "find it empty. Give Extract the function that makes it, or a list."
-        )
+    for kind in set(map(type, value)) if type(value) is tuple else [type(value)]:
+        if nature(kind) in ("iterator", "coroutine"):
+            raise WiringError(
+                f"a value of type {kind.__name__} can be used only once, so a second run would "
+                "find it empty. Give Extract the function that makes it, or a list."
+            )
     return r.Constant((), None, value)
 
 
@@ -117,9 +119,8 @@ def scope(plan: r.Atomic | r.Fork) -> r.Plan:
     """Refuse steps after a declared sink. Users' own sinks are found out when they stage."""
     stages: set[r.Plan] = set()
     for current in walk(plan):
-        parts = current.parts
-        if isinstance(current, r.Rejecting):
-            parts = parts[: current.functions]
+        # The sinks of `each` and of `rejects=` run only while a later step reads the stream.
+        parts = () if isinstance(current, r.Rejecting) else current.parts
         if (isinstance(current, r.Call) and current.is_sink) or stages.intersection(parts):
             stages.add(current)
         if parts and parts[0] in stages:

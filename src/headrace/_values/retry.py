@@ -20,8 +20,8 @@ class RetryConfig(Value):
     """Settings for `with_retry`. Times are seconds or `timedelta`.
 
     >>> config = RetryConfig(max_attempts=5, initial_delay=1, max_delay=5)
-    >>> [config.delay(failures) for failures in (1, 2, 3, 4)]
-    [1.0, 2.0, 4.0, 5.0]
+    >>> config.delay(1), config.delay(2), config.delay(3), config.delay(4)
+    (1.0, 2.0, 4.0, 5.0)
 
     `jitter`, from 0 to 1, is the largest share of each wait to take off at random. `on` is an
     exception type, a tuple of them, or a predicate. With no `max_delay`, waits stop growing at

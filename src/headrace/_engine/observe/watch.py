@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence, Sized
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from headrace._engine import guards, notes, oneshot
 from headrace._engine.observe.observer import Observer, tell
 from headrace._engine.observe.step import Status, Step
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region, Run
-from headrace._engine.streams.stream import Stream
+from headrace._engine.streams.stream import Stream, wrapped_by
 from headrace._plan import records as r
+from headrace._plan.nature import nature
 from headrace._values.errors import StreamAborted
 
 if TYPE_CHECKING:
@@ -50,10 +51,13 @@ def watched(handler: Callable[..., Job], site: Site, value: Any, region: Region)
     visit.add_own_time(began)
     new = {}
     for lazy in oneshot.iterators(result):
-        if oneshot.is_lazy(lazy) and hasattr(lazy, "__next__"):
+        if oneshot.is_blocking(lazy):
             if lazy not in watch.meters:
                 new[id(lazy)] = watch.measure(lazy, step)
             watch.meters[new.get(id(lazy), lazy)].hold(visit)
+        elif oneshot.is_lazy(lazy) and step._has_own_time:
+            # Async, so its meter is put on only if a stream step reads it.
+            watch.meters.setdefault(lazy, _Meter(step))
     visit.release(None)
     return oneshot.substitute(result, new)
 
@@ -134,7 +138,12 @@ class _Meter:
         for visit in visits:
             visit.release(error)
 
-    def rows(self, source: Iterator[Any]) -> Iterator[Any]:
+    def around(self, source: Iterator[Any]) -> Iterator[Any]:
+        self.producer._writes = True
+        next(rows := self._rows(source))
+        return rows
+
+    def _rows(self, source: Iterator[Any]) -> Iterator[Any]:
         producer, clock = self.producer, perf_counter
         began = None
         try:
@@ -177,12 +186,13 @@ class Watch:
 
     def measure(self, lazy: Any, producer: Step | None) -> Any:
         """`lazy` with a meter on it."""
+        rows: Any
         meter = _Meter(producer if producer and producer._has_own_time else _NOBODY)
-        meter.producer._writes = True
-        rows = meter.rows(lazy.rows if isinstance(lazy, Stream) else lazy)
-        next(rows)
         if isinstance(lazy, Stream):
-            lazy.rows, rows = rows, lazy
+            lazy.rows, rows = meter.around(lazy.rows), lazy
+        else:
+            rows = meter.around(lazy)
+            wrapped_by[rows] = ref(lazy)
         self.meters[rows] = meter
         self.open_meters.add(meter)
         return rows
@@ -197,7 +207,10 @@ class Watch:
 
     def count_input(self, source: Any, rows: Iterator[Any], site: Site) -> Iterator[Any]:
         """Count what a stream step reads, where no earlier step has put a meter on it."""
-        if site.step is None or (oneshot.is_lazy(source) and source in self.meters):
+        meter = self.meters.get(source) if oneshot.is_lazy(source) else None
+        if meter is not None and oneshot.is_async(source):
+            return meter.around(rows)
+        if site.step is None or meter is not None:
             return rows
         step = site.step
         step._reads = True
@@ -220,7 +233,7 @@ class Watch:
         def surrounded(value: Any) -> Any:
             with _Contexts(asking, step):
                 result = function(value)
-            return awaited(result) if oneshot.nature(type(result)) == "coroutine" else result
+            return awaited(result) if nature(type(result)) == "coroutine" else result
 
         return surrounded
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import TIMEOUT_MAX
@@ -22,6 +22,7 @@ from headrace._engine.runtime.effects import (
     Outcome,
     Sleep,
     Together,
+    ask,
     resume,
 )
 from headrace._engine.runtime.region import Region
@@ -68,28 +69,24 @@ def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
     """Await `coroutine` on the run's loop."""
     try:
         region.token.check()
-        _refuse_on_loop(region)
+        refuse_on_loop(region)
         region.run.loop()
     except BaseException:
         coroutine.close()
         raise
-    context = pool.branch_context()
+    context = copy_context()
     with Crew.under(region) as crew:
-        crew.on_loop(0, _ask(Await(coroutine, region)), context)
+        crew.on_loop(0, ask(Await(coroutine, region)), context)
         outcome = crew.gather()[0]
     pool.adopt_context(context)
     return outcome.unwrap()
 
 
-def _ask(effect: Effect) -> Job:
-    return (yield effect)
-
-
-def _refuse_on_loop(region: Region) -> None:
+def refuse_on_loop(region: Region) -> None:
     if region.run.on_loop():
         raise RunningLoopError(
-            "an async step is reading a stream that needs the event loop too, so both would wait "
-            "for ever. Put `>> list` before that step, or give it to each(), perhaps after batch()."
+            "an async step is reading a stream on the event loop that the stream needs too, so "
+            "both would wait for ever. Make the stream itself that step's input, or use `>> list`."
         )
 
 
@@ -183,7 +180,7 @@ class Crew:
     def next(self, timeout: float | None = None) -> tuple[int, Outcome] | None:
         """The next outcome; None after a nudge or at the timeout. Raises on cancellation."""
         if timeout is None:
-            _refuse_on_loop(self.region)
+            refuse_on_loop(self.region)
         self.region.token.check()
         arrived = self._take(timeout)
         if arrived is not None and interrupts(arrived[1].error):

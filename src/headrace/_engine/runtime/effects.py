@@ -62,6 +62,10 @@ def resume(job: Job, outcome: Outcome) -> Effect | Outcome:
         return Outcome(None, error)
 
 
+def ask(effect: Effect) -> Job:
+    return (yield effect)
+
+
 def off_loop(region: Region) -> Job:
     if region.run.on_loop():
         yield LeaveLoop()

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
     from headrace._engine.site import Site
 
 
+_NEVER = Token()
+
+
 class Run:
     """Outlives the call that started it for as long as one of its streams is open."""
 
     def __init__(self, outer: Token, loop: AbstractEventLoop | None = None) -> None:
         self.token = ChildToken(outer)
+        # With no loop and no run around it, only Ctrl-C can end a run, and that needs no check.
+        self.is_plain = loop is None and outer is _NEVER
         self.returned = False
+        self.tasks: set[Any] = set()
+        self.rejects_open: set[object] = set()
         self.streams: dict[object, tuple[ref[Any], Region]] = {}
         # Raised by streams that were dropped half-read, where nobody could catch them.
         self.late_errors: list[Exception] = []
@@ -55,6 +62,10 @@ class Run:
             own = self._own.setdefault("loop", mine := OwnLoop())
             mine.start(self) if own is mine else mine.loop.close()
         return own.loop
+
+    @property
+    def has_own_loop(self) -> bool:
+        return bool(self._own)
 
     def release(self) -> None:
         """Stop the run's own loop once nothing can need it."""
@@ -87,6 +98,10 @@ class Region:
     def child(self, *, token: Token | None = None, scope: Scope | None = None) -> Region:
         return Region(self, self.run, token or self.token, scope or self.scope)
 
+    @property
+    def can_be_cancelled(self) -> bool:
+        return not (self.run.is_plain and self.token in (self.run.token, _NEVER))
+
     def lineage(self) -> Iterator[Region]:
         region: Region | None = self
         while region is not None:
@@ -94,7 +109,15 @@ class Region:
             region = region.parent
 
 
-OUTSIDE = Region(None, Run(Token()), Token(), None)
+OUTSIDE = Region(None, Run(_NEVER), _NEVER, None)
+
+
+class FirstAttempt(Region):
+    """The region of an inlined attempt, made without the cost of setting any field."""
+
+    parent, run, token, scope, staged, appended = OUTSIDE, OUTSIDE.run, _NEVER, None, 0, False
+    __init__ = object.__init__
+
 
 # Set around every call of a user's function, for `stage` and for runs inside that call.
 ambient = ContextVar("headrace.region", default=OUTSIDE)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -21,12 +21,10 @@ from headrace._engine.runtime.effects import (
     Outcome,
     Sleep,
     Together,
+    ask,
     resume,
 )
 from headrace._engine.runtime.region import Region, Run, ambient
-
-# A loop holds its tasks only weakly.
-_tasks: set[asyncio.Task[Outcome]] = set()
 
 
 async def drive(job: Job, token: Token, effect: Effect | None = None) -> Outcome:
@@ -64,7 +62,7 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
     """Let a thread drive `job` until it needs the loop again."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Effect | Outcome] = loop.create_future()
-    context = pool.branch_context()
+    context = copy_context()
     finished = threading.Event()
 
     def wind_down(state: Effect | Outcome) -> None:
@@ -104,7 +102,7 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
 
 async def _together(effect: Together) -> list[Outcome] | None:
     token = effect.region.token
-    tasks = [_start(job, None, token, pool.branch_context()) for job in effect.jobs]
+    tasks = [_start(job, None, effect.region, pool.branch_context()) for job in effect.jobs]
 
     def stop_others(task: asyncio.Task[Outcome]) -> None:
         if interrupts(_outcome(task).error):
@@ -126,11 +124,11 @@ async def _together(effect: Together) -> list[Outcome] | None:
 
 
 def _start(
-    job: Job, effect: Effect | None, token: Token, context: Context
+    job: Job, effect: Effect | None, region: Region, context: Context
 ) -> asyncio.Task[Outcome]:
-    task = asyncio.create_task(supervised(job, token, effect), context=context)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
+    task = asyncio.create_task(_supervised(job, region.token, effect), context=context)
+    region.run.tasks.add(task)
+    task.add_done_callback(region.run.tasks.discard)
     return task
 
 
@@ -141,7 +139,7 @@ def _outcome(task: asyncio.Task[Outcome]) -> Outcome:
         return Outcome(None, error)
 
 
-async def supervised(job: Job, token: Token, effect: Effect | None) -> Outcome:
+async def _supervised(job: Job, token: Token, effect: Effect | None) -> Outcome:
     """Drive `job` in a task of its own, which is cancelled with `token`."""
     task = asyncio.current_task()
     assert task is not None
@@ -167,10 +165,24 @@ def launch(
     """Start or continue `job` on the run's loop, from any thread."""
 
     def start() -> None:
-        task = _start(job, effect, region.token, context)
+        task = _start(job, effect, region, context)
         task.add_done_callback(lambda task: done(_outcome(task)))
 
     region.run.loop().call_soon_threadsafe(start)
+
+
+def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
+    """Await `coroutine` on a loop of its own, on this thread, where it may block."""
+    job = ask(Await(coroutine, region))
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(_supervised(job, region.token, None)).unwrap()
+
+
+async def wind_up(run: Run) -> None:
+    """Give the tasks of a cancelled run the time to clean up."""
+    run.token.cancel()
+    if run.tasks:
+        await asyncio.wait(run.tasks, timeout=run.token.grace_left())
 
 
 class OwnLoop:

@@ -15,7 +15,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from headrace._engine import notes, oneshot
-from headrace._engine.runtime.blocking import Crew
+from headrace._engine.runtime.blocking import Crew, refuse_on_loop
 from headrace._engine.runtime.cancel import Cancelled, interrupts
 from headrace._engine.runtime.effects import START, Job, Outcome
 from headrace._engine.runtime.region import Region
@@ -41,6 +41,10 @@ class _Reader:
         self.chunks_read = 0
         self.started = False
         self.wants_more = True
+
+    def wake(self) -> None:
+        self.chunks.put(None)
+        self.bell.put(None)
 
 
 class Feed:
@@ -148,8 +152,7 @@ class Feed:
         if self.failure is None:
             self.failure = reason
         for reader in self._readers:
-            reader.chunks.put(None)
-            reader.bell.put(None)
+            reader.wake()
         self._attention = True
         self._crew.nudge()
 
@@ -170,16 +173,18 @@ class Feed:
 
     def _leave(self, reader: _Reader, reason: object = None) -> None:
         reader.wants_more = False
+        reader.wake()
         self._attention = True
         self._crew.nudge()
 
     def _read(self, reader: _Reader, flow: Flow) -> Iterator[list[Any]]:
+        refuse_on_loop(flow.region)
         reader.started = True
         flow.at_end(partial(self._leave, reader))
         while (chunk := reader.chunks.get()) is not None:
             done = 0
             while not (chunk.sealed and done == len(chunk)):
-                self._raise_failure()
+                self._check(reader, flow)
                 if rows := chunk[done:]:
                     done += len(rows)
                     yield list(map(_own_copy, rows)) if self._has_mutable_rows else rows
@@ -190,9 +195,10 @@ class Feed:
                     reader.bell.get()
             reader.chunks_read += 1
             self._crew.nudge()
-        self._raise_failure()
+        self._check(reader, flow)
 
-    def _raise_failure(self) -> None:
+    def _check(self, reader: _Reader, flow: Flow) -> None:
+        flow.region.token.check()
         if interrupts(self.failure):
             raise Cancelled
         if self.failure is not None:
@@ -200,6 +206,8 @@ class Feed:
             raise StreamAborted(
                 f"the rows stopped at a failure elsewhere ({name})"
             ) from self.failure
+        if not reader.wants_more:
+            raise StreamAborted("this stream was closed when the branch that read it returned")
 
 
 def _own_copy(row: Any) -> Any:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace._engine import notes, oneshot
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient
-from headrace._engine.streams.stream import Stop, Stream, stop
-from headrace._values.errors import StreamAborted
+from headrace._engine.streams.stream import Stop, Stream, stop, wrapped_by
+from headrace._plan.nature import nature
+from headrace._plan.records import MAX_DEPTH
+from headrace._values.errors import StreamAborted, WiringError
 
 if TYPE_CHECKING:
     from headrace._engine.site import Site
-
-END: Any = object()
 
 
 class Flow:
@@ -70,33 +71,18 @@ def close(source: Any, reason: BaseException | None) -> None:
     if isinstance(source, Stream):
         stop(source.guard, reason)
     elif hasattr(source, "__next__") and hasattr(source, "close"):
+        if type(source) is GeneratorType and (wrapped := wrapped_by.get(source)):
+            close(wrapped(), reason)
         source.close()
 
 
 def iterate(source: Any, region: Region) -> Iterator[Any]:
     if hasattr(source, "__aiter__") and not isinstance(source, Iterable):
-        return _pull_async(aiter(source), region)
+        from headrace._engine.streams.async_source import pull
+
+        return pull(aiter(source), region)
     rows: Iterator[Any] = iter(source)
     return rows
-
-
-def _pull_async(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
-    try:
-        while (item := blocking.wait_for(next_async(source), region)) is not END:
-            yield item
-    finally:
-        if hasattr(source, "aclose") and not region.run.on_loop():
-            # With a token of its own, so that a cancelled run still closes its source.
-            blocking.wait_for(_close_async(source), region.child(token=Token()))
-
-
-async def next_async(source: AsyncIterator[Any]) -> Any:
-    return await anext(source, END)
-
-
-async def _close_async(source: Any) -> None:
-    if not getattr(source, "ag_running", False):
-        await source.aclose()
 
 
 def stream(
@@ -107,17 +93,24 @@ def stream(
     chunked: bool = False,
 ) -> Stream:
     """A stream of what `body` gives, or with `chunked` of the rows in the lists that it gives."""
+    depth = 1 + max((each.depth for each in sources if isinstance(each, Stream)), default=0)
+    if depth > MAX_DEPTH:
+        with notes.Blaming(site, region.run):
+            raise WiringError(
+                f"a row can pass through at most {MAX_DEPTH} lazy stages: put `>> list` between "
+                "them. Adjacent each, keep and validate steps are one stage, except in a trace."
+            )
     key = object()
     guard = _guard(Flow(site, region, sources), body, key)
     region.run.streams[key] = weakref.ref(guard), region
     next(guard)  # Now even a stream that is never read cleans up after itself.
-    return Stream(site.plan, guard, chain.from_iterable(guard) if chunked else guard)
+    return Stream(site.plan, depth, guard, chain.from_iterable(guard) if chunked else guard)
 
 
 def _guard(
     flow: Flow, body: Callable[[Flow], Iterable[Any]], key: object
 ) -> Generator[Any, None, None]:
-    run, failed_with = flow.region.run, None
+    run, why = flow.region.run, None
     try:
         with flow:
             yield None
@@ -125,9 +118,11 @@ def _guard(
             reader = ambient.get()
             if reader.run is not OUTSIDE.run:
                 flow.region = Region(reader, run, reader.token, reader.scope)
+            elif run.returned:
+                flow.region = flow.region.child(token=run.token)
             yield from body(flow)
     except Stop as request:
-        failed_with = None if request.reason is None else type(request.reason).__name__
+        why = request.why
     except Exception as error:
         notes.blame(error, flow.site, run, reading=flow.site.plan.takes_input)
         if flow.dropped and not run.returned:
@@ -139,29 +134,46 @@ def _guard(
     finally:
         del run.streams[key]
         run.release()
-    # Abandoned work may read on, and must not take a failure for the end of the data.
-    while failed_with is not None:
+    # Abandoned work may read on, and must not take this for the end of the data.
+    while why is not None:
         with suppress(Stop):
             yield None
-            raise StreamAborted(f"the stream was closed by a failure elsewhere ({failed_with})")
+            raise StreamAborted(f"this stream was closed {why}")
+
+
+def _open_within(region: Region) -> Iterator[Generator[Any, None, None]]:
+    """The latest first, so that each closes its own source in its own time."""
+    for reference, made_in in reversed(list(region.run.streams.copy().values())):
+        if region in made_in.lineage() and (guard := reference()) is not None:
+            yield guard
 
 
 def stop_within(region: Region, error: BaseException) -> None:
     """Close the streams made inside `region`, which the traceback would keep open."""
-    for reference, made_in in reversed(list(region.run.streams.copy().values())):
-        if region in made_in.lineage() and (guard := reference()) is not None:
-            try:
-                stop(guard, error)
-            except Exception as problem:
-                notes.also_failed(error, [problem])
+    for guard in _open_within(region):
+        try:
+            stop(guard, error)
+        except Exception as problem:
+            notes.also_failed(error, [problem])
+
+
+def settle_rejects(region: Region, result: Any) -> Job:
+    """At the successful end of `region`, let no rejects wait on a stream that is half-read.
+
+    Such a stream ends by itself once it is dropped, but a step may have kept hold of it.
+    """
+    if region.run.rejects_open and not oneshot.iterators(result):
+        yield from off_loop(region)
+        for guard in _open_within(region):
+            stop(guard, None, "with its run. To read on later, return the stream, or a tuple of it")
+    region.run.raise_late_error()
 
 
 def settle(site: Site, region: Region, given: Any, result: Any) -> tuple[Any, type | None]:
     """Finish a per-item call's result. Gives also its class, if others like it need nothing."""
-    nature = oneshot.nature(type(result))
-    if nature in ("plain", "tuple"):
+    if nature(type(result)) in ("plain", "tuple"):
         return result, type(result)
-    while oneshot.nature(type(result)) == "coroutine":
+    while nature(type(result)) == "coroutine":
         result = blocking.wait_for(result, region)
     if result is not given and site.function_is_direct:
         result = notes.remember_generator(result, site, region.run)

@@ -68,5 +68,6 @@ def fail(
     if rejects is None or not guards.is_catchable(error):
         raise error
     notes.forget(error, region.run)
-    notes.hide_engine(error)
+    # Bounded, since the traceback of an exception object that is raised again keeps growing.
+    notes.hide_engine(error, most=50)
     rejects.add(item, position, error.errors if isinstance(error, InvalidRow) else (error,))

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from headrace._engine import notes, oneshot
 from headrace._engine.runtime.effects import Await, Job, off_loop
 from headrace._engine.runtime.region import Region, ambient
-from headrace._engine.streams.flow import END, Flow, next_async, stream
+from headrace._engine.streams.flow import Flow, stream
 from headrace._engine.streams.stream import Stream
 
 if TYPE_CHECKING:
     from headrace._engine.site import Site
+
+END: Any = object()
 
 
 def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
@@ -24,8 +26,8 @@ def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
         if not oneshot.is_lazy(lazy) or id(lazy) in passed_through:
             continue
         with notes.Blaming(body, region.run):
-            if not hasattr(lazy, "__next__"):
-                new[id(lazy)] = _resume_async((yield Await(next_async(lazy), region)), lazy)
+            if oneshot.is_async(lazy):
+                new[id(lazy)] = _resume_async((yield Await(_next_async(lazy), region)), lazy)
                 continue
             yield from off_loop(region)
             outer = ambient.set(region)
@@ -57,6 +59,10 @@ def _resume(head: tuple[Any, ...], rest: Any) -> Generator[Any, Any, Any]:
         return (yield from rest)
     finally:
         rest.close()
+
+
+async def _next_async(source: AsyncIterator[Any]) -> Any:
+    return await anext(source, END)
 
 
 async def _resume_async(first: Any, rest: Any) -> AsyncIterator[Any]:

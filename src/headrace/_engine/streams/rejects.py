@@ -31,6 +31,7 @@ class Rejects:
         self._inside = flow.region.child(scope=self._scope)
         self._feed = Feed(site.children[-1:], self._inside, "the rejects sink")
         flow.at_end(self._finish)
+        flow.region.run.rejects_open.add(self)
         self._feed.start()
 
     def add(self, item: Any, position: int, errors: tuple[Any, ...]) -> None:
@@ -47,6 +48,7 @@ class Rejects:
             raise self._too_many(f"more than max_rejects={self._limit}")
 
     def _finish(self, reason: BaseException | None) -> None:
+        self._region.run.rejects_open.discard(self)
         keep = reason is None or commit.too_many_rejects(reason)
         try:
             (outcome,) = self._feed.finish(None if keep else reason)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from operator import itemgetter
-from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine import notes
@@ -18,6 +17,7 @@ from headrace._engine.codegen import generate
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.runtime.waits import Paced
 from headrace._engine.streams import items, workers
 from headrace._engine.streams.flow import Flow, settle, stream
 from headrace._plan import records as r
@@ -35,7 +35,7 @@ class Link:
         self.sites = sites
         self.numbered_in = numbered_in
         self.numbered_out = numbered_out
-        self.loop: Callable[..., Any] | None = None
+        self.loops: dict[bool, Callable[..., Any]] = {}
 
 
 def link(members: Sequence[Site]) -> list[Site]:
@@ -66,7 +66,7 @@ def _fuses(last: Link, site: Site) -> bool:
     # Observed steps stay apart, to be timed apart.
     paced = isinstance(site.plan, r.Each) and site.plan.rate is not None
     loops = _is_loop(last.sites[0].plan) and _is_loop(site.plan)
-    return loops and site.watch is None and not paced and len(last.sites) < 64
+    return loops and site.watch is None and not paced and len(last.sites) < 500
 
 
 def _is_loop(plan: r.Plan) -> bool:
@@ -96,19 +96,18 @@ def _body(link: Link, source: Any, flow: Flow) -> Any:
     plan = flow.site.plan
     pairs = flow.open(source) if link.numbered_in else enumerate(flow.open(source))
     if isinstance(plan, r.Each) and plan.rate is not None:
-        pairs = _paced(pairs, 1 / plan.rate, flow.region)
+        flow.region = Paced(flow.region, plan.rate)
+        pairs = _paced(pairs, flow.region)
     if _is_loop(plan):
         return _run_loop(link, pairs, flow)
     pairs = islice(pairs, plan.count) if isinstance(plan, r.Take) else workers.apply(pairs, flow)
     return pairs if link.numbered_out else map(itemgetter(1), pairs)
 
 
-def _paced(pairs: Iterator[Any], interval: float, region: Region) -> Iterator[Any]:
-    due = monotonic()
+def _paced(pairs: Iterator[Any], region: Paced) -> Iterator[Any]:
     for pair in pairs:
-        if (early := due - monotonic()) > 0:
-            blocking.sleep(early, region)
-        due = monotonic() + interval
+        if wait := region.book():
+            blocking.sleep(wait, region)
         yield pair
 
 
@@ -142,10 +141,10 @@ def _run_loop(link: Link, pairs: Iterator[Any], flow: Flow) -> Any:
         names[f"rejects{n}"], names[f"step{n}"], names[f"seen{n}"] = rejects, site.step, None
     if isinstance(last.plan, r.Fold):
         names["start"] = partial(_start, last, region)
-    if link.loop is None:
-        source = f"def rows({', '.join(names)}):\n{_loop_source(link, calls)}\n"
-        link.loop = generate("rows", source, {"checked": _checked})
-    return link.loop(**names)
+    if (wary := region.can_be_cancelled) not in link.loops:
+        source = f"def rows({', '.join(names)}):\n{_loop_source(link, calls, wary)}\n"
+        link.loops[wary] = generate("rows", source, {"checked": _checked})
+    return link.loops[wary](*names.values())
 
 
 def _functions(site: Site) -> list[Site]:
@@ -170,15 +169,14 @@ def _start(site: Site, region: Region) -> Any:
         return settle(site, region, None, cast(r.Fold, site.plan).factory())[0]
 
 
-def _loop_source(link: Link, calls: list[tuple[Site, Site]]) -> str:
+def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
     last = link.sites[-1].plan
     before, after = "", f"\n        yield {'position, ' * link.numbered_out}item"
     if isinstance(last, r.FoldBy):
         before, after = "    totals = {}\n", "\n    return totals"
     elif isinstance(last, r.Fold):
         before, after = "    total = start()\n", "\n    return total"
-    source = before + "    for position, item in pairs:\n"
-    source += "        if token.cancelled:\n            token.check()"
+    source = before + "    for position, item in pairs:"
     for n, (site, child) in enumerate(calls):
         arguments, use = "item", "item = result"
         if _is_reducer(site, child):
@@ -190,6 +188,8 @@ def _loop_source(link: Link, calls: list[tuple[Site, Site]]) -> str:
             use = "item = checked(result)"
         elif isinstance(site.plan, r.Keep):
             use = _DROP.format(count=f"step{n}.filtered += 1; " * (site.step is not None))
+        if wary:
+            source += "\n        if token.cancelled:\n            token.check()"
         if isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects:
             source += f"\n        rejects{n}.seen += 1"
         source += _CALL.format(n=n, arguments=arguments, use=use)

@@ -5,43 +5,57 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 from headrace._plan import text
 from headrace._plan.records import Plan
 from headrace._values.errors import WiringError
 
+# A trace puts a generator around a step's own. Closing that must reach the one inside, but merely
+# dropping it must not, since the step may hand out the same generator again.
+wrapped_by: WeakKeyDictionary[Any, ref[Any]] = WeakKeyDictionary()
+
 
 class Stop(BaseException):
-    """Thrown into a stream to end it: for the failure `reason`, or else because enough was read."""
+    """Thrown into a stream to end it: for the failure `reason`, or else because enough was read.
 
-    def __init__(self, reason: BaseException | None) -> None:
+    With `why`, reading on raises, instead of looking like the end of the data.
+    """
+
+    def __init__(self, reason: BaseException | None, why: str | None) -> None:
         self.reason = reason
+        self.why = why if reason is None else f"by a failure elsewhere ({type(reason).__name__})"
 
 
-def stop(guard: Generator[Any, None, None], reason: BaseException | None) -> None:
+def stop(
+    guard: Generator[Any, None, None], reason: BaseException | None, why: str | None = None
+) -> None:
     # Abandoned work may be inside it on another thread. That work stops at its next item.
     if not guard.gi_running and guard.gi_frame is not None:  # type: ignore[attr-defined]
         with suppress(StopIteration):
-            guard.throw(Stop(reason))
+            guard.throw(Stop(reason, why))
 
 
 class Stream(Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
-    __slots__ = ("__weakref__", "_plan", "_taken", "guard", "rows")
+    __slots__ = ("__weakref__", "_plan", "_taken", "depth", "guard", "rows")
 
-    def __init__(self, plan: Plan, guard: Generator[Any, None, None], rows: Iterator[Any]) -> None:
+    def __init__(
+        self, plan: Plan, depth: int, guard: Generator[Any, None, None], rows: Iterator[Any]
+    ) -> None:
         self._plan = plan
         self._taken = False
+        self.depth = depth
         self.guard = guard
         self.rows = rows
 
     def __iter__(self) -> Iterator[Any]:
         if self._taken:
             raise WiringError(
-                f"the stream from {text.name(self._plan)!r} is being iterated a second time, but can be read "
-                "only once. Use fork(a, b) to read it twice in one pass, `>> list` to keep its "
-                "rows, or `rows = iter(rows)` to read on where a loop left off."
+                f"the stream from {text.name(self._plan)!r} is being iterated a second time, but "
+                "can be read only once. Use fork(a, b) to read it twice in one pass, `>> list` to "
+                "keep its rows, or `rows = iter(rows)` to read on where a loop left off."
             )
         self._taken = True
         return self.rows

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any, cast
 
+from headrace._engine import notes
 from headrace._engine.runtime import pool
 from headrace._engine.runtime.blocking import Crew
 from headrace._engine.runtime.effects import Outcome
@@ -71,15 +72,19 @@ class _Window:
             if (arrived := crew.next()) is None:
                 continue
             key, outcome = arrived
-            outcomes = [outcome] if self._plan.executor is None else self._unpack(outcome)
+            outcomes = [outcome] if self._plan.executor is None else self._unpack(key, outcome)
             self._finished[key] = outcomes
             if self._stops_at_error and outcomes[-1].error is not None:
                 self._pairs = None
 
-    def _unpack(self, outcome: Outcome) -> list[Outcome]:
+    def _unpack(self, key: int, outcome: Outcome) -> list[Outcome]:
         from headrace._engine import remote
 
-        return remote.receive(outcome, self._site, self._crew.region)
+        try:
+            return remote.receive(outcome, self._site, self._crew.region)
+        except Exception as error:
+            notes.add_note(error, f"in the task that starts at item {self._started[key][0][0]}")
+            raise
 
     def _start_next(self) -> None:
         assert self._pairs is not None
