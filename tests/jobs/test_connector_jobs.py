@@ -57,7 +57,7 @@ def test_each_transform_has_the_original_input_and_its_own_file(write):
 
 @pytest.mark.reference
 def test_the_job_in_python_etls_readme(reference, write, headrace):
-    [readme] = reference.glob("seeds/001_*")
+    [readme] = reference.glob("*/001_*")
     printed = re.search(r"^  \{$.*?^  \}$", readme.read_text(), re.DOTALL | re.MULTILINE)[0]
     write("input/file/input.txt", "tea\n")
     ran = headrace("--config_json", write("config.json", printed.replace("/path/to/", "")))
@@ -242,3 +242,8 @@ def test_every_mistake_is_reported_at_once_with_its_line(write):
 def test_json_that_is_no_job(write, text):
     with pytest.raises(JobError, match=r"^job\.json"):
         load(write("job.json", text))
+
+
+def test_a_path_of_the_wrong_type():
+    with pytest.raises(JobError, match=r"reader\.connector\.config\.path: expected a valid string"):
+        job(file(False), ["TO_UPPER"], file("out"))

@@ -1,9 +1,15 @@
+import json
 import pickle
+import shutil
 import traceback
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from headrace.jobs import JobError
+from headrace import Node
+from headrace.jobs import JobError, load
 from headrace.jobs.documents.hocon_file import read_hocon
 from headrace.jobs.documents.json_file import read_json
 from headrace.jobs.documents.yaml_file import read_yaml
@@ -93,7 +99,6 @@ MERGES = "a0: &a0 {}\n" + "".join(
         ("hocon", "a {\n  path = s3://bucket/key\n}", "job:2: a.path: read as 's3:'"),
         ("hocon", "a = 1\nb = hunter2@x", "job:2:12: .* double quotes"),
         ("hocon", "a = ${HEADRACE_UNSET}", "job:1:5: could not resolve"),
-        ("hocon", 'include url("http://127.0.0.1:1/x")', "job:1:.*not supported"),
         ("hocon", "[1]", "found a list"),
         ("hocon", "a." * 150 + "a = 1", "nested more than 100"),
         ("hocon", "a {" * 5_000, "nested"),
@@ -104,6 +109,12 @@ def test_mistakes_have_a_place_and_show_no_value(read, kind, text, message):
     with pytest.raises(JobError, match=message) as caught:
         read(kind, text)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_include_is_never_fetched(read, web):
+    with pytest.raises(JobError, match=r"job:1:.*not supported"):
+        read("hocon", f'include url("{web.serve("/more.conf", "a = 1")}")')
+    assert web.requests == []
 
 
 def test_variables(read, monkeypatch):
@@ -121,3 +132,45 @@ def test_json_lines_are_found(read):
 def test_a_job_error_survives_pickling():
     error = pickle.loads(pickle.dumps(JobError("one", "two")))
     assert (str(error), error.problems) == ("one\ntwo", ("one", "two"))
+
+
+EXAMPLES = Path(__file__).parents[2] / "examples/jobs"
+words = st.sampled_from(["", "csv", "custom", "jdbc", "nest", "path", "import", "daily", "a.b"])
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 2) | words,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def damaged(value, draw):
+    if not isinstance(value, dict | list) or not value or draw(st.integers(0, 9)) == 9:
+        return draw(junk)
+    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    copy = value.copy()
+    copy[key] = damaged(value[key], draw)
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("read", "file"),
+    [
+        (read_json, "connector/config.json"),
+        (read_yaml, "mapping/config/rhykane.yml"),
+        (read_hocon, "ingestion/local.conf"),
+    ],
+)
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+@given(st.data())
+def test_any_damage_gives_a_pipeline_or_a_job_error(read, file, data):
+    name = Path(file).name
+    Path(name).write_text(json.dumps(damaged(read(str(EXAMPLES / file)).data, data.draw)))
+    if read is read_hocon:
+        for part in ("readings.ingest", "river.py"):
+            shutil.copy(EXAMPLES / "ingestion" / part, part)
+    arguments = {read_json: [name], read_yaml: [name, "sales"]}
+    try:
+        result = load(*arguments.get(read, ["readings.ingest", None, name]))
+    except JobError as error:
+        result = error
+    assert isinstance(result, Node) or str(result).startswith((name, "readings.ingest"))

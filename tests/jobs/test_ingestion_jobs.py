@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace import InvalidRow
+from headrace import InvalidRow, TooManyRejects
 from headrace.io import Written
 from headrace.jobs import JobError, load
 from headrace.jobs.outcomes import Flagged
@@ -144,6 +144,14 @@ def test_rejects_go_to_their_path(job):
     ]
 
 
+def test_rejecting_every_record_fails_the_job_and_keeps_only_the_rejects(job):
+    body = 'TRANSFORM(ops.double) VALIDATE(ops.odd) AS "v" SINK(ready.write_jsonl) AS "o"'
+    with pytest.raises(TooManyRejects):
+        job(body, "v.rejects.path = bad.csv, o.output.path = out").run()
+    assert Path("bad.csv").read_text().splitlines()[1].startswith("2,0,odd,")
+    assert not Path("out").exists()
+
+
 def test_an_optional_validator_counts_and_passes_on(job):
     pipeline = job('VALIDATE OPTIONAL USING "ops.small" SINK(ops.keep)')
     assert pipeline.run() == (Flagged("small", 2), [-1, -2, 3, 4])
@@ -268,7 +276,7 @@ def test_a_period_is_refused_where_it_would_change_nothing(job):
 
 @pytest.mark.reference
 def test_the_jobs_in_annas_readme_run_as_printed(reference, write, headrace):
-    [readme] = reference.glob("seeds/003_*")
+    [readme] = reference.glob("*/003_*")
     plain, forked, config = re.findall(r"```(?:hocon)?(.*?)```", readme.read_text(), re.DOTALL)
     write("prod.conf", config.replace("/path/to/", ""))
     write("input/2031/04/05/06/pages.tsv", "url\thtml\nu\t<b>Tea:3</b>\n")

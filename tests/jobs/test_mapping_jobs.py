@@ -51,7 +51,7 @@ def test_from_bucket_to_bucket(bucket, s3, write):
 
 @pytest.mark.reference
 def test_the_job_in_rhykanes_readme_runs_as_printed(reference, s3, write, headrace):
-    [readme] = reference.glob("seeds/004_*")
+    [readme] = reference.glob("*/004_*")
     printed = readme.read_text().partition("# sample yml config\n")[2].partition("\nRhykane")[0]
     write("config/rhykane.yml", printed)
     for name in ("foo", "bar"):

@@ -116,6 +116,29 @@ def test_failed_partitions_are_listed_and_only_they_are_done_again(write, headra
     assert outputs()["a.jsonl"] == '{"n":0}\n{"n":1}\n'
 
 
+def test_a_killed_worker_fails_the_run_and_publishes_no_part(write, headrace):
+    write(
+        "fatal.py",
+        """\
+        import os, time
+        def step(n):
+            if n == "slow":
+                open("busy", "w").close()
+                time.sleep(60)
+            while not os.path.exists("busy"):
+                time.sleep(0.01)
+            os._exit(9)
+        """,
+    )
+    write("in/a.csv", "n\nslow\n")
+    write("in/b.csv", "n\nfatal\n")
+    ran = headrace("run", write("job.yml", JOB.replace("to_integer", "fatal.step")), "--workers=2")
+    assert ran.status == 1
+    for part in ("2 of 2 partitions", "a.csv: not known to have finished", "BrokenProcessPool"):
+        assert part in ran.err
+    assert not Path("out").exists()
+
+
 def test_on_dask(write, headrace):
     from distributed import LocalCluster
 

@@ -194,25 +194,28 @@ def test_converters_leave_what_only_looks_like_a_number_or_a_date():
 def test_rows_that_do_not_fit_the_columns():
     assert written([{"a": 1, "b": 2}, {"b": 3}]) == "1,2\n,3\n"
     assert written([{"b": 3}, {"a": 1, "b": 2}], headers=["a", "b"]) == ",3\n1,2\n"
-    with pytest.raises(DataError, match=r"row 2: there is no column for \['c'\]"):
-        written([{"a": 1, "b": 2}, {"a": 1, "c": 2}])
+    with pytest.raises(DataError, match=r"row 301: there is no column for \['c'\]"):
+        written([*[{"a": 1, "b": 2}] * 300, {"a": 1, "c": 2}])
     with pytest.raises(DataError, match="needs a quote_char"):
         written([{"a": "x,y"}], quote_char=None)
     with pytest.raises(DataError, match="no columns left"):
         written([{}])
 
 
-cells = st.none() | st.text(' ,;"\r\nab', max_size=4) | st.integers() | st.floats() | st.booleans()
-tables = st.integers(1, 3).flatmap(
-    lambda n: st.lists(st.lists(cells, min_size=n, max_size=n), min_size=1)
+texts = st.text(' ,;"\r\nab', max_size=4)
+kinds = st.sampled_from(
+    [texts, st.text(" ,a"), st.integers() | st.floats(), texts | st.none() | st.booleans()]
+)
+tables = st.lists(kinds, min_size=1, max_size=3).flatmap(
+    lambda row: st.lists(st.tuples(*row), min_size=1)
 )
 
 
 @quick
-@given(tables, st.sampled_from([None, "NA"]), st.booleans())
-def test_named_rows_are_written_as_plain_ones_are(rows, nil, quote_empty):
-    """Only named rows take the generated loop."""
-    options = CsvOptions(write_nil_value=nil, quote_empty=quote_empty)
+@given(tables, st.sampled_from([None, "NA"]), st.booleans(), st.sampled_from([",", ".", "; "]))
+def test_named_rows_are_written_as_plain_ones_are(rows, nil, quote_empty, separator):
+    """Only named rows are written a column at a time."""
+    options = CsvOptions(write_nil_value=nil, quote_empty=quote_empty, col_sep=separator)
     write("plain", options).run(rows)
     write("named", options).run([dict(zip("abc", row, strict=False)) for row in rows])
     assert Path("named").read_bytes() == Path("plain").read_bytes()

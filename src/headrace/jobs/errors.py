@@ -1,5 +1,6 @@
 """What a mistake in a job, or its failure, looks like."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from traceback import walk_tb
@@ -46,7 +47,7 @@ def describe(error: BaseException) -> str:
     frames = [
         f"at {frame.f_code.co_filename}:{line}"
         for frame, line in walk_tb(error.__traceback__)
-        if not str(frame.f_globals.get("__name__")).startswith("headrace.")
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
     ]
     if isinstance(error, OSError) and error.filename and error.strerror:
         message = f"{error.filename}: {error.strerror}"
@@ -59,6 +60,7 @@ def describe(error: BaseException) -> str:
     return "\n  ".join([message, *(note for note in notes if not note.startswith("raised "))])
 
 
+_NOT_THE_USERS = {"headrace", *sys.stdlib_module_names}
 _SELF_EXPLAINING = (
     DataError,
     StoreError,

@@ -3,13 +3,16 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from headrace.dask import executor
 from headrace.extend import require
+
+_CLEAN_UP_SECONDS = 1.0
 
 
 @contextmanager
@@ -19,6 +22,8 @@ def processes(count: int) -> Iterator[dict[str, Any]]:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, spawn, initializer=_stop_on_signals) as pool:
         try:
+            # A pool overlooks the death of its newest worker until some task ends.
+            wait([pool.submit(int) for _ in range(count)])
             yield {"executor": pool, "workers": count}
         except (KeyboardInterrupt, SystemExit):
             for worker in set(multiprocessing.active_children()) - others:
@@ -36,6 +41,10 @@ def _stop(number: int, frame: object) -> None:
     """Unwind quietly, discarding the staged file, and let no second signal cut that short."""
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.SIG_IGN)
+    # A pool's worker survives SystemExit in a task, and a broken pool would wait for it for ever.
+    deadline = threading.Timer(_CLEAN_UP_SECONDS, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
     raise SystemExit(128 + number)
 
 

@@ -75,7 +75,8 @@ def complaints(error: ValidationError, data: Any) -> Iterator[tuple[Path, str]]:
         value = data
         for key in detail["loc"]:
             # The other parts of a location are the names of a union's members.
-            if key in value if isinstance(value, dict) else isinstance(key, int):
+            is_item = isinstance(value, list | tuple) and key in range(len(value))
+            if is_item or (isinstance(value, dict) and key in value):
                 path, value = (*path, key), value[key]
         message = detail["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
         if detail["type"] == "missing":

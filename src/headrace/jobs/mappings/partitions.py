@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from headrace import Extract, Failure, Transform, each
+from headrace import Extract, Failure, Transform, combine, each
 from headrace.io import exists, list_files
-from headrace.jobs.assembly import Job
+from headrace.jobs.assembly import AnyNode, Job
 from headrace.jobs.errors import JobError, PartitionsFailed, describe
 from headrace.jobs.mappings.job import MappingJob
 from headrace.jobs.outcomes import Partition
@@ -22,13 +22,13 @@ def partitioned(
     job: MappingJob, workers: int | None, executor: Executor | None, skip_existing: bool
 ) -> Job:
     # Not atomic as a whole: what has been published need not be done again.
-    plan = Extract(partial(_plan, job.source, job.destination, executor is not None)).named(
-        "list_files"
-    )
+    remote = executor is not None
+    plan = Extract(partial(_plan, job.source, job.destination, remote)).named("list_files")
     run = Transform(partial(_run, job, skip_existing)).named("map_file")
     # Out of order, so that one large file does not keep the other workers waiting.
     spread = each(run, executor=executor, workers=workers, ordered=False)
-    return (plan >> spread >> gather).named(job.name)
+    planned: AnyNode = Transform(list).named("planned")
+    return (plan >> combine(planned, spread) >> gather).named(job.name)
 
 
 def _plan(pattern: str, template: str, remote: bool) -> list[Partition]:
@@ -79,8 +79,16 @@ def _run(job: MappingJob, skip_existing: bool, partition: Partition) -> Partitio
     return replace(partition, written=trace.result.value, skipped=dict(skipped))
 
 
-def gather(partitions: Iterable[Partition]) -> list[Partition]:
-    done = sorted(partitions, key=lambda each: each.source)
-    if any(each.error for each in done):
-        raise PartitionsFailed(done)
-    return done
+def gather(both: tuple[list[Partition], Iterable[Partition]]) -> list[Partition]:
+    planned, finished = both
+    outcomes = {each.source: replace(each, error="not known to have finished") for each in planned}
+    try:
+        for partition in finished:
+            outcomes[partition.source] = partition
+    except Exception as error:  # the executor's own, as when a worker is killed
+        failure = PartitionsFailed(list(outcomes.values()))
+        failure.add_note(f"because of {describe(error)}")
+        raise failure from error
+    if any(each.error for each in outcomes.values()):
+        raise PartitionsFailed(list(outcomes.values()))
+    return list(outcomes.values())

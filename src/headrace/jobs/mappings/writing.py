@@ -7,14 +7,15 @@ from itertools import chain, islice
 from typing import Any
 
 from headrace import Load
-from headrace.extend import generate, sink
+from headrace.extend import sink
 from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
-from headrace.io.formats.table import DELIMITERS
 from headrace.io.locations import locate
 from headrace.io.output import TextOutput, rendered
 from headrace.io.records.render import as_json, as_text
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
+
+_BATCH = 256
 
 
 def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
@@ -40,7 +41,7 @@ def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> 
         header = [table.line(table.labels)] if options.write_headers and table.labels else []
     except ValueError as error:
         raise DataError(str(output.location), str(error)) from None
-    lines = table.lines(chain(first, rows), str(output.location))
+    lines = chain.from_iterable(table.batches(chain(first, rows), str(output.location)))
     end = "\n" if options.row_sep == "auto" else options.row_sep
     return output.write(chain(header, lines), end=end, header_lines=len(header))
 
@@ -51,7 +52,8 @@ class _Table:
     def __init__(self, options: CsvOptions, first: object) -> None:
         self.options = options
         self.separator = options.col_sep or ","
-        self.special = re.compile(f"[\r\n{re.escape(self.separator + (options.quote_char or ''))}]")
+        self.marks = f"\r\n{self.separator}{options.quote_char or ''}"  # that call for quotes
+        self.special = re.compile(f"[{re.escape(self.marks)}]")
         keys = list(first) if isinstance(first, dict) else []
         self.labels = options.headers if isinstance(options.headers, list) else keys
         self.keys = self.labels if set(keys) <= set(self.labels) else keys
@@ -67,28 +69,52 @@ class _Table:
             raise ValueError(f"opts.force_quotes names {excerpt(unknown)}, which are not columns")
         self.forced = {*forced, *(i for i, label in enumerate(self.labels) if label in forced)}
 
-    def lines(self, rows: Iterator[Any], place: str) -> Iterator[str]:
-        """Usual rows go through a loop with a statement for each column, and others `exact`."""
+    def batches(self, rows: Iterator[Any], place: str) -> Iterator[list[str]]:
+        """The rows as lines, a few at a time."""
+        done = 0
+        while batch := list(islice(rows, _BATCH)):
+            lines = self.by_column(batch)
+            for row in batch[len(lines) :]:
+                try:
+                    lines.append(self.line(self.cells(row)))
+                except ValueError as error:
+                    raise DataError(f"{place}, row {done + len(lines) + 1}", str(error)) from None
+            done += len(batch)
+            yield lines
 
-        def exact(number: int, row: object) -> str:
-            try:
-                return self.line(self.cells(row))
-            except ValueError as error:
-                raise DataError(f"{place}, row {number}", str(error)) from None
+    def by_column(self, rows: list[Any]) -> list[str]:
+        """The lines, made a column at a time, which is quicker; none if any row is unusual."""
+        usual = set(map(type, rows)) == {dict} and set(map(len, rows)) == {len(self.keys)}
+        if not usual or self.options.force_quotes:
+            return []
+        try:
+            columns = [self.texts([row[key] for row in rows]) for key in self.keys]
+        except (KeyError, ValueError):
+            return []
+        lines = list(map(self.separator.join, zip(*columns, strict=True)))
+        has_text = any(all(map(str.strip, column)) for column in columns)
+        return lines if has_text or not any(map(self.is_blank, lines)) else []
 
-        usual = self.separator in set(DELIMITERS) and self.options.quote_char == '"'
-        if not (usual and self.keys) or self.options.force_quotes:
-            return (exact(*numbered) for numbered in enumerate(rows, 1))
-        columns = range(len(self.keys))
-        source = _LOOP.format(
-            width=len(columns),
-            cells="".join(_CELL.format(n=n) for n in columns),
-            line="{separator}".join(f"{{cell{n}}}" for n in columns),
-        )
-        names = {f"key{n}": key for n, key in enumerate(self.keys)}
-        helpers = {"exact": exact, "text": self.text, "separator": self.separator}
-        lines: Iterator[str] = generate("write_csv", source, names | helpers)(rows)
-        return lines
+    def texts(self, cells: list[Any]) -> list[str]:
+        """`text` of each cell, without calling it for those that stand as they are."""
+        try:
+            texts, joined = cells, "".join(cells)
+        except TypeError:
+            if not set(map(type, cells)) <= {int, float}:
+                return list(map(self.text, cells))
+            texts = list(map(repr, cells))
+            joined = "".join(texts)
+        marks = [mark for mark in self.marks if mark in joined]
+        if len(marks) > 1:
+            return list(map(self.text, cells))
+        if not marks and all(texts):
+            return texts
+        mark = marks[0] if marks else "\n"
+        return [text if text and mark not in text else self.text(text) for text in texts]
+
+    def is_blank(self, line: str) -> bool:
+        """Whether a reader would skip it."""
+        return not line.replace(self.separator, "").strip()
 
     def cells(self, row: object) -> list[Any]:
         if isinstance(row, dict):
@@ -110,10 +136,9 @@ class _Table:
             self.text(cell, self.options.force_quotes is True or index in self.forced)
             for index, cell in enumerate(cells)
         )
-        if line.replace(self.separator, "").strip():
-            return line
-        # A reader would skip a line of nothing but separators.
-        return self.separator.join(self.text(cell, forced=True) for cell in cells)
+        if self.is_blank(line):
+            return self.separator.join(self.text(cell, forced=True) for cell in cells)
+        return line
 
     def text(self, cell: object, forced: bool = False) -> str:
         options, quote = self.options, self.options.quote_char
@@ -125,24 +150,3 @@ class _Table:
         if needs_quotes:
             raise ValueError("a cell holds a separator or a line end, and needs a quote_char")
         return text
-
-
-_CELL = r"""
-            if type(cell{n} := row[key{n}]) is str:
-                if (not cell{n} or separator in cell{n} or '"' in cell{n}
-                        or "\n" in cell{n} or "\r" in cell{n}):
-                    cell{n} = text(cell{n})
-            elif type(cell{n}) is float or type(cell{n}) is int:
-                cell{n} = f"{{cell{n}!r}}"
-            else:
-                cell{n} = text(cell{n})"""
-_LOOP = """\
-def lines(rows):
-    for number, row in enumerate(rows, 1):
-        try:{cells}
-            line = f"{line}"
-            usual = len(row) == {width} and (cell0.strip() or line.replace(separator, "").strip())
-        except (LookupError, TypeError, ValueError):
-            usual = False
-        yield line if usual else exact(number, row)
-"""
