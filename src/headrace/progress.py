@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,9 @@ class Progress(Observer):
         from rich.console import Console
         from rich.live import Live
 
-        console = self._console or Console(stderr=True)
+        # In a notebook rich draws with ipywidgets, and without them would show nothing at all.
+        in_notebook = None if find_spec("ipywidgets") else False
+        console = self._console or Console(stderr=True, force_jupyter=in_notebook)
         # Redirected, a step's `print` would go to stderr with the display.
         self._live = Live(console=console, get_renderable=self._table, redirect_stdout=False)
         self._live.start()

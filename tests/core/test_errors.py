@@ -1,4 +1,6 @@
+import functools
 import inspect
+import operator
 import pickle
 import traceback
 from dataclasses import dataclass
@@ -58,6 +60,14 @@ def test_the_note_gives_the_place(run):
         run(Node(same) >> (Node(len) | inner), "x")
     place = "step 2 of 2 > branch 2 of 2 > 'parse' > step 2 of 2"
     assert notes(caught.value) == f"headrace: raised in step 'int' ({place})"
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_the_note_is_right_wherever_the_step_stands_among_inlined_ones(position):
+    steps = [Node(same), Node(same).with_retry(), Extract(1), Node(same).on_failure(str)]
+    steps.insert(position, Node(raises(KeyError())))
+    error = functools.reduce(operator.rshift, steps).safe_run().error
+    assert notes(error) == f"headrace: raised in step 'fail' (step {position + 1} of 5)"
 
 
 def test_notes_hold_no_input_constant_or_configuration():

@@ -64,6 +64,11 @@ class Ready(Observer):
 def after(value):
     say("another step")
 
+async def main():
+    # With any handler, a signal wakes the loop even if it comes just as the loop starts to wait.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, int)
+    await node.run_async(1)
+
 node = {node}
 {start}
 """
@@ -80,7 +85,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("start", ["node.run(1)", "asyncio.run(node.run_async(1))"])
+@pytest.mark.parametrize("start", ["node.run(1)", "asyncio.run(main())"])
 @pytest.mark.parametrize("node", CASES.values(), ids=CASES)
 def test_ctrl_c_starts_nothing_new_lets_steps_clean_up_and_propagates(node, start):
     with python(PROGRAM.format(node=node, start=start)) as process:

@@ -50,6 +50,9 @@ class When(Generic[In, Out]):
         """The finished node, which gives every other input to `step`."""
         return pipeline(r.Branch((*self._cases, build.step(step, "otherwise")), None))
 
+    def __repr__(self) -> str:
+        return "<when(...), which still needs .otherwise(step)>"
+
     if not TYPE_CHECKING:
         # Hidden from type checkers, so that they go on refusing these uses.
         def _unfinished(self, *arguments: object) -> NoReturn:

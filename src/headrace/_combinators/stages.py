@@ -68,11 +68,6 @@ class Extract(Node[SourceIn, SourceOut]):
         """Give `value` itself, even if it is callable."""
         return holding(Extract, build.constant(value))
 
-    if not TYPE_CHECKING:
-        # As a decorator of a function of nothing, it should be callable as that function was.
-        def __call__(self, value=None, /):
-            return self.run(value)
-
 
 class Transform(Node[In, Out]):
     """A node that changes data.

@@ -25,39 +25,42 @@ _LONGEST = 64
 
 # `seen{n}` is the class of the last ordinary value, so one comparison clears the next.
 _CALL = """
-        try:
-            value = call{n}(value)
-        except Exception as error:
-            handover = {n}, None, Outcome(None, error)
-            break
-        if value.__class__ is not seen{n} and not ordinary("seen{n}", value):
-            handover = {n}, None, Outcome(value)
-            break"""
+            if (value := call{n}(value)).__class__ is not seen{n}:
+                if not ordinary("seen{n}", value):
+                    handover = {n}, None, Outcome(value)
+                    break"""
 
 # Inlined only outside any other run, where there is no scope to roll back.
 _FIRST_ATTEMPT = """
-        if region() is not OUTSIDE or (
-            value.__class__ is not given{n} and not reusable("given{n}", value)
-        ):
-            handover = {n}, value, None
-            break
-        outer = enter(attempt := FirstAttempt())
-        try:
-            result = call{n}(value)
-        except Exception as error:
-            handover = {n}, value, Outcome(None, error), attempt.appended
-            break
-        finally:
-            leave(outer)
-        if result.__class__ is not seen{n} and not reusable("seen{n}", result):
-            handover = {n}, value, Outcome(result), attempt.appended
-            break
-        value = result"""
+            if region() is not OUTSIDE or (
+                value.__class__ is not given{n} and not reusable("given{n}", value)
+            ):
+                handover = {n}, value, None
+                break
+            outer = enter(attempt := FirstAttempt())
+            try:
+                result = call{n}(value)
+            except Exception as error:
+                handover = {n}, value, Outcome(None, error), attempt.appended
+                break
+            finally:
+                leave(outer)
+            if result.__class__ is not seen{n} and not reusable("seen{n}", result):
+                handover = {n}, value, Outcome(result), attempt.appended
+                break
+            value = result"""
 
-_RUN = """\
+# One `try` for all the calls is quicker than one for each. The line tells which one failed.
+_START = """\
 def run(value=None, /):
-    while True:{steps}
-        return value
+    while True:
+        try:"""
+
+_END = """
+            return value
+        except Exception as error:
+            handover = step_at[error.__traceback__.tb_lineno], None, Outcome(None, error)
+            break
     value, error = go_on(*handover)
     if error is not None:
         raise error  # The notes below name the step.
@@ -69,29 +72,31 @@ def compile_plan(site: Site) -> Callable[..., Any]:
     plan = site.plan
     steps = members(plan) if isinstance(plan, r.Chain) else [plan]
     calls = [_inlined(step) for step in steps] if len(steps) <= _LONGEST else [None]
-    if None in calls:
-        return partial(_interpret, site)
-    names: dict[str, Any] = {"Outcome": Outcome, "OUTSIDE": OUTSIDE, "region": ambient.get}
-    names |= {"FirstAttempt": FirstAttempt, "enter": ambient.set, "leave": ambient.reset}
-    source = ""
+    if any(call is None for call in calls):
+        return _interpreted(site)
+    source, step_at = _START, [0] * (_START.count("\n") + 2)
+    names: dict[str, Any] = {}
     for n, (step, call) in enumerate(zip(steps, calls, strict=True)):
-        source += (_FIRST_ATTEMPT if step.parts else _CALL).format(n=n)
+        source += (lines := (_FIRST_ATTEMPT if step.parts else _CALL).format(n=n))
+        step_at += [n] * lines.count("\n")
         names |= {f"call{n}": call, f"seen{n}": None, f"given{n}": None}
-    run = generate("pipeline", _RUN.format(steps=source), names)
+    run = generate("pipeline", source + _END, names)
     seen = run.__globals__
-    seen.update(
-        ordinary=partial(_ordinary, seen),
-        reusable=partial(_reusable, seen),
-        go_on=partial(_go_on, site),
-    )
+    seen.update(Outcome=Outcome, OUTSIDE=OUTSIDE, FirstAttempt=FirstAttempt, step_at=step_at)
+    seen.update(region=ambient.get, enter=ambient.set, leave=ambient.reset)
+    seen.update(ordinary=partial(_ordinary, seen), reusable=partial(_reusable, seen))
+    seen.update(go_on=partial(_go_on, site))
     return run
 
 
-def _interpret(site: Site, value: Any = None, /) -> Any:
-    value, error = entry.run_site(site, value)
-    if error is not None:
-        raise error  # The notes below name the step.
-    return value
+def _interpreted(site: Site) -> Callable[..., Any]:
+    def run(value: Any = None, /) -> Any:
+        value, error = entry.run_site(site, value)
+        if error is not None:
+            raise error  # The notes below name the step.
+        return value
+
+    return run
 
 
 def _inlined(plan: r.Plan) -> Callable[[Any], Any] | None:

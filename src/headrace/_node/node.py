@@ -153,8 +153,16 @@ class Node(build.Planned, Generic[In, Out]):
         """The same as `run`."""
         return self.run(value)
 
-    def __call__(self, value: In, /) -> Out:
-        return self.run(value)
+    # One signature, since overloads would stop a node from passing as a `Callable`.
+    if TYPE_CHECKING:
+
+        def __call__(self, value: In, /) -> Out: ...
+
+    else:
+
+        def __call__(self, value=None, /):
+            """The same as `run`."""
+            return self.run(value)
 
     @overload
     def safe_run(self: Node[None, A], /) -> Result[A]: ...

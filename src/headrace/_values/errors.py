@@ -52,3 +52,8 @@ class RemoteError(Exception):
 def failures(error: BaseException) -> tuple[BaseException, ...]:
     """`error`, and those of the branches that failed beside it."""
     return (error, *vars(error).get("also_failed", ()))
+
+
+# So that a traceback shows the name that users import.
+for _error in (InvalidRow, RemoteError, StepTimeout, StreamAborted, TooManyRejects, WiringError):
+    _error.__module__ = "headrace"

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
+from math import inf
 from queue import Empty, SimpleQueue
-from threading import TIMEOUT_MAX
 from time import monotonic
 from typing import Any, Self
 
@@ -196,11 +195,18 @@ class Crew:
         return outcomes
 
     def _take(self, timeout: float | None) -> tuple[int, Outcome] | None:
-        with suppress(Empty):
-            arrived = self._inbox.get(timeout=timeout and min(timeout, TIMEOUT_MAX / 2))
-            self.pending -= arrived is not None
-            return arrived
-        return None
+        left = inf if timeout is None else timeout
+        deadline = monotonic() + left
+        while True:
+            try:
+                # In slices, since a wait misses a Ctrl-C that comes as it begins, or on Windows.
+                arrived = self._inbox.get(timeout=min(left, 0.25))
+            except Empty:
+                if (left := deadline - monotonic()) <= 0:
+                    return None
+            else:
+                self.pending -= arrived is not None
+                return arrived
 
     def finish(self, reason: BaseException | None) -> None:
         """Stop what is still running, and wait for it: to the end, unless we were interrupted."""

@@ -114,8 +114,7 @@ def _paced(pairs: Iterator[Any], region: Paced) -> Iterator[Any]:
 # `seen{n}` is the class of the last ordinary result, so one comparison clears the next.
 _CALL = """
         try:
-            result = call{n}({arguments})
-            if result.__class__ is not seen{n}:
+            if (result := call{n}({arguments})).__class__ is not seen{n}:
                 result, seen{n} = settle{n}(item, result)
             {use}
         except Exception as error:
