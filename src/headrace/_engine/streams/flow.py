@@ -11,11 +11,9 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace._engine import notes, oneshot
-from headrace._engine.runtime import blocking
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient
 from headrace._engine.streams.stream import Stop, Stream, stop, wrapped_by
-from headrace._plan.nature import nature
 from headrace._plan.records import MAX_DEPTH
 from headrace._values.errors import StreamAborted, WiringError
 
@@ -167,14 +165,3 @@ def settle_rejects(region: Region, result: Any) -> Job:
         for guard in _open_within(region):
             stop(guard, None, "with its run. To read on later, return the stream, or a tuple of it")
     region.run.raise_late_error()
-
-
-def settle(site: Site, region: Region, given: Any, result: Any) -> tuple[Any, type | None]:
-    """Finish a per-item call's result. Gives also its class, if others like it need nothing."""
-    if nature(type(result)) in ("plain", "tuple"):
-        return result, type(result)
-    while nature(type(result)) == "coroutine":
-        result = blocking.wait_for(result, region)
-    if result is not given and site.function_is_direct:
-        result = notes.remember_generator(result, site, region.run)
-    return result, None

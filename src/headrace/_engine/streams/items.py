@@ -10,9 +10,10 @@ from headrace._engine import guards, notes
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams.flow import Flow, settle
+from headrace._engine.streams.flow import Flow
 from headrace._engine.streams.rejects import Rejects
 from headrace._plan import records as r
+from headrace._plan.nature import nature
 from headrace._values.errors import InvalidRow
 
 if TYPE_CHECKING:
@@ -38,6 +39,17 @@ def _run_item(site: Site, region: Region, item: Any) -> Any:
     with blocking.Crew.under(region) as crew:
         crew.on_thread(0, item_job(site, item, crew.region), force=True)
         return crew.gather()[0].unwrap()
+
+
+def settle(site: Site, region: Region, given: Any, result: Any) -> tuple[Any, type | None]:
+    """Finish a per-item call's result. Gives also its class, if others like it need nothing."""
+    if nature(type(result)) in ("plain", "tuple"):
+        return result, type(result)
+    while nature(type(result)) == "coroutine":
+        result = blocking.wait_for(result, region)
+    if result is not given and site.function_is_direct:
+        result = notes.remember_generator(result, site, region.run)
+    return result, None
 
 
 def checked_function(site: Site, flow: Flow) -> Callable[[Any, int], Any]:

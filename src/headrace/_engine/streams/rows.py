@@ -19,7 +19,7 @@ from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.runtime.waits import Paced
 from headrace._engine.streams import items, workers
-from headrace._engine.streams.flow import Flow, settle, stream
+from headrace._engine.streams.flow import Flow, stream
 from headrace._plan import records as r
 from headrace._values.errors import InvalidRow, WiringError
 from headrace._values.validated import Validated
@@ -135,7 +135,7 @@ def _run_loop(link: Link, pairs: Iterator[Any], flow: Flow) -> Any:
     for n, (site, child) in enumerate(calls):
         rejects = items.rejects_of(site, flow)
         names[f"call{n}"] = _callable(site, child, region)
-        names[f"settle{n}"] = partial(settle, child, region)
+        names[f"settle{n}"] = partial(items.settle, child, region)
         names[f"fail{n}"] = partial(items.fail, child, region, rejects)
         names[f"rejects{n}"], names[f"step{n}"], names[f"seen{n}"] = rejects, site.step, None
     if isinstance(last.plan, r.Fold):
@@ -165,7 +165,7 @@ def _callable(site: Site, child: Site, region: Region) -> Callable[..., Any]:
 
 def _start(site: Site, region: Region) -> Any:
     with notes.Blaming(site, region.run):
-        return settle(site, region, None, cast(r.Fold, site.plan).factory())[0]
+        return items.settle(site, region, None, cast(r.Fold, site.plan).factory())[0]
 
 
 def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
