@@ -259,3 +259,10 @@ def test_sources_and_sinks_pickle_before_and_after_a_run(save, tmp_path, module)
         for _ in range(2):
             assert module.loads(module.dumps(pipeline)).run().rows == 1
             pipeline.run()
+
+
+@pytest.mark.parametrize("make", [read_csv, write_csv])
+@pytest.mark.parametrize("name", ["Sales.XLSX", "a.csv.bz2", "a.tar.gz"])
+def test_a_name_that_promises_another_format_is_refused(make, name):
+    with pytest.raises(ValueError, match="files are not supported"):
+        make(name)

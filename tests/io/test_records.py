@@ -46,6 +46,8 @@ def cell(save):
     [
         (int, " -010 ", -10),
         (int, "12.0", 12),
+        (int, "12.0000", 12),
+        (datetime, "2024-01-31 10:30:00.5", datetime(2024, 1, 31, 10, 30, 0, 500_000)),
         (int, "9" * 30, int("9" * 30)),
         (float, "1e-3", 0.001),
         (Decimal, "0.10", Decimal("0.10")),
@@ -98,6 +100,9 @@ def test_conversion(cell, kind, text, expected):
         (date, "2024-02-30", "not a valid date"),
         (date, "2024-01-31T10:00", "would lose"),
         (datetime, "1701011200000", "not an ISO date"),
+        (datetime, "2024-01-31 10.30", "date_format="),
+        (datetime, "2024-01-31T10:30,5", "date_format="),
+        (time, "10:30.5", "not an ISO time"),
         (Status, "lost", "not one of 'pending', 'shipped'"),
         (UUID, "12", "not a UUID"),
         (list[int], '[1, "x"]', "'x' is not a whole number"),
@@ -265,3 +270,16 @@ def test_nested_records_from_json(save):
 def test_json_values_are_not_coerced(save, kind, value):
     error = failure(read_jsonl(save(f'{{"value": {value}}}'), into=holder(kind)), DataError)
     assert "line 1: column 'value'" in str(error)
+
+
+@pytest.mark.parametrize("slip", ["%d/%M/%Y", "%d/%m/%Y %H:%m", "%-d/%m/%Y", "DD/MM/YYYY", "%d/%m"])
+def test_a_slip_in_a_date_format_fails_while_building(slip):
+    with pytest.raises(ValueError, match="%m is the month"):
+        read_csv("a.csv", into=Sale, date_format=slip)
+
+
+@pytest.mark.parametrize("pattern", ["%Y", "%m/%Y", "%d %b %y", "%Y-%j", "%d.%m.%Y %H.%M %z"])
+def test_date_formats(cell, pattern):
+    moment = datetime(2024, 1, 1, tzinfo=UTC if "%z" in pattern else None)
+    [record] = rows(cell(datetime, moment.strftime(pattern), date_format=pattern))
+    assert record.value == moment

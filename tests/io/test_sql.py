@@ -2,7 +2,7 @@ import sqlite3
 import threading
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
@@ -13,7 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace import each, fork, keep, parallel, take
-from headrace.io import DataError, StoreError, is_transient, read_csv, read_sql, write_sql
+from headrace.io import (
+    DataError,
+    StoreError,
+    is_transient,
+    read_jsonl,
+    read_sql,
+    write_sql,
+)
 from tests.io.helpers import Sale, Status, everything_in, failure, quick, rows, then_raise
 from tests.io.test_writing import SALE, ZONE
 from tests.servers import PASSWORD, execute, real
@@ -143,6 +150,9 @@ def test_a_value_that_a_column_would_round_is_refused(database, column, value, w
     ("column", "value"),
     [
         ("INTEGER", 1.5),
+        ("DECIMAL(10, 2)", 2.555),
+        ("FLOAT(10)", 2**24 + 1),
+        ("FLOAT(10)", "16777217"),
         ("DECIMAL(10)", Decimal("1345.88")),
         ("TIMESTAMP", SALE.sold_at),
         ("TIMESTAMP", SALE.sold_at.isoformat()),
@@ -177,14 +187,6 @@ def test_no_key_is_dropped(database):
         write_sql(database, "t").run([{"a": 4, "A": 5}])
     write_sql(database, "t", "replace", columns=["a", "b"]).run([{"a": 6, "c": 7}, (8, 9)])
     assert table(database) == [(6, None), (8, 9)]
-
-
-def test_text_from_csv_fills_a_typed_table_that_keeps_its_definition(database, save):
-    execute(
-        database, "CREATE TABLE t (n INTEGER PRIMARY KEY, x DECIMAL(6, 2), d INTEGER DEFAULT 7)"
-    )
-    (read_csv(save("n,x\n1,2.50\n")) >> write_sql(database, "t", "replace")).run()
-    assert table(database) == [(1, 2.5, 7)]
 
 
 def test_names_and_values_stay_text(database):
@@ -342,6 +344,7 @@ def test_a_table_that_cannot_roll_back_is_refused(database):
     [
         ("shop.db", {}, "expected a database URL"),
         ("postgresql://alice:x@hunter2@127.0.0.1/shop", {}, "%40"),
+        (Path("postgresql://alice:hunter2@127.0.0.1/shop"), {}, "must be a string"),
         ("sqlite://", {}, "in memory"),
         (Path("a.db"), {"mode": "merge"}, "mode must be"),
         (Path("a.db"), {"mode": "upsert"}, "needs key="),
@@ -351,3 +354,59 @@ def test_mistakes_fail_while_building(url, options, words):
     with pytest.raises(ValueError, match=words) as caught:
         write_sql(url, "t", **options)
     assert "hunter2" not in everything_in(caught.value)
+
+
+def test_a_parameter_is_only_ever_outside_quotes_and_comments(database):
+    write_sql(database, "t").run([{"n": 1}])
+    query = """SELECT ' :x 5%' AS a, '{"k":1}' AS b, :n AS c -- it's :y\n/* :z */"""
+    assert rows(read_sql(database, query, {"n": 1})) == [{"a": " :x 5%", "b": '{"k":1}', "c": 1}]
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("database", real("postgresql"), indirect=True)
+def test_a_parameter_can_be_cast(database):
+    query = "SELECT :day::date AS a, '1'::int AS b, (ARRAY[1, 2])[2:2] AS c"
+    found = rows(read_sql(database, query, {"day": "2024-01-31"}))
+    assert found == [{"a": date(2024, 1, 31), "b": 1, "c": [2]}]
+
+
+def test_an_enum_parameter_finds_what_was_written(database):
+    write_sql(database, "t").run([{"s": Status.PENDING}, {"s": Status.SHIPPED}])
+    params = {"one": Status.PENDING, "all": list(Status)}
+    query = "\ufeffSELECT s FROM t WHERE s = :one AND s IN :all"
+    assert rows(read_sql(database, query, params)) == [{"s": "pending"}]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "DELETE FROM t WHERE k = 'hunter2'",
+        "update t\nset k = 'hunter2'",
+        "SET k = 'hunter2'; SELECT 1",
+    ],
+)
+def test_a_statement_is_not_taken_for_a_table(statement):
+    with pytest.raises(ValueError, match="one query") as caught:
+        read_sql(Path("a.db"), statement)
+    assert "hunter2" not in everything_in(caught.value)
+
+
+def test_a_column_is_read_into_the_same_field_everywhere(database):
+    @dataclass
+    class Shift:
+        id: str
+        starts: time
+
+    write_sql(database, "t").run([{"id": UUID(int=5)}])
+    execute(database, "ALTER TABLE t ADD starts TIME", "UPDATE t SET starts = '09:30:00'")
+    assert rows(read_sql(database, "t", into=Shift)) == [Shift(str(UUID(int=5)), time(9, 30))]
+
+
+def test_half_a_character_is_a_data_error(database):
+    with pytest.raises(DataError, match=r"table t: '\\ud800' cannot be written"):
+        write_sql(database, "t").run([{"x": "\ud800"}])
+
+
+def test_a_rejected_line_may_hold_anything(database, save):
+    rows(read_jsonl(save("{\0\n{}\n"), rejects=write_sql(database, "bad")))
+    assert [row["item"] for row in rows(read_sql(database, "bad"))] == [r"'{\x00'"]

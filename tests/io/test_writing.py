@@ -1,10 +1,13 @@
 import csv
 import json
+from collections import deque
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID
 
+import pydantic
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -223,3 +226,23 @@ def test_a_bad_json_line_is_an_error_or_a_reject(save, line, words):
     bad = []
     assert rows(read_jsonl(path, rejects=bad.extend)) == [{}]
     assert len(bad) == 1
+
+
+class Abridged(deque):
+    def __str__(self):
+        return "[0 ... 9]"
+
+
+@pytest.mark.parametrize("write", [write_csv, write_jsonl, write_lines])
+@pytest.mark.parametrize("value", [SimpleNamespace(a=1), range(3), Abridged(range(10)), len])
+def test_a_repr_is_never_written_for_a_value(out, write, value):
+    with pytest.raises(DataError, match=r"row 1: .* has no text form"):
+        write(out).run([{"a": value}])
+
+
+def test_a_pydantic_model_is_written_by_its_fields(out):
+    model = pydantic.create_model("Model", price=(Decimal, ...))(price="1.10")
+    write_jsonl(out).run([model])
+    assert out.read_text() == '{"price":1.10}\n'
+    write_csv(out).run([model, {"price": model}])
+    assert out.read_text() == 'price\n1.10\n"{""price"":1.10}"\n'

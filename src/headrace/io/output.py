@@ -10,7 +10,7 @@ from headrace.extend import stage
 from headrace.io.errors import DataError, naming, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
-from headrace.io.unpack import has_suffix
+from headrace.io.unpack import check_suffix, has_suffix
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -37,6 +37,7 @@ class TextOutput:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
         if not self.location.writable:
             self.location.draft()  # which says why not
+        check_suffix(self.location)
         if has_suffix(self.location, ".zip"):
             raise ValueError(f"{self.location}: a .zip can only be read; write a .gz instead")
 

@@ -12,7 +12,7 @@ from itertools import chain
 from headrace.extend import Reading
 from headrace.io.errors import DataError
 from headrace.io.locations import Location
-from headrace.io.unpack import Read, unpack
+from headrace.io.unpack import Read, check_suffix, unpack
 
 MAX_LINE = 64 * 2**20
 
@@ -28,6 +28,7 @@ class TextInput:
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
+        check_suffix(self.location)
         if self.max_line < 1:
             raise ValueError(f"max_line must be at least 1, not {self.max_line}")
 

@@ -23,6 +23,16 @@ def has_suffix(name: object, suffix: str) -> bool:
     return str(name).lower().endswith(suffix)
 
 
+def check_suffix(location: Location) -> None:
+    """Refuse a name that promises what is not text, rather than misread it or write a fake."""
+    for suffix in (".xlsx", ".xlsm", ".ods", ".parquet", ".bz2", ".xz", ".zst", ".tgz", ".tar.gz"):
+        if has_suffix(location, suffix):
+            raise ValueError(
+                f"{location}: {suffix} files are not supported; use text such as CSV, "
+                "plain or as a .gz"
+            )
+
+
 def unpack(
     location: Location, password: str | None, advance: Callable[[float], None]
 ) -> Generator[tuple[str, Read], None, None]:

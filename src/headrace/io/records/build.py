@@ -115,7 +115,10 @@ def _numbers(kind: Callable[[str], Any], cells: Sequence[str]) -> list[Any] | No
 def _dates(kind: type[date], cells: Sequence[str]) -> list[date] | None:
     # Python would also read a long number or a week, and take any mark for the T before a time.
     if len(cells[0]) > 10:
-        is_usual = set(map(itemgetter(10), cells)) <= {"T", " "} and "W" not in "".join(cells)
+        text = "".join(cells)
+        is_usual = set(map(itemgetter(10), cells)) <= {"T", " "} and "W" not in text
+        if "." in text or "," in text:  # which only the seconds may have
+            is_usual = is_usual and set(map(itemgetter(13, 16), cells)) == {(":", ":")}
     else:
         is_usual = set(map(itemgetter(7), cells)) == {"-"} and max(map(len, cells)) == 10
     return list(map(kind.fromisoformat, cells)) if is_usual else None

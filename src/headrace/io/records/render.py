@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from json.encoder import encode_basestring
+from numbers import Number
 from typing import Any
 
 from headrace import Rejected
@@ -25,10 +26,14 @@ def as_text(value: Any) -> str:
             return render(value)
     if isinstance(value, bytes | bytearray | memoryview):
         raise ValueError("bytes have no text form; decode them, or use .hex() or base64")
-    text = str(value)
-    if isinstance(value, Iterator) or text == object.__repr__(value):
-        raise ValueError(f"a value of type {type(value).__name__} has no text form")
-    return text
+    # A repr is not data, and the str of a large array or frame leaves out its middle.
+    has_str = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if not (has_str or isinstance(value, Number)) or isinstance(value, Collection | Iterator):
+        raise ValueError(
+            f"a value of type {type(value).__name__} has no text form; "
+            "make it text, a list or a dict first"
+        )
+    return str(value)
 
 
 def as_json(value: Any, *, allow_nan: bool = False) -> str:
@@ -61,7 +66,7 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
 
 
 def is_nested(value: object) -> bool:
-    return isinstance(value, Mapping | list | tuple | Set) or dataclasses.is_dataclass(type(value))
+    return isinstance(value, list | tuple | Set) or as_mapping(value) is not None
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
@@ -82,8 +87,9 @@ def as_mapping(row: Any) -> Mapping[Any, Any] | None:
             "step": row.step,
             "errors": [_reason(error) for error in row.errors],
         }
-    names = field_names(type(row))
-    return None if names is None else {name: getattr(row, name) for name in names}
+    if (names := field_names(type(row))) is not None:
+        return {name: getattr(row, name) for name in names}
+    return row.model_dump() if hasattr(type(row), "model_dump") else None  # pydantic's models
 
 
 def _writable(item: object) -> object:
@@ -92,7 +98,7 @@ def _writable(item: object) -> object:
         as_json(item).encode()
     except (ValueError, RecursionError):
         return ascii(item)
-    return item
+    return ascii(item) if isinstance(item, str) and "\0" in item else item  # PostgreSQL has no NUL
 
 
 def _reason(error: object) -> object:

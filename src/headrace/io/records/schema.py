@@ -200,7 +200,7 @@ class Schema:
         origin, args = get_origin(kind) or kind, get_args(kind)
         if kind in (Any, object):
             return untyped
-        if parse := self.notation.parser(kind):
+        if parse := self.notation.parsers.get(kind):
             return parse
         if origin is Literal:
             return choice(arg for arg in args if arg is not None)
@@ -228,7 +228,7 @@ class Schema:
 
     def _item_parser(self, hint: Any) -> Parse:
         kind, optional = plain_type(hint)
-        parse = JSON.parser(kind) or self._parser(kind)
+        parse = JSON.parsers.get(kind) or self._parser(kind)
 
         def parse_item(item: object) -> object:
             try:

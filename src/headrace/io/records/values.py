@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from typing import Any, TypeAlias
 from uuid import UUID
 
@@ -16,8 +17,10 @@ from headrace.io.records.render import as_text
 Parse: TypeAlias = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,9})?", re.IGNORECASE)
-_WHOLE = re.compile(r"([+-]?\d{1,4300})(\.00?)?")  # "1.000" may be a thousand
+_WHOLE = re.compile(r"([+-]?\d{1,4300})(\.00?|\.0{4,})?")  # "1.000" may be a thousand
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])|\d{8}($|T)")
+# Python reads the ".30" of "10.30" and "9:10.30" as a fraction of a second.
+_FALSE_FRACTION = re.compile(r"(^|[Tt ])\d\d(:?\d\d)?[.,]")
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
@@ -35,15 +38,16 @@ class Notation:
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
-        if self.date_format is not None and not re.search("%[Yycx]", self.date_format):
+        if self.date_format is not None and not _is_date_format(self.date_format):
             raise ValueError(
-                f"date_format must be a strptime format with a year, such as '%d/%m/%Y', "
-                f"not {self.date_format!r}"
+                "date_format must be a strptime format with a year, such as '%d/%m/%Y %H:%M' "
+                f"(%m is the month, %M the minute), not {self.date_format!r}"
             )
 
-    def parser(self, kind: object) -> Parse | None:
-        """The parser for a plain type, if it is one that we know."""
-        parsers: dict[object, Parse] = {
+    @cached_property
+    def parsers(self) -> dict[object, Parse]:
+        """The parser for each plain type that we know."""
+        return {
             str: _text,
             bytes: _bytes,
             bool: _truth,
@@ -55,7 +59,6 @@ class Notation:
             time: _time,
             UUID: _uuid,
         }
-        return parsers.get(kind)
 
     def _exact(self, value: object) -> Decimal:
         if isinstance(value, str):
@@ -115,7 +118,7 @@ class Notation:
                     if self.date_format.startswith("%Y"):
                         text = ""
             # The pattern keeps fromisoformat from reading a timestamp as a date.
-            if _ISO_DATE.match(text):
+            if _ISO_DATE.match(text) and not _FALSE_FRACTION.search(text):
                 try:
                     return datetime.fromisoformat(text)
                 except ValueError:
@@ -130,6 +133,17 @@ class Notation:
         if moment.time() != time() or moment.tzinfo:
             raise ValueError("has a time, which a date would lose; make the field a datetime")
         return moment.date()
+
+
+def _is_date_format(pattern: str) -> bool:
+    """Whether a date comes back from it. With %M for %m, every date would be in January."""
+    if not re.search("%[YyGcx]", pattern):
+        return False
+    try:
+        found = datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern)
+    except (ValueError, re.error):
+        return False
+    return found.month == 2 or not re.search("%[dM]", pattern)
 
 
 JSON = Notation(has_options=False)
@@ -186,6 +200,8 @@ def _unambiguous(options: dict[str, Any]) -> dict[str, object]:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, UUID):  # which PostgreSQL gives where the others give text
+        return str(value)
     if not isinstance(value, str):
         raise ValueError("is not text")
     return value
@@ -204,8 +220,10 @@ def _truth(value: object) -> bool:
 
 
 def _time(value: object) -> time:
+    if isinstance(value, timedelta) and not value.days:  # as MariaDB's drivers give a TIME
+        return (datetime.min + value).time()
     try:
-        if ":" in (text := str(value).strip()):
+        if ":" in (text := str(value).strip()) and not _FALSE_FRACTION.search(text):
             return time.fromisoformat(text)
     except ValueError:
         pass

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from headrace.extend import require
-from headrace.io.errors import StoreError, translated
+from headrace.io.errors import DataError, StoreError, translated
 from headrace.io.records.values import json_float
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ class Database:
     def __init__(self, url: DatabaseUrl) -> None:
         sqlalchemy = require("sqlalchemy", "sql")
         if isinstance(url, os.PathLike):
-            url = sqlalchemy.URL.create("sqlite", database=os.fspath(url))
+            if re.match(r"[\w+]{2,}:/", path := os.fspath(url)):
+                raise ValueError("a database URL must be a string; a Path names a SQLite file")
+            url = sqlalchemy.URL.create("sqlite", database=path)
         with translated(lambda _: ValueError(_MALFORMED)):
             self._url: URL = sqlalchemy.make_url(url)
             if self._url.drivername == "postgres":
@@ -106,6 +108,9 @@ class Database:
             yield
         except NoSuchTableError:
             raise StoreError(f"{place}: there is no such table") from None
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise DataError(place, f"{character!r} cannot be written as {error.encoding}") from None
         except StatementError as error:
             lost = getattr(error, "connection_invalidated", False)
             transient = lost or _may_pass(error.orig)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from array import array
 from collections.abc import Callable, Set
 from contextlib import suppress
 from datetime import datetime, time, timedelta
@@ -12,11 +13,13 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from headrace.io.records.render import as_json, as_text
-from headrace.io.records.values import json_float
+from headrace.io.records.values import JSON, json_float
 from headrace.io.sql.database import Family
 from headrace.io.sql.kinds import Json, has_more_places, sqlite_value, survives_float
 
 Fit: TypeAlias = Callable[[Any], object]
+
+TOO_FINE = "has a finer fraction of a second than the column keeps; round it first"
 
 
 def fitter(column: Any, family: Family, kinds: Set[str]) -> Fit | None:
@@ -29,7 +32,7 @@ def fitter(column: Any, family: Family, kinds: Set[str]) -> Fit | None:
     fit: Fit
     ready: set[str] = set()
     if isinstance(column, types.String):
-        fit, ready = _text, {"text"}
+        fit, ready = as_text, {"text"}
     elif isinstance(column, types.Float):
         name = type(column).__name__
         is_single = (family, name) in (("postgresql", "REAL"), ("mysql", "FLOAT"))
@@ -45,19 +48,17 @@ def fitter(column: Any, family: Family, kinds: Set[str]) -> Fit | None:
         fit, ready = partial(_scaled, scale), {"int", "wide"}
     elif isinstance(column, types.DateTime | types.Date | types.Time):
         fit, ready = partial(_moment, _resolution(column, family), _keeps_zone(column)), {"date"}
+    elif isinstance(column, types.Boolean):
+        fit, ready = JSON.parsers[bool], {"bool"}
     elif isinstance(column, types.JSON):
         fit = _json
     elif isinstance(column, types.ARRAY):
         fit = _array
     else:
         fit, ready = _other, {"text", "bool", "int", "bytes", "interval"}
-    if "nan" in kinds and family != "postgresql" and fit is not _text:
+    if "nan" in kinds and family != "postgresql" and fit is not as_text:
         return partial(_not_nan, fit)
     return None if kinds <= ready else fit
-
-
-def _text(value: Any) -> object:
-    return as_text(value)
 
 
 def _other(value: Any) -> object:
@@ -80,7 +81,7 @@ def _not_nan(fit: Fit, value: Any) -> object:
 
 def _number(value: Any) -> Decimal | None:
     """The exact number that the database will see in a value, text included."""
-    if isinstance(value, int | Decimal | str):
+    if isinstance(value, int | float | Decimal | str):
         with suppress(ArithmeticError):
             if (number := Decimal(value)).is_finite():
                 return number
@@ -88,8 +89,8 @@ def _number(value: Any) -> Decimal | None:
 
 
 def _scaled(places: int | None, value: Any) -> object:
-    # A float is an approximation already, so only a whole-number column refuses to round it.
-    number = Decimal(value) if isinstance(value, float) and places == 0 else _number(value)
+    # Past 15 digits a float holds only noise, so 0.1 + 0.2 fits two places, and 2.555 does not.
+    number = _number(f"{value:.15g}" if isinstance(value, float) and places else value)
     if number is not None and places is not None and has_more_places(number, places):
         raise ValueError(f"would be rounded to {places} decimal places; round it first")
     if isinstance(value, float):
@@ -98,15 +99,19 @@ def _scaled(places: int | None, value: Any) -> object:
 
 
 def _float(is_single: bool, places: int | None, value: Any) -> object:
+    if isinstance(value, float):
+        return value
     if (number := _number(value)) is None:
-        return value if isinstance(value, float) else as_text(value)
+        return as_text(value)
     kept = f"{float(number):.6g}" if is_single else repr(float(number))
-    # Text may be a float printed in full, which is no more exact than that float.
-    is_printed = isinstance(value, str) and Decimal(f"{float(number):.17g}") == number
-    if Decimal(kept) != number and Decimal(float(number)) != number and not is_printed:
+    if Decimal(kept) != number and _exactly_stored(float(number), is_single) != number:
         raise ValueError("would be rounded by a floating-point column; convert it to float first")
     _scaled(places, number)
     return float(number)
+
+
+def _exactly_stored(number: float, is_single: bool) -> Decimal:
+    return Decimal(array("f" if is_single else "d", [number])[0])
 
 
 def _sqlite(converts: bool, value: Any) -> object:
@@ -143,7 +148,7 @@ def _resolution(column: Any, family: Family) -> int | None:
 
 def _moment(digits: int | None, keeps_zone: bool, value: Any) -> object:
     moment = value
-    if isinstance(value, str):
+    if isinstance(value, str):  # for a TIME column, which on MariaDB holds durations too
         with suppress(ValueError):
             moment = (time if value[2:3] == ":" else datetime).fromisoformat(value.strip())
     if not isinstance(moment, datetime | time):
@@ -153,5 +158,5 @@ def _moment(digits: int | None, keeps_zone: bool, value: Any) -> object:
     if digits is None and isinstance(moment, datetime) and moment.time() != time():
         raise ValueError("has a time, which a date column would drop")
     if moment.microsecond % 10 ** (6 - (digits or 0)):
-        raise ValueError("has a finer fraction of a second than the column keeps; round it first")
+        raise ValueError(TOO_FINE)
     return moment

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -17,7 +18,7 @@ from headrace.io.errors import DataError, refuse
 from headrace.io.records.build import dicts
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import Problems, Schema, reasons
-from headrace.io.sql.database import Database, DatabaseUrl, quote, split_table
+from headrace.io.sql.database import Database, DatabaseUrl, Family, quote, split_table
 from headrace.io.sql.kinds import plain, sqlite_value
 
 if TYPE_CHECKING:
@@ -26,7 +27,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _QUERY = re.compile(
-    r"\s*(\(|--|/\*|(select|with|values|table|show|pragma|explain|call)[\s(*])", re.IGNORECASE
+    r"""\s*(\(|--|/\*|\#\s|(select|with|values|table|show|pragma|explain|call)[\s(*'"`])""",
+    re.IGNORECASE,
+)
+# Taken for a table's name, such a statement would be shown in messages, with all that it holds.
+_OTHER_STATEMENT = re.compile(
+    r"\s*(insert\s+into|delete\s+from|update\s.*\sset|(create|alter|drop)\s+\w+)\s|.*;\s*select\s",
+    re.IGNORECASE | re.DOTALL,
+)
+# A quoted text or name, a comment, a cast, a parameter (the one group), or any other colon.
+_COLONS = re.compile(
+    r"""'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|(?<![\w:])(:[^\W\d]\w*)|:""", re.DOTALL
 )
 
 
@@ -44,6 +55,16 @@ def read_sql(
     params: Mapping[str, object] | None = None,
     *,
     into: type[T],
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Extract[object, Iterator[T]]: ...
+@overload
+def read_sql(
+    url: DatabaseUrl,
+    query_or_table: str | Executable,
+    params: Mapping[str, object] | None,
+    into: type[T],
+    *,
     rejects: RejectsSink | None = None,
     max_rejects: float | None = None,
 ) -> Extract[object, Iterator[T]]: ...
@@ -68,7 +89,11 @@ def read_sql(
     """
     database = Database(url)
     place = str(database)  # a query may hold secrets, so it is never shown
+    if isinstance(query_or_table, str):
+        query_or_table = query_or_table.removeprefix("\ufeff")  # as read from a .sql file
     if _is_table(query_or_table):
+        if _OTHER_STATEMENT.match(str(query_or_table)):
+            raise ValueError("read_sql takes a table's name or one query, such as a SELECT")
         if params:
             raise TypeError(f"params need a query, but {query_or_table!r} is a table's name")
         place += f", table {query_or_table}"
@@ -100,9 +125,9 @@ def _read(
         declared = {}
         if database.family == "sqlite":
             connection.exec_driver_sql("PRAGMA query_only = ON")
-            params = {name: _for_sqlite(value) for name, value in params.items()}
             if _is_table(query) and schema is None:
                 declared = _declared_types(connection, split_table(query)[1])
+        params = {name: _as_stored(value, database.family) for name, value in params.items()}
         with _execute(connection, query, params) as result:
             names = list(result.keys())
             if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -129,8 +154,8 @@ def _execute(connection: Connection, query: Any, params: dict[str, object]) -> C
         return connection.exec_driver_sql(f"SELECT * FROM {quote(connection, *split_table(query))}")
     if not isinstance(query, str):
         return connection.execute(query, params)
-    if not params and not re.search(r"[\s(=<>,]:[A-Za-z_]", re.sub("'[^']*'", "", query)):
-        return connection.execution_options(no_parameters=True).exec_driver_sql(query)
+    # SQLAlchemy would see a parameter in ' :x', and none in :day::date.
+    query = _COLONS.sub(lambda found: found[1] or found[0].replace(":", r"\:"), query)
     lists = [name for name, value in params.items() if isinstance(value, list | tuple)]
     listed_in = [name for name in lists if re.search(rf"\bin\s+:{re.escape(name)}\b", query, re.I)]
     statement = text(query).bindparams(*(bindparam(name, expanding=True) for name in listed_in))
@@ -158,11 +183,13 @@ def _records(
             yield record
 
 
-def _for_sqlite(value: Any) -> object:
+def _as_stored(value: Any, family: Family) -> object:
     """A parameter in the form in which `write_sql` stores it."""
     if isinstance(value, list | tuple):
-        return list(map(_for_sqlite, value))
-    return sqlite_value(plain(value))
+        return [_as_stored(item, family) for item in value]
+    if family == "sqlite":
+        return sqlite_value(plain(value))
+    return value.value if isinstance(value, Enum) else value
 
 
 # SQLite keeps only numbers, text and bytes, but a column's declared type says what they mean.

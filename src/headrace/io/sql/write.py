@@ -11,8 +11,10 @@ from headrace.extend import check_cancelled, sink, stage
 from headrace.io.errors import DataError, StoreError
 from headrace.io.output import Written, each_row
 from headrace.io.records.columns import Columns, column_names, listed
+from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, DatabaseUrl, Family, quote, split_table
 from headrace.io.sql.fitting import fitter
+from headrace.io.sql.parsing import reading_text
 from headrace.io.sql.spool import Batch, Spool, convert
 from headrace.io.sql.transaction import Transaction
 
@@ -152,11 +154,14 @@ class _Load:
             self._insert(batch, columns)
 
     def _match(self, wanted: Iterable[str], columns: Sequence[Any]) -> dict[str, Any]:
-        """The table's column for each of the rows' names, whatever its case."""
+        """The table's column for each of the rows' names, whatever its case or spacing."""
         if self._family == "mysql":  # where SQLAlchemy leaves a backtick escaped
             columns = [{**c, "name": c["name"].replace("``", "`")} for c in columns]
-        known = {c["name"].lower(): c for c in columns} | {c["name"]: c for c in columns}
-        found = {name: known.get(name) or known.get(name.lower()) for name in wanted}
+        exact = {column["name"]: column for column in columns}
+        loose: dict[str, Any] = {}
+        for name, column in exact.items():  # a name that fits two columns fits neither
+            loose[spelling(name)] = None if spelling(name) in loose else column
+        found = {name: exact.get(name) or loose.get(spelling(name)) for name in wanted}
         if missing := [name for name, column in found.items() if column is None]:
             raise DataError(
                 self._place,
@@ -187,14 +192,18 @@ class _Load:
         width = len(names)
         if len({columns[name]["name"] for name in names}) < width:
             raise DataError(f"{self._place}, row {first}", f"two of {listed(names)} are one column")
+        for n, name in enumerate(names):
+            column = columns[name]["type"]
+            fit = fitter(column, self._family, kinds[n])
+            if "text" in kinds[n]:
+                fit = reading_text(column, self._family, fit)
+            if fit:
+                cells[n::width] = convert(fit, cells[n::width], self._place, first, name)
         for name in self._target.key:  # NULL equals nothing, so such a row would be doubled
             values = cells[names.index(name) :: width] if name in names else [None]
             if None in values:
                 place = f"{self._place}, row {first + values.index(None)}"
                 raise DataError(place, f"column {name!r}: the key is missing")
-        for n, name in enumerate(names):
-            if fit := fitter(columns[name]["type"], self._family, kinds[n]):
-                cells[n::width] = convert(fit, cells[n::width], self._place, first, name)
 
     def _insert(self, batch: Batch, columns: dict[str, Any]) -> None:
         transaction, cells, width = self._transaction, batch.cells, len(batch.names)
