@@ -3,10 +3,11 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.io import DataError, read_csv, unpack
+from headrace.io.formats.table import Table
 from tests.io.helpers import failure, quick, rows
 
 CLEAN = [{"id": "1", "name": "Tea"}, {"id": "2", "name": "Rye"}]
@@ -87,10 +88,37 @@ def test_a_malformed_file_is_an_error_with_its_line(save, text, line, words):
     assert words in str(error)
 
 
-@pytest.mark.parametrize("bad", ["1\n2,3,4\n", "1,2,3,4,5\n", "1\n", "1,2,3"])
-def test_ragged_rows_are_found_in_a_later_block(save, bad):
-    error = failure(read_csv(save("a,b\n" + "1,2\n" * 20_000 + bad)), DataError)
+@pytest.mark.parametrize("good", ["1,2\n", '1,"2"\r\n'])
+@pytest.mark.parametrize("bad", ["1\n2,3,4\n", "1,2,3,4,5\n", "1\n", "1,2,3", '1,"2', '1,"2"3\n'])
+def test_bad_rows_are_found_in_a_later_block(save, good, bad):
+    error = failure(read_csv(save("a,b\n" + good * 20_000 + bad)), DataError)
     assert error.place.endswith("line 20002")
+
+
+@settings(quick, max_examples=200)
+@given(
+    header=st.sampled_from(["a,b\n1,2\n", "a, b\n1, 2\n", "a\n1\n"]),
+    lines=st.lists(
+        st.sampled_from(
+            ["1,2", '1,"2"', '"",""', '1,"x\ny"', ",", "", "1", '1, "2"', '1,"2",', '1,"']
+        )
+    ),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+    block=st.integers(8, 40),
+)
+def test_a_whole_block_reads_as_its_lines_do(save, monkeypatch, header, lines, end, block):
+    path = save(header + "".join(line + end for line in lines))
+
+    def outcome():
+        bad = []
+        result = (read_csv(path, rejects=bad.extend) >> list).safe_run()
+        return repr((result, [] if "Failure" in repr(result) else bad))
+
+    monkeypatch.setattr(unpack, "_BLOCK", block)
+    quickly = outcome()
+    with monkeypatch.context() as patch:
+        patch.setattr(Table, "_whole_block", lambda *_: None)
+        assert quickly == outcome()
 
 
 @pytest.mark.parametrize("text", ["", "\ufeff", "\n \n"])

@@ -1,7 +1,8 @@
 """Parse a record that holds quotes, and so may span lines."""
 
+import io
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -11,25 +12,32 @@ from typing import Any, TypeAlias
 Splitter: TypeAlias = Callable[[str, Iterator[str]], list[Any] | None]
 
 
-def csv_splitter(more: Iterator[str], delimiter: str, limit: int, *, spaced: bool) -> Splitter:
+class CsvSplitter:
     """A splitter that keeps one `csv.reader`, which takes any further lines from `more`."""
-    csv = _csv_with_limit(limit)
-    first: list[str] = []
-    reader = csv.reader(
-        iter(lambda: first.pop() if first else next(more, None), None),
-        delimiter=delimiter,
-        skipinitialspace=spaced,
-        strict=True,
-    )
 
-    def split(line: str, _: object) -> list[str]:
-        first.append(line)
+    def __init__(self, more: Iterator[str], delimiter: str, limit: int, *, spaced: bool) -> None:
+        self._limit = limit
+        self._csv = csv = _csv_with_limit(limit)
+        self._new = partial(csv.reader, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        first: list[str] = []
+        self._first = first
+        self._reader = self._new(iter(lambda: first.pop() if first else next(more, None), None))
+
+    def __call__(self, line: str, _: object) -> list[str]:
+        self._first.append(line)
         try:
-            return next(reader)  # type: ignore[no-any-return]
-        except csv.Error as error:
-            raise ValueError(_explain(str(error), limit)) from None
+            return next(self._reader)  # type: ignore[no-any-return]
+        except self._csv.Error as error:
+            raise ValueError(_explain(str(error), self._limit)) from None
 
-    return split
+    def columns(self, block: str) -> list[tuple[str, ...]] | None:
+        """A block's columns, if each of its lines is a sound record, and all are of one width."""
+        reader = self._new(io.StringIO(block, newline=""))
+        try:
+            columns = list(zip(*reader, strict=True))
+        except (self._csv.Error, ValueError):
+            return None
+        return columns if columns and len(columns[0]) == reader.line_num else None
 
 
 def _explain(complaint: str, limit: int) -> str:

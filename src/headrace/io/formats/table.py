@@ -13,8 +13,8 @@ from typing import Any
 from headrace.extend import Reading
 from headrace.io.errors import DataError, excerpt, refuse
 from headrace.io.formats.numbered import NumberedLines
+from headrace.io.formats.quoting import CsvSplitter
 from headrace.io.formats.quoting import Splitter as Splitter
-from headrace.io.formats.quoting import csv_splitter
 from headrace.io.records.build import Batch
 from headrace.io.text import Text
 from headrace.io.unpack import has_suffix
@@ -100,7 +100,7 @@ class Table:
         while lines.waiting or (block := next(lines.blocks, "")):
             if lines.waiting:
                 yield from self._line_by_line()
-            elif columns := self._plain_columns(block):
+            elif columns := self._whole_block(block):
                 yield lines.numbers(len(columns[0])), columns
             else:
                 lines.begin(block)
@@ -109,19 +109,27 @@ class Table:
         """Whether `str.split` will do, which is far quicker than a parser."""
         return '"' not in text and len(text) <= self._plain_length
 
-    def _plain_columns(self, block: str) -> list[list[str]] | None:
+    def _whole_block(self, block: str) -> Sequence[Sequence[str]] | None:
         """A block's columns, if none of its rows needs a closer look."""
-        if not self._width or not self._is_plain(block):
-            return None
+        columns: Sequence[Sequence[str]] | None = None
+        if self._width and self._is_plain(block):
+            columns = self._plain_columns(block, self._width)
+        elif self._width and isinstance(self._split, CsvSplitter) and not self._undivided:
+            columns = self._split.columns(block)
+        # A row whose first cell is empty may be blank.
+        fits = columns and len(columns) == self._width and all(map(str.strip, columns[0]))
+        return columns if fits else None
+
+    def _plain_columns(self, block: str, width: int) -> list[list[str]] | None:
         if "\r" in block:
             block = block.replace("\r\n", "\n").replace("\r", "\n")
         # One split for the whole block. Each line's end becomes a cell, to check the widths by.
         cells = block.replace("\n", f"{self.delimiter}\n{self.delimiter}").split(self.delimiter)
-        step, count = self._width + 1, block.count("\n")
+        step, count = width + 1, block.count("\n")
         if cells.pop() or len(cells) != step * count:
             return None
         *columns, ends = (cells[n::step] for n in range(step))
-        return columns if ends.count("\n") == count and all(map(str.strip, columns[0])) else None
+        return columns if ends.count("\n") == count else None
 
     def _line_by_line(self) -> Iterator[Batch]:
         """One batch. It ends at a bad row, so that problems come in order."""
@@ -222,7 +230,7 @@ class Table:
 
     def splitter(self) -> Splitter:
         """The parser for lines that hold a quote. A dialect may override it."""
-        return csv_splitter(
+        return CsvSplitter(
             self._more, self.delimiter or ",", self._layout.max_field, spaced=self.spaced
         )
 
