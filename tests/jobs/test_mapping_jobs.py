@@ -139,7 +139,7 @@ def test_cells_without_headers_go_by_number():
     ("transforms", "message"),
     [
         ({"values": {"totl": "to_float"}}, "names 'totl'.*did you mean 'total'"),
-        ({"row": {"accept_keys": ["Total"]}}, r"matches none of the columns, which are \['id'"),
+        ({"row": {"accept_keys": ["totals"]}}, r"matches none of the columns, which are \['id'"),
         ({"values": {"total": "to_float"}}, "in, line 4, column 'total', to_float: '12abc' is not"),
     ],
 )
@@ -290,3 +290,61 @@ def test_resolving_equals_applying_the_transforms_one_by_one(row, calls, chains)
             resolved()
     else:
         assert repr(resolved()) == repr(expected)
+
+
+@pytest.mark.parametrize("opts", [{"strip": True}, {"skip_lines": "#"}, {"quote_char": None}])
+@pytest.mark.parametrize("separator", ";\t|")
+def test_another_separator_is_never_read_as_one_column(opts, separator):
+    with pytest.raises(DataError, match=r"but no ','; check opts\.col_sep"):
+        run(f"a{separator}b\n1{separator}2\n", opts={"headers": True, **opts})
+
+
+def test_one_quoted_header_may_hold_the_separator():
+    assert run('"a,b"\n1\n', opts={"headers": True, "col_sep": ","}) == '{"ab":"1"}\n'
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"reject_keys": ["Card No"]},
+        {"accept_keys": ["id", "Card No"]},
+        {"rename_keys": {"Card No": "card"}},
+        {"copy_keys": {"Card No": "card"}},
+    ],
+)
+def test_a_key_spelled_as_in_the_file_is_not_taken_for_an_absent_one(row):
+    with pytest.raises(DataError, match="names 'Card No', but that column is called 'card_no'"):
+        run("id,Card No\n1,2\n", {"row": row})
+
+
+def test_a_key_may_be_given_in_both_spellings():
+    row = {"rename_keys": {"ID": "id"}, "reject_keys": ["Card No", "card_no"]}
+    assert run("id,Card No\n1,2\n", {"row": row}) == '{"id":"1"}\n'
+
+
+def test_a_row_transform_that_forgets_to_answer():
+    with pytest.raises(DataError, match="line 2, <lambda>: it returned None"):
+        run("a\n1\n", {"row": lambda row: row.update(b=2)})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("path: 2031.10", "source.path: expected text in quotes"),
+        ("path: 2031_10", "source.path: expected text in quotes"),
+        ("path: a.zip, password: 1e5", "source.password: expected text in quotes"),
+        ("path: a.zip, password:hunter", "source: an unknown key has no value"),
+        ("path: a.zip, password: ab,hunter", "source: an unknown key has no value"),
+    ],
+)
+def test_text_that_yaml_would_change_is_refused_and_not_shown(write, source, message):
+    with pytest.raises(JobError, match=message) as caught:
+        load(write("job.yml", JOB % (source, "path: out")))
+    assert "hunter" not in str(caught.value)
+
+
+def test_a_misspelled_job_with_an_anchor_is_not_taken_for_a_template(write, headrace):
+    other = "other: {source: &s {path: a, type: io}, destinaton: {path: b, type: io}}"
+    ran = headrace("check", write("job.yml", LOCAL + other))
+    assert ran.status == 2
+    assert "did you mean 'destination'" in ran.err

@@ -1,4 +1,5 @@
 import gzip
+import os
 import pickle
 import threading
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from headrace.jobs import JobError, PartitionsFailed, mapping
+from tests.scaling.cluster import running_cluster
 
 JOB = """\
 job:
@@ -139,15 +141,27 @@ def test_a_killed_worker_fails_the_run_and_publishes_no_part(write, headrace):
     assert not Path("out").exists()
 
 
-def test_on_dask(write, headrace):
-    from distributed import LocalCluster
-
+def test_on_a_dask_cluster(write, headrace):
     write("in/a.csv", "n\n1\n")
-    write("in/b.csv", "n\n2\n")
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
-    http = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=1, processes=False, **local, **http) as cluster:
-        ran = headrace("run", write("job.yml", JOB), "--dask", cluster.scheduler_address)
-        assert cluster.workers[0].state.executed_count == 2
-    assert ran.status == 0
-    assert outputs() == {"a.jsonl": '{"n":1}\n', "b.jsonl": '{"n":2}\n'}
+    write("in/b.csv", "n\nx\n")
+    write("job.yml", JOB.replace("to_integer", "[to_integer, tests.jobs.test_partitions.with_pid]"))
+    with running_cluster(workers=1) as cluster:
+        run = "run", "job.yml", "--dask", cluster.client.scheduler.address
+        failed = headrace(*run)
+        write("in/b.csv", "n\n2\n")
+        rest = headrace(*run, "--skip-existing")
+    assert (failed.status, rest.status) == (1, 0)
+    assert "b.csv, line 2, column 'n', to_integer: 'x' is not a number" in failed.err
+    assert "skipped 1 file whose output exists" in rest.err
+    [pid] = cluster.workers
+    assert outputs() == {"a.jsonl": f'{{"n":[1,{pid}]}}\n', "b.jsonl": f'{{"n":[2,{pid}]}}\n'}
+
+
+def with_pid(value):
+    return [value, os.getpid()]
+
+
+def test_the_diagram_shows_both_places():
+    diagram = job("in/*.tsv", "out/{name}.csv").to_dot()
+    assert 'label="in/*.tsv"' in diagram
+    assert 'label="out/{name}.csv"' in diagram

@@ -145,3 +145,29 @@ def test_combine_joins_children_to_their_own_children():
 def test_mistakes_are_refused_when_the_transform_is_made(name, args, message):
     with pytest.raises(JobError, match=message):
         transform(name, *args)
+
+
+@pytest.mark.parametrize(
+    ("date_format", "message"),
+    [
+        ("%d/%m", "no year"),
+        ("%H:%M", "no year"),
+        ("%F %Z", "zone's name"),
+        ("%Y %Q", "not a format"),
+    ],
+)
+def test_a_format_that_would_invent_or_drop_a_part_is_refused(date_format, message):
+    with pytest.raises(JobError, match=message):
+        transform("to_datetime", date_format)
+    with pytest.raises(JobError, match=message):
+        transform("parse_period", {"type": "start", "date_format": date_format})
+
+
+def test_rubys_directives():
+    moment = transform("to_time", "%FT%T.%L%:z")("2031-04-05T06:07:08.250+02:00")
+    assert moment.isoformat() == "2031-04-05T06:07:08.250000+02:00"
+    assert transform("to_date", "%-d.%-m.%Y %%F")("5.4.2031 %F") == date(2031, 4, 5)
+    assert (
+        transform("parse_period", {"type": "end", "date_format": "%F"})("2031-04-05")
+        == "2031-04-30"
+    )

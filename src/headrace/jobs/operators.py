@@ -6,7 +6,7 @@ Each is a `Reader` of its section: sources read its `input` block, and sinks its
 import glob
 from collections.abc import Callable
 from functools import partial
-from posixpath import basename
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
@@ -15,7 +15,7 @@ from headrace import Reader, io
 from headrace.io.locations import locate
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.documents.document import Document
-from headrace.jobs.documents.schema import Schema, check
+from headrace.jobs.documents.schema import Name, Schema, check
 from headrace.jobs.files import read_all
 from headrace.jobs.ingestion.periods import Section
 from headrace.jobs.transforms.rows import list_of
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 S = TypeVar("S", bound=Schema)
-_Names = Annotated[list[str], BeforeValidator(list_of)]
+_Names = Annotated[list[Name], BeforeValidator(list_of)]
 
 
 class _Blocks(Schema):
@@ -107,11 +107,16 @@ def _read(read: Callable[..., AnyNode], schema: type[_File], section: Section) -
 
 
 def _partition(folder: str) -> list[str]:
-    """The folder's files, but for markers such as `_SUCCESS`."""
-    files = io.list_files(f"{glob.escape(folder)}/*")
-    if data := [file for file in files if not basename(file).startswith("_")]:
+    """The files under the folder, but for markers such as `_SUCCESS` and `_temporary/`."""
+    files = io.list_files(f"{glob.escape(folder)}/**/*")
+    inside = Path(folder).expanduser()
+    if data := [file for file in files if not _is_marker(Path(file).relative_to(inside))]:
         return data
     raise FileNotFoundError(f"there is no data file in {folder}")
+
+
+def _is_marker(path: Path) -> bool:
+    return any(part.startswith("_") for part in path.parts)
 
 
 def _write(

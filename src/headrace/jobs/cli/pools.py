@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
@@ -53,4 +54,6 @@ def cluster(address: str) -> Iterator[dict[str, Any]]:
     """`load`'s options for a Dask cluster, with enough tasks in flight to keep it busy."""
     with require("distributed", "dask").Client(address) as client:
         threads = sum(client.nthreads().values())
+        if not threads:
+            print("headrace: the scheduler has no workers yet; waiting for one", file=sys.stderr)
         yield {"executor": executor(client), "workers": 2 * max(threads, os.cpu_count() or 1)}

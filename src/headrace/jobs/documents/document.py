@@ -67,12 +67,10 @@ class Document:
             messages.append(": ".join(part for part in parts if part))
         return messages
 
-    def finish(self, *others: "Document") -> None:
+    def finish(self) -> None:
         """Raise every mistake at once. A failed import stays reachable as the cause."""
-        documents = self, *others
-        if messages := [message for each in documents for message in each.messages()]:
-            causes = (cause for each in documents for cause in each.problems.values() if cause)
-            raise JobError(*messages) from next(causes, None)
+        if self.problems:
+            raise JobError(*self.messages()) from next(filter(None, self.problems.values()), None)
 
     def expand(self, path: Path = ()) -> None:
         """Replace `${VAR}` in the values under `path`, so that unused parts need no variables."""

@@ -1,20 +1,22 @@
 """Checking one level of a document against a pydantic model, in messages that quote no value."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from headrace.jobs.documents.document import Document, Path
 from headrace.jobs.errors import closest, hint
+
+#: A column's name, which may be written as a whole number. No other number stands for text, since
+#: the path `2031.10` or the password `007` would change on the way.
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
 class Schema(BaseModel):
     """One level of a job. A part with keys of its own is `Any` here, and has its own schema."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
     #: Keys that the original tool accepts and we don't.
     unsupported: ClassVar[Collection[str]] = ()
 
@@ -44,6 +46,10 @@ def check(document: Document, path: Path, schema: type[S]) -> S | None:
     for key in unknown:
         if key in schema.unsupported:
             document.report((*path, key), f"the option {key!r} is not supported")
+        elif data[key] is None and not (str(key).isidentifier() and closest(key, known)):
+            # Not shown, since it may be `password:secret`, or the part of one after a comma.
+            advice = "put a space after its colon, or quotes around text that holds a comma"
+            document.report(path, f"an unknown key has no value; {advice}")
         else:
             document.report((*path, key), f"unknown key {key!r}{hint(key, known)}")
     misspelled = {closest(key, known) for key in unknown}
@@ -83,6 +89,8 @@ def complaints(error: ValidationError, data: Any) -> Iterator[tuple[Path, str]]:
             path, message = (*path, detail["loc"][-1]), "missing"
         elif detail["type"] == "extra_forbidden":
             message = "unknown key"
+        elif detail["type"] == "string_type" and not isinstance(value, dict | list | None):
+            message = "expected text in quotes"
         elif detail["type"] == "literal_error" and isinstance(value, str):
             match = closest(value, detail["ctx"]["expected"].split("'")[1::2])
             message += f"; did you mean {match!r}?" if match else ""

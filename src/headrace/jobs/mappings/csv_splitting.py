@@ -28,6 +28,7 @@ class RubyTable(Table):
         if not usual or len(separator or "") > 1:
             separator = separator or ","
             splitter = _Splitter(options, separator, reading)
+        self.is_judged = separator is None
         layout = Layout(separator, options.skip_rows, options.max_field, options.headers, splitter)
         super().__init__(text, layout, reading)
 

@@ -10,14 +10,15 @@ from pydantic import model_validator
 from headrace.io.locations import locate
 from headrace.jobs.assembly import Job, Outlet, assemble
 from headrace.jobs.documents.document import MAX_DEPTH, Document, Path
-from headrace.jobs.documents.schema import Schema, check, choice
-from headrace.jobs.errors import JobError, hint
+from headrace.jobs.documents.schema import Name, Schema, check, choice
+from headrace.jobs.errors import JobError, closest, hint
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 from headrace.jobs.mappings.reading import read
 from headrace.jobs.mappings.resolving import Transforms
 from headrace.jobs.mappings.writing import write
 from headrace.jobs.transforms.registry import Step, bind, calls
 
+_ENDS = {"source", "destination"}
 _TYPES: dict[str, type[TextOptions]] = {"csv": CsvOptions, "json": JsonOptions, "io": TextOptions}
 
 
@@ -29,7 +30,7 @@ class _Job(Schema):
 
 class _Transforms(Schema):
     row: Any = None
-    values: dict[str, Any] | None = None
+    values: dict[Name, Any] | None = None
 
 
 class _Destination(Schema):
@@ -43,11 +44,9 @@ class _Destination(Schema):
     def location(self) -> str:
         names = [name for name in (self.key, self.path, getattr(self, "glob", None)) if name]
         if len(names) != 1 or (self.bucket and self.path) or (self.key and not self.bucket):
-            raise ValueError("give either bucket and key, or path" + self._or_glob())
+            or_glob = ", or glob" if hasattr(self, "glob") else ""
+            raise ValueError(f"give either bucket and key, or path{or_glob}")
         return f"s3://{self.bucket}/{names[0]}" if self.bucket else names[0]
-
-    def _or_glob(self) -> str:
-        return ""
 
     @model_validator(mode="after")
     def _has_a_location(self) -> Self:
@@ -58,9 +57,6 @@ class _Destination(Schema):
 class _Source(_Destination):
     glob: str | None = None
     password: str | None = None
-
-    def _or_glob(self) -> str:
-        return ", or glob"
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def job_names(document: Document) -> list[str]:
         name
         for name, entry in document.data.items()
         if not any(path[:1] == (name,) for path in document.anchored)
-        or (isinstance(entry, dict) and {"source", "destination"} <= entry.keys())
+        or (isinstance(entry, dict) and {closest(key, _ENDS) for key in entry} >= _ENDS)
     ]
 
 

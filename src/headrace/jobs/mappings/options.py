@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_valida
 
 from headrace.io.formats.table import MAX_FIELD
 from headrace.io.text import MAX_LINE
-from headrace.jobs.documents.schema import Schema
+from headrace.jobs.documents.schema import Name, Schema
 from headrace.jobs.transforms.rows import list_of
 
 
@@ -58,7 +58,7 @@ class CsvOptions(TextOptions):
     col_sep: str | None = Field(None, min_length=1)
     quote_char: str | None = Field('"', min_length=1, max_length=1)
     row_sep: Literal["auto", "\n", "\r\n", "\r"] = "auto"
-    headers: Annotated[StrictBool | list[str], _SWITCH] = False
+    headers: Annotated[StrictBool | list[Name], _SWITCH] = False
 
     header_converters: Annotated[
         list[Literal["symbol", "symbol_raw", "downcase"]], _ONE_OR_MORE

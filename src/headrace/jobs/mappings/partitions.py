@@ -10,8 +10,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from headrace import Extract, Failure, Transform, combine, each
+from headrace import Failure, Transform, combine, each
+from headrace.extend import Reading, sink, source
 from headrace.io import exists, list_files
+from headrace.io.locations import locate
 from headrace.jobs.assembly import AnyNode, Job
 from headrace.jobs.errors import JobError, PartitionsFailed, describe
 from headrace.jobs.mappings.job import MappingJob
@@ -22,16 +24,17 @@ def partitioned(
     job: MappingJob, workers: int | None, executor: Executor | None, skip_existing: bool
 ) -> Job:
     # Not atomic as a whole: what has been published need not be done again.
-    remote = executor is not None
-    plan = Extract(partial(_plan, job.source, job.destination, remote)).named("list_files")
+    plan = partial(_plan, job.source, job.destination, executor is not None)
+    files = source(plan, name="list_files", place=str(locate(job.source)))
     run = Transform(partial(_run, job, skip_existing)).named("map_file")
     # Out of order, so that one large file does not keep the other workers waiting.
     spread = each(run, executor=executor, workers=workers, ordered=False)
     planned: AnyNode = Transform(list).named("planned")
-    return (plan >> combine(planned, spread) >> gather).named(job.name)
+    outputs: AnyNode = sink(_gather, name="gather", place=str(locate(job.destination)))
+    return (files >> list >> combine(planned, spread) >> outputs).named(job.name)
 
 
-def _plan(pattern: str, template: str, remote: bool) -> list[Partition]:
+def _plan(pattern: str, template: str, remote: bool, reading: Reading) -> list[Partition]:
     # A cluster's workers have working directories of their own.
     place: Callable[[str], str] = _absolute if remote else str
     partitions = [
@@ -79,7 +82,7 @@ def _run(job: MappingJob, skip_existing: bool, partition: Partition) -> Partitio
     return replace(partition, written=trace.result.value, skipped=dict(skipped))
 
 
-def gather(both: tuple[list[Partition], Iterable[Partition]]) -> list[Partition]:
+def _gather(both: Iterable[Iterable[Partition]]) -> list[Partition]:
     planned, finished = both
     outcomes = {each.source: replace(each, error="not known to have finished") for each in planned}
     try:

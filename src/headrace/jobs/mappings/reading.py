@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -22,7 +21,7 @@ from headrace.io.records.values import json_float
 from headrace.io.text import Text, TextInput
 from headrace.jobs.mappings.csv_splitting import QUOTED_EMPTY, RubyTable
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
-from headrace.jobs.mappings.resolving import Transforms
+from headrace.jobs.mappings.resolving import Transforms, symbol
 from headrace.jobs.transforms.scalars import to_float
 from headrace.jobs.transforms.times import to_date, to_datetime
 
@@ -96,6 +95,8 @@ def _csv(
     options: CsvOptions, transforms: Transforms, text: Text, reading: Reading
 ) -> Iterator[Any]:
     table = RubyTable(text, options, reading)
+    if table.header and table.header_line and not table.is_judged:
+        _check_separator(table.header, options.col_sep or ",", text.at(table.header_line))
     header = table.header and _names(table.header, options, text.at(table.header_line or 1))
     records = iter(table)
     first = list(islice(records, 0 if table.header_line else 1))
@@ -117,14 +118,17 @@ def _blank(nil: object, cell: object) -> object:
     return "" if cell is QUOTED_EMPTY else nil if cell == "" else cell
 
 
-def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
-    others = set(header[0]) & set(DELIMITERS) if len(header) == 1 else None
-    if others and options.col_sep and options.headers is True:
+def _check_separator(header: Sequence[str], separator: str, place: str) -> None:
+    others = set(header[0]) & set(DELIMITERS)
+    if others and len(header) == 1 and separator not in header[0]:
         raise DataError(
             place,
-            f"the header has {min(others)!r} but no {options.col_sep!r}; check opts.col_sep or, "
+            f"the header has {min(others)!r} but no {separator!r}; check opts.col_sep or, "
             "if there is one column, skip its header with opts.skip_rows and name it in a list",
         )
+
+
+def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
     originals: dict[str, str] = {}
     for original in header:
         name = original
@@ -136,13 +140,6 @@ def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
             raise DataError(place, f"{both} both become {name!r}; {advice}")
         originals[name] = original
     return list(originals)
-
-
-def _symbol(header: str) -> str:
-    """`Order ID` is `order_id`. Marks are kept, as many scripts write their vowels with them."""
-    text = unicodedata.normalize("NFC", header.lower())
-    kept = (c for c in text if c == "_" or c.isspace() or unicodedata.category(c)[0] in "LMN")
-    return "_".join("".join(kept).split())
 
 
 def _converted(cell: str, converters: Sequence[Callable[[str], Any]]) -> Any:
@@ -179,7 +176,7 @@ _FRACTIONS: dict[str | None, Callable[[str], Any]] = {
     "Float": float,
 }
 _HEADER_CONVERTERS: dict[str, Callable[[str], str]] = {
-    "symbol": _symbol,
+    "symbol": symbol,
     "symbol_raw": str,
     "downcase": str.lower,
 }

@@ -4,6 +4,7 @@ Transforms that only move columns about are applied to the header's positions in
 row. From the first transform that looks at values, the rest run on the row itself.
 """
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from headrace.io import DataError
 from headrace.io.errors import excerpt
 from headrace.jobs.errors import Unfit, hint
 from headrace.jobs.transforms import rows, scalars
-from headrace.jobs.transforms.registry import Step
+from headrace.jobs.transforms.registry import TRANSFORMS, Step
 
+_NAME_COLUMNS = rows.rename_keys, rows.copy_keys, rows.accept_keys, rows.reject_keys
 _MOVE_COLUMNS = (
-    *(rows.rename_keys, rows.copy_keys, rows.accept_keys, rows.reject_keys),
+    *_NAME_COLUMNS,
     *(rows.map_keys, rows.stringify_keys, rows.deep_stringify_keys, scalars.identity),
 )
 
@@ -60,6 +62,7 @@ class Transforms:
         columns = {name: cell.format(index) for index, name in enumerate(header)}
         try:
             while steps and steps[0].function in _MOVE_COLUMNS:
+                _check_spelling(columns, steps[0])
                 columns = _matching(columns, steps.pop(0))
             if steps:
                 self._on_rows(code, steps, code.row(columns), has_header=True)
@@ -79,8 +82,11 @@ class Transforms:
 
     def _on_rows(self, code: "_Code", steps: list[Step], row: str, *, has_header: bool) -> None:
         for step in steps:
-            checked = has_header and step.function is rows.accept_keys
-            row = code.call("row", Step(step.name, _matching, (step,)) if checked else step, row)
+            if has_header and step.function is rows.accept_keys:
+                step = Step(step.name, _matching, (step,))
+            elif step.function not in TRANSFORMS.values():
+                step = Step(step.name, _answering, (step,))
+            row = code.call("row", step, row)
         if self.values:
             row = code.call("row", Step("values", _own_copy), row)
         for key, chain in self.values:
@@ -91,6 +97,29 @@ class Transforms:
                 value = code.call("value", step, value, column=key)
             code.lines.append(f"row[{code.name(_position)}(row, {code.name(key)})] = {value}")
         code.lines.append(f"row = {row}")
+
+
+def symbol(header: str) -> str:
+    """`Order ID` is `order_id`. Marks are kept, as many scripts write their vowels with them."""
+    text = unicodedata.normalize("NFC", header.lower())
+    kept = (c for c in text if c == "_" or c.isspace() or unicodedata.category(c)[0] in "LMN")
+    return "_".join("".join(kept).split())
+
+
+def _check_spelling(columns: dict[str, str], step: Step) -> None:
+    """An absent key is allowed, but `Order ID` for `order_id` would quietly pass a column by."""
+    keys = step.args[0] if step.function in _NAME_COLUMNS else ()
+    named = [*keys, *(keys.values() if isinstance(keys, dict) else ())]
+    for key in keys:
+        if key not in columns and (name := symbol(key)) in columns and name not in named:
+            raise Unfit(f"{step.name} names {key!r}, but that column is called {name!r}")
+
+
+def _answering(row: Any, step: Step) -> Any:
+    result = step(row)
+    if result is None and row is not None:
+        raise Unfit("it returned None, not the new row")
+    return result
 
 
 def _matching(row: Any, step: Step) -> Any:

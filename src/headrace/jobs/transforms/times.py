@@ -3,11 +3,12 @@
 import calendar
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import ROUND_HALF_UP
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from dateutil import parser
+from pydantic import AfterValidator
 from typing_extensions import TypedDict
 
 from headrace.io.errors import excerpt
@@ -22,15 +23,37 @@ _YEAR_FIRST = re.compile(r"(?:[^\W\d]+,?\s+)?\d{4}(?:[-/. ](\d\d?)[-/. ]\d|(\d\d
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d)")
 _NEEDS_FORMAT = "needs a format, as in to_date: '%d/%m/%Y'"
+_RUBY_DIRECTIVES = {
+    "%F": "%Y-%m-%d", "%D": "%m/%d/%y", "%T": "%H:%M:%S", "%R": "%H:%M", "%h": "%b",
+    "%e": "%d", "%-d": "%d", "%-m": "%m", "%k": "%H", "%l": "%I", "%L": "%f", "%:z": "%z",
+}  # fmt: skip
+
+
+def _python_format(text: str) -> str:
+    """`strptime` would put a missing year in 1900, and drop the zone that `%Z` reads."""
+    text = re.sub("%[-:]?.", lambda found: _RUBY_DIRECTIVES.get(found[0], found[0]), text)
+    letters = set(re.findall("%(.)", text))
+    if not letters & set("YyGcx"):
+        raise ValueError("the format has no year; add %Y")
+    if "Z" in letters:
+        raise ValueError("a zone's name (%Z) is not read; use %z for an offset, or the text itself")
+    try:
+        datetime.strptime(datetime(2031, 4, 5, tzinfo=UTC).strftime(text), text)
+    except (ValueError, re.error):
+        raise ValueError(f"{text!r} is not a format that Python's strptime reads") from None
+    return text
+
+
+Format = Annotated[str, AfterValidator(_python_format)]
 
 
 class Period(TypedDict):
     type: Literal["start", "end"]
-    date_format: str
+    date_format: Format
     quarter_type: NotRequired[Literal["ordinal", "numeric"] | None]
 
 
-def to_datetime(value: object, date_format: str | None = None) -> datetime | None:
+def to_datetime(value: object, date_format: Format | None = None) -> datetime | None:
     if is_empty(value):
         return None
     if isinstance(value, date):
@@ -44,7 +67,7 @@ def to_datetime(value: object, date_format: str | None = None) -> datetime | Non
     return _spelled(text)
 
 
-def to_date(value: object, date_format: str | None = None) -> date | None:
+def to_date(value: object, date_format: Format | None = None) -> date | None:
     moment = to_datetime(value, date_format)
     return moment and moment.date()
 
