@@ -117,6 +117,7 @@ def test_a_missing_input_is_one_line(headrace, write):
         ("run job.yml --workers 2", "only for a mapping job with a `glob`"),
         ("run job.yml --workers 0", "from 1 up"),
         ("run job.yml --config x.conf", "only for an ingestion job"),
+        ("run job.yml --config-dir x", "--config-dir is only for a job given by its name"),
         ("run job.yml --at yesterday", "expected 2031-04-05"),
         ("run job.yml --trace job.yml/trace.json", "--trace job.yml/trace.json"),
         ("run flows:valeu", "did you mean 'value'"),
@@ -234,10 +235,62 @@ def test_an_interrupted_run_leaves_nothing(write, folder, flags, send, number, s
         getattr(os, send)(process.pid, number)
         out, err = process.communicate(timeout=50)
     assert (process.returncode, out) == (status, "")
-    assert err == ("headrace: interrupted\n" if status == 130 else "")
+    assert err == ("headrace: interrupted\n" if status == 130 else "headrace: terminated\n")
     assert sorted(file.name for file in folder.iterdir()) == [
         "a.txt",
         "b.txt",
         "job.yml",
         "slow.py",
     ]
+
+
+OPERATORS = """\
+import sys
+from headrace.io import write_lines
+
+def letters(): return "a", "b"
+def stop(record): sys.exit(0)
+def look_up(record): return open("lookup.txt")
+def save(records): return write_lines("out.txt").run(records)
+def count(records): list(records)
+def peek(records): next(iter(records))
+"""
+
+
+def ingest(write, *operators):
+    write("ops.py", OPERATORS)
+    lines = [f'{kind} USING "ops.{name}"' for kind, name in map(str.split, operators)]
+    return write("j.ingest", "\n".join(['JOB "j" SOURCE USING "ops.letters"', *lines, "END"]))
+
+
+def test_each_sink_of_the_users_is_in_the_summary_once(headrace, write):
+    assert headrace("run", ingest(write, "SINK save", "SINK count")).err.splitlines()[2:] == [
+        "wrote 2 rows to out.txt",
+        "wrote 2 rows to count",
+    ]
+
+
+def test_a_source_that_was_read_in_part_is_in_the_summary(headrace, write):
+    assert headrace("run", ingest(write, "SINK peek")).err.startswith("read 1 row from letters\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "line"),
+    [("stop", "SystemExit: 0", 5), ("look_up", "lookup.txt: No such file or directory", 6)],
+)
+def test_an_operator_that_ends_the_run_fails_it_and_is_located(headrace, write, name, first, line):
+    ran = headrace("run", ingest(write, f"TRANSFORM {name}", "SINK save"))
+    assert ran.status == 1
+    assert ran.err.splitlines()[:2] == [
+        f"headrace: {first}",
+        f"  at {Path.cwd() / 'ops.py'}:{line}",
+    ]
+    assert not Path("out.txt").exists()
+
+
+@posix
+def test_data_on_stdout_is_not_followed_by_its_location(write):
+    write("in.txt", "a\n")
+    job = write("job.yml", COPY.replace("out.txt", "/dev/stdout"))
+    done = subprocess.run([sys.executable, "-m", "headrace", "run", job], capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"a\n")

@@ -245,5 +245,11 @@ def test_json_that_is_no_job(write, text):
 
 
 def test_a_path_of_the_wrong_type():
-    with pytest.raises(JobError, match=r"reader\.connector\.config\.path: expected a valid string"):
+    with pytest.raises(JobError, match=r"reader\.connector\.config\.path: expected text in quotes"):
         job(file(False), ["TO_UPPER"], file("out"))
+
+
+def test_a_custom_transform_that_cannot_be_built(write):
+    write("ops.py", "class Cut:\n def __init__(s, c): c['width']\n def __call__(s, line): ...")
+    with pytest.raises(JobError, match=r"transform\[0\]\.config: KeyError: 'width'"):
+        job(file("in.txt"), [custom("ops.Cut")], file("out"))

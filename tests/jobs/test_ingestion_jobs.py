@@ -5,6 +5,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from headrace import InvalidRow, TooManyRejects
@@ -31,6 +32,7 @@ def small(n): return Validated.valid(-n) if n < 3 else Validated.invalid("too la
 def as_row(n): return {"n": n}
 async def later(n): return n + 1
 def keep(records): return list(records)
+async def keep_later(records): return list(records)
 def fail(records):
     list(records)
     raise OSError("the sink is down")
@@ -56,6 +58,13 @@ class Sections:
     def __call__(self): return [self.section]
 
 class Inert: pass
+
+class Below:
+    def __init__(self, section): self.limit = section["limit"]
+    async def __call__(self, n): return n < self.limit
+
+class Mute:
+    def __call__(self, n): pass
 
 @dataclass
 class Box:
@@ -89,6 +98,7 @@ def test_functions_nodes_readers_and_classes(job):
     pipeline = job(f"{body} SINK(ops.keep)", "s.by.factor = 10\nunused.x = 1")
     assert pipeline.run() == ["40", "60", "80", "100"]
     assert job("SINK(ops.keep)", source='SOURCE USING "ops.node_source"').run() == [5, 6]
+    assert job("TRANSFORM(ops.later) SINK(ops.keep_later)").run() == [2, 3, 4, 5]
 
 
 def test_a_class_gets_its_section_and_a_missing_one_is_empty(job):
@@ -197,6 +207,7 @@ def test_running_a_period_again_replaces_exactly_that_period(job, write):
     for name, text in {
         "06/a": "n\n1\n\n",
         "06/b": "n\n2\n",
+        "06/_temporary/c": "n\n9\n",
         "06/_SUCCESS": "",
         "07/a": "n\n3\n",
     }.items():
@@ -227,7 +238,9 @@ def test_the_default_period_is_the_last_complete_one(job, frequency, hours, patt
     with pytest.raises(FileNotFoundError) as caught:
         pipeline.run()
     periods = [now - timedelta(hours=hours) for now in (before, after)]
-    assert any(period.strftime(f"in/%Y/%m/{pattern}/*") in str(caught.value) for period in periods)
+    assert any(
+        period.strftime(f"in/%Y/%m/{pattern}/**/*") in str(caught.value) for period in periods
+    )
 
 
 def test_every_mistake_is_reported_at_once(job):
@@ -310,3 +323,43 @@ def test_the_jobs_in_annas_readme_run_as_printed(reference, write, headrace):
     assert Path("default/pail").read_text() == '["Tea","3"]\n'
     assert Path("product/output/2031/04/05/06/pail").read_text() == '{"name":"Tea"}\n'
     assert Path("price/output/2031/04/05/06/pail").read_text() == '{"price":3}\n'
+
+
+def test_a_period_includes_its_subfolders(job, write):
+    for name, cell in {"06/a": 1, "07/a": 2, "late": 3}.items():
+        write(f"_in/2031/04/05/{name}", f"n\n{cell}\n")
+    written = by_period(job, "daily", "_in", at=datetime(2031, 4, 5)).run()
+    assert Path(written.location).read_text() == "n\n1\n2\n3\n"
+
+
+def test_a_period_is_not_written_where_it_is_read(job):
+    with pytest.raises(JobError, match=r"o\.output\.path is also the input's folder"):
+        by_period(job, "daily", "data", "data")
+
+
+@pytest.mark.parametrize("name", ["forgetful", "Mute"])
+def test_a_transform_that_forgets_to_answer_is_located(job, name):
+    with pytest.raises(TypeError, match=f"{name} returned None") as caught:
+        job(f"TRANSFORM(ops.double)\nTRANSFORM(ops.{name}) SINK(ops.keep)").run()
+    assert f"{name} at j.ingest:4" in caught.value.__notes__[-1]
+
+
+def test_a_validator_that_fails_the_job_is_located(job):
+    with pytest.raises(InvalidRow) as caught:
+        job("VALIDATE(ops.odd) SINK(ops.keep)").run()
+    assert "odd at j.ingest:3" in caught.value.__notes__[-1]
+
+
+def test_a_class_that_cannot_be_built_is_a_mistake_in_the_job(job):
+    with pytest.raises(JobError, match=r":3: in the section 'v' .* raised KeyError: 'limit'"):
+        job('VALIDATE(ops.Below) AS "v" SINK(ops.keep)', "v.limt = 3")
+
+
+def test_a_validator_class_draws_and_writes_its_rejects(job):
+    body = 'VALIDATE(ops.Below) AS "v" VALIDATE OPTIONAL USING "ops.Below" AS "w" SINK(ops.keep)'
+    pipeline = job(body, "v { limit = 4, rejects.path = bad.jsonl }, w.limit = 2")
+    assert "bad.jsonl" in pipeline.to_dot()
+    assert pipeline.run() == (Flagged("Below", 2), [1, 2, 3])
+    reject = {"item": 4, "position": 3, "step": "Below", "errors": ["Below returned False"]}
+    assert json.loads(Path("bad.jsonl").read_text()) == reject
+    assert cloudpickle.loads(cloudpickle.dumps(pipeline)).run() == pipeline.run()

@@ -1,13 +1,13 @@
 """A user's function, node, `Reader` or class as a step of a job."""
 
 import inspect
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from headrace import Extract, Node, Reader, each
+from headrace import Extract, Node, Reader, Transform, each
 from headrace.extend import Reading, sink, source
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.imports import import_object
@@ -59,12 +59,44 @@ class Custom:
             return self.target
         return sink(partial(_write, self), name=self.name)
 
-    def as_step(self, make: Callable[[AnyNode], AnyNode] = each) -> AnyNode:
-        """The stream step that `make` builds around this function of one record."""
-        if isinstance(self.target, type):
-            apply = Node(partial(_step, make, self.name)).named("apply")
-            return Extract(self.built).named("build").flat_map(apply).named(self.name)
-        return _step(make, self.name, self.target)
+    def per_record(self) -> tuple[list[AnyNode], Callable[[Any], Any]]:
+        """Any step that must come first, and the function to call on each item that follows."""
+        if not isinstance(self.target, type):
+            return [], self.target
+        self.built()  # so that a mistake in its section is found with the job's other mistakes
+        return [Transform(partial(_bind, self)).named(f"build {self.name}")], Bound.call
+
+    def as_transform(self, label: str | None = None) -> list[AnyNode]:
+        first, function = self.per_record()
+        if not isinstance(function, Node):
+            function = Node(partial(_transformed, self.name, function)).named(self.name)
+        return [*first, each(function).named(label or self.name)]
+
+
+@dataclass(slots=True)
+class Bound:
+    """A record on its way to this run's instance of a class, which the plan itself cannot hold."""
+
+    instance: Callable[[Any], Any]
+    record: Any
+
+    def call(self) -> Any:
+        return self.instance(self.record)
+
+
+def record_of(item: Any) -> Any:
+    return item.record if type(item) is Bound else item
+
+
+def _bind(custom: Custom, records: Iterable[Any]) -> Iterator[Bound]:
+    return map(partial(Bound, custom.built()), records)
+
+
+def _transformed(name: str, function: Callable[[Any], Any], item: Any) -> Any:
+    result = function(item)
+    if result is None and record_of(item) is not None:
+        raise TypeError(f"{name} returned None, not the new record")
+    return result
 
 
 def _accepts(function: Callable[..., Any], count: int) -> bool:
@@ -77,10 +109,6 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
     return True
 
 
-def _step(make: Callable[[AnyNode], AnyNode], name: str, function: Any) -> AnyNode:
-    return make(function if isinstance(function, Node) else Node(function).named(name))
-
-
 def _read(custom: Custom, reading: Reading) -> Generator[Any, None, None]:
     records = Extract(custom.built()).named(custom.name).run()
     if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable):
@@ -90,4 +118,4 @@ def _read(custom: Custom, reading: Reading) -> Generator[Any, None, None]:
 
 
 def _write(custom: Custom, records: Iterable[Any]) -> Any:
-    return Node(custom.built()).named(custom.name).run(records)
+    return custom.built()(records)

@@ -1,11 +1,12 @@
 """What a mistake in a job, or its failure, looks like."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from traceback import walk_tb
+from types import FrameType
 
-from headrace import InvalidRow, TooManyRejects
 from headrace.io import DataError, StoreError
 from headrace.jobs.outcomes import Partition
 
@@ -47,20 +48,27 @@ def describe(error: BaseException) -> str:
     frames = [
         f"at {frame.f_code.co_filename}:{line}"
         for frame, line in walk_tb(error.__traceback__)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+        if _is_the_users(frame)
     ]
     if isinstance(error, OSError) and error.filename and error.strerror:
         message = f"{error.filename}: {error.strerror}"
     elif isinstance(error, _SELF_EXPLAINING):
         message = str(error)
-    elif isinstance(error, InvalidRow | TooManyRejects):
-        return "\n  ".join([f"{type(error).__name__}: {error}", *notes])
     else:
         return "\n  ".join([f"{type(error).__name__}: {error}", *frames[-1:], *notes])
-    return "\n  ".join([message, *(note for note in notes if not note.startswith("raised "))])
+    if not frames:
+        notes = [note for note in notes if not note.startswith("raised ")]
+    return "\n  ".join([message, *frames[-1:], *notes])
 
 
-_NOT_THE_USERS = {"headrace", *sys.stdlib_module_names}
+def _is_the_users(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__", "headrace")).partition(".")[0]
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(
+        frame.f_code.co_filename.split(os.sep)
+    )
+    return not (is_installed or package == "headrace" or package in sys.stdlib_module_names)
+
+
 _SELF_EXPLAINING = (
     DataError,
     StoreError,

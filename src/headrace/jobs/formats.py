@@ -16,13 +16,13 @@ from headrace.jobs.ingestion import job as ingestion
 from headrace.jobs.mappings import job as mappings
 from headrace.jobs.mappings.partitions import partitioned
 
-_TAKEN_BY = {
-    "name": "a mapping job",
-    "config": "an ingestion job",
-    "at": "an ingestion job",
-    "workers": "a mapping job with a `glob`",
-    "executor": "a mapping job with a `glob`",
-    "skip_existing": "a mapping job with a `glob`",
+_REFUSALS = {
+    "name": "a connector job has no name",
+    "config": "a configuration file is only for an ingestion job",
+    "at": "a period is only for an ingestion job",
+    "workers": "workers are only for a mapping job with a `glob`",
+    "executor": "an executor is only for a mapping job with a `glob`",
+    "skip_existing": "skipping existing outputs is only for a mapping job with a `glob`",
 }
 
 
@@ -42,7 +42,7 @@ class Request(NamedTuple):
             name for name, default in self._field_defaults.items() if getattr(self, name) != default
         )
         if refused := [name for name in given if name not in options]:
-            raise JobError(f"{job}: `{refused[0]}` is only for {_TAKEN_BY[refused[0]]}")
+            raise JobError(f"{job}: {_REFUSALS[refused[0]]}")
 
 
 def _connector(file: str, request: Request) -> Job:

@@ -22,7 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("headrace: interrupted", file=sys.stderr)
         return 130
-    except Exception as error:
+    except _Terminated:
+        print("headrace: terminated", file=sys.stderr)
+        return 143
+    except (Exception, SystemExit) as error:  # a step's sys.exit(0) is no finished run
         if arguments.traceback:
             traceback.print_exception(error)
             for partition in error.partitions if isinstance(error, PartitionsFailed) else ():
@@ -38,10 +41,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Terminated(SystemExit):
+    pass
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise _Terminated(128 + number)
+
+
 @contextmanager
 def _terminating_cleanly() -> Iterator[None]:
     """By default SIGTERM, which schedulers send, would leave staged files and workers behind."""
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
     finally:

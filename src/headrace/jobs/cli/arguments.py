@@ -78,12 +78,7 @@ def _add_job(parser: ArgumentParser) -> None:
         type=_moment,
         help="an ingestion job's period, as 2031-04-05T06 in UTC (default: the last complete one)",
     )
-    add(
-        "--config-dir",
-        metavar="FOLDER",
-        default="config",
-        help="where rhykane.yml is (default: config)",
-    )
+    add("--config-dir", metavar="FOLDER", help="where rhykane.yml is (default: config)")
     _add_traceback(parser, default=SUPPRESS)
 
 

@@ -21,8 +21,11 @@ def results(value: Any, *, is_job: bool) -> None:
         if isinstance(part, Iterator):
             for item in part:
                 print(item)
+        elif isinstance(part, Written):
+            if part.location not in ("/dev/stdout", "/dev/fd/1"):  # it would join the data
+                print(part.location)
         elif not isinstance(part, Flagged | None):
-            print(part.location if isinstance(part, Written) else part)
+            print(part)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -42,7 +45,7 @@ def summary(steps: Sequence[Step], value: Any) -> None:
 
 
 def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
-    ran = [step for step in steps if step.status == "ok"]
+    ran = [step for step in steps if step.status in ("ok", "stopped")]
     sources = [step for step in ran if step.kind == "source"]
     for step in sources:
         yield f"read {_count(step.rows_out)} from {_where(step)}{_skipped(step.skipped)}"
@@ -57,11 +60,13 @@ def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
     written = [part for part in parts if isinstance(part, Written)]
     for output in written:
         yield f"wrote {_count(output.rows)} to {output.location}"
-    for step in ran:
-        # A sink that names its file as it runs has only the folder for its place.
-        told = any(step.place and each.location.startswith(step.place) for each in written)
-        if step.kind == "sink" and not told:
-            yield f"wrote {_count(step.rows_in)} to {_where(step)}"
+    sinks = [step for step in ran if step.kind == "sink"]
+    for output in written:
+        # A sink that names its file as it runs has only the folder for its place, or nothing.
+        if writers := [step for step in sinks if output.location.startswith(step.place or "")]:
+            sinks.remove(max(writers, key=lambda s: (s.place or "", s.rows_in == output.rows)))
+    for step in sinks:
+        yield f"wrote {_count(step.rows_in)} to {_where(step)}"
 
 
 def _of_partitions(partitions: Sequence[Partition]) -> Iterator[str]:

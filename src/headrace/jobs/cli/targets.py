@@ -11,7 +11,7 @@ from headrace.jobs.assembly import AnyNode
 from headrace.jobs.errors import JobError
 from headrace.jobs.imports import import_object, make_importable
 
-_FOR_JOB_FILES = "name", "config", "at", "workers", "dask", "skip_existing"
+_FOR_JOB_FILES = "name", "config", "config_dir", "at", "workers", "dask", "skip_existing"
 
 
 def is_python(job: str) -> bool:
@@ -29,8 +29,10 @@ def file_and_name(arguments: Namespace) -> tuple[str, str | None]:
         or os.sep in job
         or os.path.isfile(job)
     ):
+        if arguments.config_dir:
+            raise JobError(f"{job}: --config-dir is only for a job given by its name alone")
         return job, arguments.name
-    file = os.path.join(arguments.config_dir, "rhykane.yml")
+    file = os.path.join(arguments.config_dir or "config", "rhykane.yml")
     if not os.path.exists(file):
         raise JobError(
             f"{job}: not a job file or module:pipeline, and there is no {file} to find that name in"
@@ -48,7 +50,8 @@ def pipeline(arguments: Namespace, **options: Any) -> AnyNode:
 def _imported(arguments: Namespace) -> AnyNode:
     job = arguments.job
     if given := [name for name in _FOR_JOB_FILES if getattr(arguments, name, None)]:
-        raise JobError(f"{job}: `{given[0]}` is only for job files")
+        option = "NAME" if given[0] == "name" else f"--{given[0].replace('_', '-')}"
+        raise JobError(f"{job}: {option} is only for job files")
     module, _, attribute = job.rpartition(":")
     make_importable(os.curdir)
     if module.endswith(".py"):

@@ -22,6 +22,7 @@ from headrace.jobs.connectors.transforms import WordCount, to_upper, unique_word
 from headrace.jobs.custom import Custom
 from headrace.jobs.documents.document import Document, Path
 from headrace.jobs.documents.schema import Schema, check, choice
+from headrace.jobs.errors import describe
 from headrace.jobs.files import read_all
 from headrace.jobs.transforms.rows import list_of
 
@@ -87,9 +88,9 @@ def from_file(document: Document, name: str) -> Job:
                 document.report(("transform",), f"{label} would be added to one table twice")
     document.finish()
     forks = []
-    for label, step in transforms:
+    for label, transform in transforms:
         *steps, last = writer(label)
-        forks.append([step, *steps, Outlet(last)])
+        forks.append([*transform, *steps, Outlet(last)])
     return assemble(name, [reader], forks)
 
 
@@ -111,8 +112,11 @@ def _attempt(
         document.report((*at, "config"), "missing")
     try:
         return kind and make(document, (*at, "config"), kind)
-    except (ValueError, LookupError) as error:
-        document.report((*at, "config"), error)
+    except ImportError:  # a missing extra, which is no mistake in the job
+        raise
+    except Exception as error:  # a class or a Reader runs the user's code on its config
+        is_plain = type(error) in (ValueError, LookupError)
+        document.report((*at, "config"), error if is_plain else describe(error))
     return None
 
 
@@ -123,12 +127,12 @@ def _custom(document: Document, at: Path, takes: int) -> Custom | None:
     )
 
 
-def _transform(document: Document, at: Path, kind: str) -> tuple[str, AnyNode] | None:
+def _transform(document: Document, at: Path, kind: str) -> tuple[str, list[AnyNode]] | None:
     if kind == "custom":
         custom = _custom(document, at, takes=1)
-        return (custom.name, custom.as_step()) if custom else None
+        return (custom.name, custom.as_transform()) if custom else None
     check(document, at, Schema)
-    return kind, _TRANSFORMS[kind]
+    return kind, [_TRANSFORMS[kind]]
 
 
 def _reader(document: Document, at: Path, kind: str) -> AnyNode | None:

@@ -63,12 +63,19 @@ class _Builder:
         return values if isinstance(values, dict) else {}
 
     def frequency(self) -> str | None:
-        places = {
-            block["frequency"]: f"{name}.{key}"
+        blocks = {
+            f"{name}.{key}": block
             for name, values in self.sections.items()
             for key in ("input", "output", "rejects")
             if isinstance(block := values.get(key), dict) and str(block.get("frequency")) in PERIODS
         }
+        folders = {place: str(block.get("path", "")).rstrip("/") for place, block in blocks.items()}
+        read = {folder for place, folder in folders.items() if folder and place.endswith(".input")}
+        for place, folder in folders.items():
+            if folder in read and not place.endswith(".input"):
+                problem = "is also the input's folder, so a second run would read its own output"
+                self.settings.report((), f"{place}.path {problem}")
+        places = {block["frequency"]: place for place, block in blocks.items()}
         if len(places) > 1:
             mixed = " but ".join(f"{place} is {frequency}" for frequency, place in places.items())
             self.settings.report((), f"a job has one frequency, and here {mixed}")
@@ -101,14 +108,15 @@ class _Builder:
             return [custom.as_source()]
         if operator.kind == "SINK":
             return [Outlet(custom.as_sink())]
+        label = f"{custom.name} at {os.path.basename(self.file)}:{operator.line}"
         if operator.kind == "TRANSFORM":
-            return [custom.as_step()]
+            return custom.as_transform(label)
         if not operator.optional:
             rejects = write_rejects(section) if "rejects" in section else None
-            return validators.mandatory(custom, rejects)
+            return validators.mandatory(custom, label, rejects)
         if "rejects" in section:
             raise JobError("rejects: an OPTIONAL validator passes every record on")
-        return validators.optional(custom)
+        return validators.optional(custom, label)
 
     def refuse(self, operator: Operator, error: Exception) -> None:
         if any(path[:1] == (operator.section,) for path, _ in self.settings.problems):

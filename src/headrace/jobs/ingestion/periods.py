@@ -29,6 +29,8 @@ class Section(dict[str, Any]):
         path, frequency = str(self[block]["path"]), self[block].get("frequency")
         if frequency is None:
             return path
+        if frequency not in PERIODS:
+            raise ValueError(f"{block}.frequency must be hourly or daily, not {frequency!r}")
         return f"{path.rstrip('/')}/{self.at.strftime(PERIODS[frequency][1])}"
 
 

@@ -1,43 +1,53 @@
 """`VALIDATE` operators as stream steps."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from headrace import Node, Valid, Validated, each, fold, validate
+from headrace import Node, Rejected, Valid, Validated, each, fold, validate
 from headrace.jobs.assembly import AnyNode, Outlet, Steps
-from headrace.jobs.custom import Custom
+from headrace.jobs.custom import Custom, record_of
 from headrace.jobs.outcomes import Flagged
 
 
-def mandatory(custom: Custom, rejects: AnyNode | None) -> Steps:
-    return [custom.as_step(partial(_refusing, custom.name, rejects))]
+def mandatory(custom: Custom, label: str, rejects: AnyNode | None) -> Steps:
+    first, verdict = _judging(custom, _verdict)
+    if rejects is None:
+        return [*first, validate(verdict).named(label)]
+    # No label, since a reject gives its step's name, which must not change with the job's layout.
+    return [*first, validate(verdict, rejects=each(as_record) >> rejects if first else rejects)]
 
 
-def optional(custom: Custom) -> Steps:
-    marking = custom.as_step(partial(_marking, custom.name))
-    return [marking, Outlet(fold(Flagged(custom.name, 0), count_failures)), each(pass_on)]
+def optional(custom: Custom, label: str) -> Steps:
+    first, marked = _judging(custom, _marked)
+    counting = Outlet(fold(Flagged(custom.name, 0), count_failures))
+    return [*first, each(marked).named(label), counting, each(pass_on)]
 
 
-def _refusing(name: str, rejects: AnyNode | None, check: AnyNode) -> AnyNode:
-    return validate(Node(partial(_verdict, name, check)).named(name), rejects=rejects)
+def _judging(custom: Custom, judge: Callable[..., Any]) -> tuple[list[AnyNode], AnyNode]:
+    first, function = custom.per_record()
+    check = function if isinstance(function, Node) else Node(function).named(custom.name)
+    return first, Node(partial(judge, custom.name, check)).named(custom.name)
 
 
-def _marking(name: str, check: AnyNode) -> AnyNode:
-    return each(Node(partial(_marked, name, check)).named(name))
-
-
-def _verdict(name: str, check: AnyNode, record: Any) -> Validated[Any, Any]:
-    answer = check(record)
+def _verdict(name: str, check: AnyNode, item: Any) -> Validated[Any, Any]:
+    answer = check(item)
     if isinstance(answer, Validated):
         return answer
     if answer not in (True, False):
         raise TypeError(f"{name} must return a bool or a Validated, not {type(answer).__name__}")
-    return Validated.valid(record) if answer else Validated.invalid(f"{name} returned False")
+    if answer:
+        return Validated.valid(record_of(item))
+    return Validated.invalid(f"{name} returned False")
 
 
-def _marked(name: str, check: AnyNode, record: Any) -> tuple[Any, bool]:
-    result = _verdict(name, check, record).result
-    return (result.value, True) if isinstance(result, Valid) else (record, False)
+def _marked(name: str, check: AnyNode, item: Any) -> tuple[Any, bool]:
+    result = _verdict(name, check, item).result
+    return (result.value, True) if isinstance(result, Valid) else (record_of(item), False)
+
+
+def as_record(rejected: Rejected) -> Rejected:
+    return rejected._replace(item=record_of(rejected.item))
 
 
 def count_failures(flagged: Flagged, marked: tuple[Any, bool]) -> Flagged:
