@@ -60,8 +60,9 @@ def parse_settings(arguments: Sequence[str] | None) -> Settings:
 
 def in_our_terms(error: BaseException) -> str:
     """A message with this command's options in place of `read_csv`'s keywords."""
-    message = str(error).partition("; to allow it")[0]  # this job never takes an empty file
-    keywords = r"\b(skip_rows|decimal|date_format|encoding)=('.')?"
+    # This job never takes an empty file, and its headers always show their separator.
+    message = re.sub("; to allow it.*|, or else delimiter=", "", str(error))
+    keywords = r"\b(skip_rows|decimal|date_format|encoding)=('.'|\d+)?"
     return re.sub(keywords, lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".strip(), message)
 
 

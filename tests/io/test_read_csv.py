@@ -221,3 +221,7 @@ def test_csv_spectrum(reference):
     assert len(paths) == 11
     for path in paths:
         assert rows(read_csv(path)) == json.loads(path.with_suffix(".json").read_bytes()), path
+
+
+def test_skipping_every_line_is_named_as_the_cause(save):
+    assert "after skip_rows=5" in str(failure(read_csv(save("a\n1\n"), skip_rows=5), DataError))

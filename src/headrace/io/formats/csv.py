@@ -128,9 +128,9 @@ def _read(
             if table.header is not None:
                 yield from _rows(text, table, table.header, schema, reading)
             elif not allow_empty:
-                raise DataError(
-                    text.place, "the file is empty, with no header; to allow it, allow_empty=True"
-                )
+                past = f" after skip_rows={layout.skip_rows}" if layout.skip_rows else ""
+                problem = f"the file is empty{past}, with no header; to allow it, allow_empty=True"
+                raise DataError(text.place, problem)
 
 
 def _rows(

@@ -224,7 +224,8 @@ class Table:
         if most == fewer:
             raise DataError(
                 self._text.at(number),
-                f"the columns may be separated by {first!r} or by {second!r}; pass delimiter=",
+                f"the columns may be separated by {first!r} or by {second!r}; "
+                "if this line is a title, pass skip_rows=, or else delimiter=",
             )
         return first
 
