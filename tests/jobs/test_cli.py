@@ -253,6 +253,7 @@ def stop(record): sys.exit(0)
 def look_up(record): return open("lookup.txt")
 def save(records): return write_lines("out.txt").run(records)
 def count(records): list(records)
+def refuse(record): return False
 def peek(records): next(iter(records))
 """
 
@@ -294,3 +295,9 @@ def test_data_on_stdout_is_not_followed_by_its_location(write):
     job = write("job.yml", COPY.replace("out.txt", "/dev/stdout"))
     done = subprocess.run([sys.executable, "-m", "headrace", "run", job], capture_output=True)
     assert (done.returncode, done.stdout) == (0, b"a\n")
+
+
+def test_a_sink_is_not_shown_as_the_place_of_an_earlier_steps_error(headrace, write):
+    ran = headrace("run", ingest(write, "VALIDATE refuse", "SINK save"))
+    assert "refuse at j.ingest:2" in ran.err
+    assert "ops.py" not in ran.err

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from traceback import walk_tb
-from types import FrameType
 
 from headrace.io import DataError, StoreError
 from headrace.jobs.outcomes import Partition
@@ -45,30 +44,32 @@ class Unfit(ValueError):
 def describe(error: BaseException) -> str:
     """An error in a few lines: what went wrong and where, with no traceback."""
     notes = [str(note).removeprefix("headrace: ") for note in getattr(error, "__notes__", ())]
-    frames = [
-        f"at {frame.f_code.co_filename}:{line}"
-        for frame, line in walk_tb(error.__traceback__)
-        if _is_the_users(frame)
-    ]
+    frames = _users_place(error)
     if isinstance(error, OSError) and error.filename and error.strerror:
         message = f"{error.filename}: {error.strerror}"
     elif isinstance(error, _SELF_EXPLAINING):
         message = str(error)
     else:
-        return "\n  ".join([f"{type(error).__name__}: {error}", *frames[-1:], *notes])
+        return "\n  ".join([f"{type(error).__name__}: {error}", *frames, *notes])
     if not frames:
         notes = [note for note in notes if not note.startswith("raised ")]
-    return "\n  ".join([message, *frames[-1:], *notes])
+    return "\n  ".join([message, *frames, *notes])
 
 
-def _is_the_users(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__", "headrace")).partition(".")[0]
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(
-        frame.f_code.co_filename.split(os.sep)
-    )
-    return not (is_installed or package == "headrace" or package in sys.stdlib_module_names)
+def _users_place(error: BaseException) -> list[str]:
+    """The line of the user's own code that raised `error`, if any did."""
+    place: list[str] = []
+    for frame, line in walk_tb(error.__traceback__):
+        module, file = str(frame.f_globals.get("__name__", "headrace")), frame.f_code.co_filename
+        is_installed = {"site-packages", "dist-packages"}.intersection(file.split(os.sep))
+        if module.startswith(("headrace._", "headrace.io")):
+            place = []  # a sink that pulls a stream is not the cause of that stream's error
+        elif not is_installed and module.partition(".")[0] not in _NOT_THE_USERS:
+            place = [f"at {file}:{line}"]
+    return place
 
 
+_NOT_THE_USERS = {"headrace", *sys.stdlib_module_names}
 _SELF_EXPLAINING = (
     DataError,
     StoreError,

@@ -40,8 +40,9 @@ def _run(pipeline: AnyNode, arguments: Namespace) -> None:
         report.results(trace.result.value, is_job=not targets.is_python(arguments.job))
         report.summary(trace.steps, trace.result.value)
     except PartitionsFailed as error:
-        report.results(error.partitions, is_job=True)
-        report.summary([], error.partitions)
+        finished = [partition for partition in error.partitions if not partition.error]
+        report.results(tuple(finished) or None, is_job=True)
+        report.summary([], finished)
         raise
     finally:
         if arguments.trace:
