@@ -104,6 +104,11 @@ def test_a_run_inside_a_step_names_both_steps():
     assert error.__notes__ == ["headrace: raised in step 'int'", "headrace: raised in step 'outer'"]
 
 
+def test_a_run_inside_a_step_is_not_blamed_for_the_stream_that_it_reads():
+    error = (each(int) >> (lambda rows: Node(list).run(rows))).safe_run("x").error
+    assert notes(error) == "headrace: raised in step 'int' (step 1 of 2), at item 0"
+
+
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_the_traceback_shows_the_users_frames_and_few_of_ours(wrap):
     def broken(value):

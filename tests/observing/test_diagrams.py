@@ -43,6 +43,7 @@ def arrows(node):
             {"each(int) -rejects> list", "each(int) -> fork", "fork -> sum", "sum ->"},
         ),
         (each(Node(int) >> abs) >> sum, {"int -> abs", "abs -> sum"}),
+        (each(sink(list, name="write", place="t")) >> sum, {"write -> t", "write -> sum"}),
         (Node(abs).flat_map(Extract), {"abs -flat_map> Extract"}),
         (
             source(iter, name="read", place="in.csv") >> sink(list, name="write", place="out.csv"),

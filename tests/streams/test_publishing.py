@@ -94,6 +94,13 @@ def test_every_prepare_comes_before_any_publish_and_they_share_a_dict():
     assert log[2:] == ["discard a", "discard b"]
 
 
+def test_a_prepare_can_leave_work_until_every_other_has_run():
+    log = []
+    a = sink(log, "a", prepare=lambda shared: lambda: log.append(f"rest of a, with {shared}"))
+    (a & sink(log, "b", prepare=lambda shared: shared.update(b=1))).atomic().run([])
+    assert log[2:] == ["rest of a, with {'b': 1}", "publish a", "publish b"]
+
+
 def test_a_failure_while_publishing_lists_what_was_published():
     log = []
     broken = sink(log, "b", publish=lambda: 1 / 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from headrace._engine import notes
@@ -66,10 +67,12 @@ def stage(
     the outermost of them succeeds, and otherwise discarded, perhaps from another thread.
 
     Every `prepare` of a scope runs before its first `publish`, so put there whatever may fail.
-    All are given the same dict, in which sinks can share a transaction. Say `appends=True` if
-    publishing twice would double rows: a retry then stops rather than repeat it. Say `first=True`
-    if `publish` itself can fail, as a commit can, to publish ahead of the others. `name` is shown
-    in errors, so keep secrets out of it.
+    All are given the same dict, in which sinks can share a transaction. If one returns a function,
+    that is called after the last `prepare`, for work that needs to know of them all.
+
+    Say `appends=True` if publishing twice would double rows: a retry then stops rather than repeat
+    it. Say `first=True` if `publish` itself can fail, as a commit can, to publish ahead of the
+    others. `name` is shown in errors, so keep secrets out of it.
     """
     region = ambient.get()
     if submit([Output(name, publish, discard, prepare, appends, first, region)], region):
@@ -104,10 +107,11 @@ def publish_all(outputs: list[Output], region: Region) -> None:
         if not all(output.holds_rejects for output in outputs):
             region.run.raise_late_error()
         shared: dict[Any, Any] = {}
-        for output in outputs:
+        work = [partial(output.prepare, shared) for output in outputs if output.prepare]
+        for prepare in work:
             region.token.check()
-            if output.prepare is not None:
-                output.prepare(shared)
+            if callable(rest := prepare()):
+                work.append(partial(rest))
         # Marked first: after a timeout or a failed commit, nobody knows that the rows are not in.
         if any(output.appends for output in outputs):
             mark_appended(region)

@@ -55,7 +55,7 @@ def run_site(site: Site, value: Any) -> Outcome:
 def _begin(loop: AbstractEventLoop | None) -> Region:
     # A run inside a step shares that step's cancellation and commit scope.
     outer = ambient.get()
-    run = Run(outer.token, loop)
+    run = Run(outer, loop)
     return Region(outer, run, run.token, outer.scope)
 
 

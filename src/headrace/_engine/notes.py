@@ -66,8 +66,12 @@ def add_note(error: BaseException, note: str) -> None:
 
 def blame(error: BaseException, site: Site, run: Run, *, reading: bool = False) -> Site:
     """Note the step that raised `error`, unless one further in has claimed it. Gives that step."""
-    if claimed := run.blamed.get(id(error)):
-        return claimed[1]
+    # A run inside a step may be reading a stream of the run around it.
+    around: Run | None = run
+    while around is not None:
+        if claimed := around.blamed.get(id(error)):
+            return claimed[1]
+        around = around.outer
     origin = _lazy_origin(error, run)
     culprit = origin or site
     run.blamed[id(error)] = error, culprit

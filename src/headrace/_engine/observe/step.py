@@ -94,7 +94,7 @@ class Step:
         per_item = plan.functions if isinstance(plan, r.Streaming) else 0
         return [
             None
-            if index < per_item and isinstance(member, r.Call)
+            if index < per_item and isinstance(member, r.Call) and not member.is_sink
             else self._child(member, text.role(plan, index, len(plans)), index < per_item)
             for index, member in enumerate(plans)
         ]

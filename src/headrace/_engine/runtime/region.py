@@ -26,10 +26,11 @@ _NEVER = Token()
 class Run:
     """Outlives the call that started it for as long as one of its streams is open."""
 
-    def __init__(self, outer: Token, loop: AbstractEventLoop | None = None) -> None:
-        self.token = ChildToken(outer)
+    def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
+        self.outer = outer and outer.run
+        self.token = ChildToken(outer.token if outer else _NEVER)
         # With no loop and no run around it, only Ctrl-C can end a run, and that needs no check.
-        self.is_plain = loop is None and outer is _NEVER
+        self.is_plain = loop is None and self.token.parent is _NEVER
         self.returned = False
         self.tasks: set[Any] = set()
         self.rejects_open: set[object] = set()
@@ -109,7 +110,7 @@ class Region:
             region = region.parent
 
 
-OUTSIDE = Region(None, Run(_NEVER), _NEVER, None)
+OUTSIDE = Region(None, Run(None), _NEVER, None)
 
 
 class FirstAttempt(Region):
