@@ -261,6 +261,31 @@ def test_sinks_on_one_database_share_a_transaction(database):
     assert [len(table(database, name)) for name in ("t", "fresh", "keyed")] == [1200] * 3
 
 
+@pytest.mark.parametrize("order", [("sale", "line", "note"), ("note", "line", "sale")])
+@pytest.mark.parametrize("rule", ["", "ON DELETE CASCADE"])
+def test_tables_with_foreign_keys_are_replaced_together(database, order, rule):
+    refers = "(n INTEGER PRIMARY KEY, FOREIGN KEY (n) REFERENCES {} (n) {})".format
+    execute(
+        database,
+        "CREATE TABLE sale (n INTEGER PRIMARY KEY)",
+        f"CREATE TABLE line {refers('sale', rule)}",
+        f"CREATE TABLE note {refers('line', rule)}",
+    )
+    a, b, c = (write_sql(database, name, "replace") for name in order)
+    for n in (1, 1, 2):
+        (a & b & c).atomic().run([{"n": n}])
+        assert [table(database, name) for name in order] == [[(n,)]] * 3
+
+
+def test_a_refusal_by_one_database_leaves_another_as_it_was(database, tmp_path):
+    other = f"sqlite:///{tmp_path}/other.sqlite"
+    both = (write_sql(other, "t") & write_sql(database, "t", key="n")).atomic()
+    both.run([{"n": 1}])
+    with pytest.raises(StoreError):
+        both.run([{"n": 1}])
+    assert table(other) == table(database) == [(1,)]
+
+
 def test_two_sinks_may_append_to_a_table_but_not_replace_it(database):
     fork(write_sql(database, "t"), write_sql(database, "t")).run([{"n": 1}])
     with pytest.raises(ValueError, match="two sinks write"):

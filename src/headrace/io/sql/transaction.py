@@ -15,7 +15,6 @@ class Transaction:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.connection = database.connect(to_write=True)
-        self.tables: dict[str, bool] = {}  # those written so far, and whether they are replaced
         self._outside: list[str] = []  # tables that a rollback would not remove
 
     def begin(self) -> None:
