@@ -83,6 +83,7 @@ def test_a_tilde_is_home(tmp_path, monkeypatch):
         ("gs://bucket/a", "not gs://"),
         (Path("s3://bucket/a"), "two slashes"),
         ("s3://bucket", "s3://bucket/key"),
+        ("s3://bucket/folder/", "s3://bucket/key"),
         ("http://127.0.0.1/a", "can only be read"),
         ("a.ZIP", "can only be read"),
         ("", "empty"),
@@ -183,8 +184,8 @@ sys.modules.update(dict.fromkeys(["requests", "urllib3", "boto3", "botocore", "s
 from headrace.io import *
 print(write_csv("a.csv.gz").run([{"a": 1}]).rows, (read_csv("a.csv.gz") >> list).run())
 for use in (
-    lambda: exists(sys.argv[1]),
-    lambda: exists("s3://bucket/a"),
+    lambda: read_csv(sys.argv[1]),
+    lambda: write_csv("s3://bucket/a"),
     lambda: read_sql("sqlite:///a", "t"),
 ):
     try:

@@ -29,6 +29,7 @@ class Url(Location):
     def __init__(
         self, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60
     ) -> None:
+        require("requests", "http")
         with translated(lambda _: ValueError(_MALFORMED)):
             parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -59,7 +60,9 @@ class Url(Location):
 
     @contextmanager
     def _get(self) -> Iterator[Response]:
-        with require("requests", "http").Session() as session:
+        import requests
+
+        with requests.Session() as session:
             with translated(self._translate):
                 response = session.get(
                     self._url, headers=self._headers, timeout=self._timeout, stream=True

@@ -25,9 +25,10 @@ _MAX_PARTS = 10_000
 
 class S3Object(Location):
     def __init__(self, url: str) -> None:
+        require("boto3", "s3")
         # Not urlsplit: ? and # are ordinary characters in a key.
         self.bucket, _, self.key = url.partition("://")[2].partition("/")
-        if not re.fullmatch(r"[\w.-]+", self.bucket) or not self.key:
+        if not re.fullmatch(r"[\w.-]+", self.bucket) or self.key[-1:] in ("", "/"):
             raise ValueError(
                 "expected s3://bucket/key; credentials come from the usual AWS settings"
             )
@@ -37,7 +38,6 @@ class S3Object(Location):
 
     @contextmanager
     def client(self) -> Iterator[S3Client]:
-        require("boto3", "s3")
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         with translated(self._translate):
             yield _client(os.getpid(), settings)

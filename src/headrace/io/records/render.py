@@ -9,6 +9,7 @@ from enum import Enum
 from json.encoder import encode_basestring
 from numbers import Number
 from typing import Any
+from uuid import UUID
 
 from headrace import Rejected
 
@@ -124,4 +125,5 @@ _TEXT: dict[type, Callable[[Any], str]] = {
     datetime: lambda value: value.isoformat(),
     date: date.isoformat,
     time: time.isoformat,
+    UUID: str,
 }

@@ -131,7 +131,7 @@ class Notation:
     def _date(self, value: object) -> date:
         moment = self._datetime(value)
         if moment.time() != time() or moment.tzinfo:
-            raise ValueError("has a time, which a date would lose; make the field a datetime")
+            raise ValueError("has a time, which a date would lose; use a datetime")
         return moment.date()
 
 
