@@ -272,7 +272,7 @@ def test_json_values_are_not_coerced(save, kind, value):
     assert "line 1: column 'value'" in str(error)
 
 
-@pytest.mark.parametrize("slip", ["%d/%M/%Y", "%d/%m/%Y %H:%m", "%-d/%m/%Y", "DD/MM/YYYY", "%d/%m"])
+@pytest.mark.parametrize("slip", ["%d/%M/%Y", "%d/%m/%Y %H:%m", "%q/%m/%Y", "DD/MM/YYYY", "%d/%m"])
 def test_a_slip_in_a_date_format_fails_while_building(slip):
     with pytest.raises(ValueError, match="%m is the month"):
         read_csv("a.csv", into=Sale, date_format=slip)
