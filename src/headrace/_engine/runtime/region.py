@@ -27,7 +27,7 @@ class Run:
     """Outlives the call that started it for as long as one of its streams is open."""
 
     def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
-        self.outer = outer and outer.run
+        self.outer: Run | None = outer.run if outer else None
         self.token = ChildToken(outer.token if outer else _NEVER)
         # With no loop and no run around it, only Ctrl-C can end a run, and that needs no check.
         self.is_plain = loop is None and self.token.parent is _NEVER
