@@ -10,7 +10,7 @@ from typing import TypeVar
 from headrace._combinators.stages import Extract, Load
 from headrace._engine.codegen import generate
 from headrace._engine.commit import stage
-from headrace._engine.runtime.region import ambient
+from headrace._engine.runtime.region import current
 from headrace._engine.streams.source import Reading
 from headrace._node.node import holding
 from headrace._node.options import RejectsSink
@@ -72,7 +72,7 @@ def sink(
 
 def check_cancelled() -> None:
     """Stop here if the run has timed out or been interrupted. For long loops inside one step."""
-    ambient.get().token.check()
+    current().token.check()
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -167,5 +167,5 @@ def _collect(target: list[A], append: bool, rows: Iterable[A]) -> int:
     def publish() -> None:
         target[len(target) if append else 0 :] = draft
 
-    stage(publish=publish, discard=draft.clear, name="memory_sink", appends=append)
+    stage(publish=publish, discard=draft.clear, name=f"memory_sink {id(target):x}", appends=append)
     return len(draft)

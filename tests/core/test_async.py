@@ -21,13 +21,14 @@ from headrace import (
     spread,
     when,
 )
-from headrace.testing import fail_first
+from headrace.testing import MemorySink, fail_first
 from tests.support import (
     PATIENCE,
     every_way,
     no_thread_is_left_working,
     notes,
     run_async,
+    run_traced,
     same,
     same_later,
 )
@@ -243,7 +244,7 @@ async def collect(rows):
     return await same_later(len(found))
 
 
-@every_way
+@pytest.mark.parametrize("run", [Node.run, run_traced])
 def test_an_async_step_may_read_a_stream_that_needs_the_loop(run):
     for workers in (1, 2):
         assert run(each(same_later, workers=workers) >> collect, [1]) == 1
@@ -251,10 +252,72 @@ def test_an_async_step_may_read_a_stream_that_needs_the_loop(run):
     assert run(each(same_later >> Node(int), rejects=collect) >> list, "1x2") == [1, 2]
 
 
-def test_a_stream_read_by_an_async_step_does_not_run_on_the_callers_loop():
-    threads = []
-    assert run_async(each(lambda _: threads.append(threading.get_ident())) >> collect, [1]) == 1
-    assert threading.get_ident() not in threads
+async def relay(rows):
+    for row in rows:
+        yield row
+
+
+async def gather_rows(rows):
+    return [row async for row in rows]
+
+
+@pytest.mark.parametrize(
+    "reader", [Node(collect), enumerate >> Node(collect), relay >> each(str) >> list], ids=repr
+)
+def test_run_async_refuses_to_read_a_stream_on_the_callers_loop(reader):
+    calls = []
+    with pytest.raises(RuntimeError, match=r"batch\(500\) >> each"):
+        run_async(each(calls.append) >> reader, [1])
+    assert calls == []
+
+
+def test_async_for_over_a_stream_names_the_way_out():
+    with pytest.raises(TypeError, match=r"batch\(500\) >> each"):
+        (each(abs) >> gather_rows).run([1])
+
+
+@every_way
+@pytest.mark.parametrize("guard", [same, Node.with_retry])
+@pytest.mark.parametrize("slow_reader", [False, True])
+def test_an_async_sources_own_timeout_holds(run, guard, slow_reader):
+    ended = threading.Event()
+
+    async def stalls():
+        try:
+            async with asyncio.timeout(None) as limit:
+                yield 1
+                limit.reschedule(0.01 + asyncio.get_running_loop().time())
+                if slow_reader:
+                    yield 2
+                await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    with pytest.raises(TimeoutError):
+        run(guard(Extract(stalls)) >> each(lambda n: n == 2 and ended.wait(PATIENCE)) >> list)
+
+
+def test_a_task_that_outlives_its_step_is_on_its_own():
+    async def main():
+        go, out, tasks = asyncio.Event(), MemorySink(), []
+
+        async def audit():
+            await go.wait()
+            return await out.run_async([1])
+
+        async def step(value):
+            tasks.append(asyncio.create_task(audit()))
+            await asyncio.Event().wait()
+
+        async def release(error):
+            go.set()
+
+        node = Node(step).with_timeout(0.05).on_failure(release)
+        await (node & (lambda _: 1 / 0)).atomic().on_failure(str).run_async()
+        assert await asyncio.gather(*tasks) == [1]
+        assert out.rows == [1]
+
+    asyncio.run(main())
 
 
 @every_way
@@ -278,8 +341,9 @@ async def arrive():
 
 
 @every_way
-def test_an_async_source_is_read_by_one_task(run):
-    assert run(Extract(arrive) >> each(str) >> "".join) == "01234"
+@pytest.mark.parametrize("guard", [same, Node.with_retry])
+def test_an_async_source_is_read_by_one_task(run, guard):
+    assert run(guard(Extract(arrive)) >> each(str) >> "".join) == "01234"
 
 
 def test_run_does_not_hand_out_an_async_generator_whose_loop_has_closed():

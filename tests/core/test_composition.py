@@ -266,6 +266,7 @@ def test_plain_pickle_names_the_step_that_it_cannot_carry():
         (lambda: each(inc, max_rejects=1), "rejects="),
         (lambda: validate(inc, rejects=list, max_rejects=1.5), "share"),
         (lambda: validate(inc, rejects=[]), "rejects= needs"),
+        (lambda: str.split >> each(print) >> Extract("ok"), "never be done"),
         (lambda: batch(0), "at least 1"),
         (lambda: take(-1), "at least 0"),
         (lambda: fold(max), "start value"),

@@ -2,11 +2,12 @@ import contextvars
 import decimal
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headrace import Node, StepTimeout, each, fork, parallel, stage
+from headrace import Extract, Node, StepTimeout, each, fork, parallel, stage
 from headrace._engine.runtime import pool
 from headrace.testing import MemorySink, no_delays
 from tests.support import (
@@ -229,3 +230,14 @@ def test_after_a_timeout_no_further_row_step_starts(run):
     release.set()
     no_thread_is_left_working()
     assert saved == []
+
+
+def test_an_abandoned_sink_stops_reading_a_users_generator():
+    def endless():
+        while True:
+            yield time.sleep(0.001)
+
+    assert isinstance(
+        (Extract(endless) >> MemorySink()).with_timeout(0.05).safe_run().error, StepTimeout
+    )
+    no_thread_is_left_working()

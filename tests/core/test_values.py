@@ -109,3 +109,8 @@ def test_readers_join_with_nodes_functions_and_each_other():
     assert (Node(abs) | add & add).provide(config).run(-1) == (1, (9, 9))
     assert add.local(lambda outer: outer["inner"]).provide({"inner": config}).run(1) == 11
     assert Reader.run is Reader.provide
+
+
+def test_a_reader_points_the_way_to_a_nodes_methods():
+    with pytest.raises(AttributeError, match=r"map\(lambda node: node.with_retry"):
+        Reader(Node).with_retry()

@@ -65,3 +65,10 @@ def convert(folder, location):
 
     target = location.replace("/in/", f"/{Path(folder).name}/")
     return (read_csv(location) >> shout >> write_csv(target)).run().rows
+
+
+def fail_or_append(path):
+    if path is None:
+        raise OSError
+    time.sleep(0.2)  # So that the failure beside it is known first.
+    append_line(path)

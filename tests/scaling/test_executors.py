@@ -172,3 +172,9 @@ def test_the_test_kit_refuses_to_record_in_another_process(pool):
     with pytest.raises(pickle.PicklingError, match="ThreadPoolExecutor") as caught:
         (each(MemorySink(), executor=pool) >> list).run([[1]])
     assert "starts at item 0" in notes(caught.value)
+
+
+def test_an_append_by_a_task_still_in_flight_stops_a_retry(remote, tmp_path):
+    node = (each(steps.fail_or_append, executor=remote, workers=2) >> list).with_retry()
+    assert "not retried" in notes(node.safe_run([None, tmp_path / "log"]).error)
+    assert (tmp_path / "log").read_text() == "line\n"

@@ -12,13 +12,14 @@ from headrace import (
     Validated,
     WiringError,
     each,
+    flatten,
     fork,
     keep,
     take,
     validate,
 )
 from headrace.extend import source
-from headrace.testing import MemorySink, Spy, fail_at_row
+from headrace.testing import MemorySink, Spy, fail_at_row, fail_first
 from tests.support import Source, every_way, no_thread_is_left_working, notes, raises, same
 
 
@@ -207,3 +208,35 @@ def test_a_reused_exception_does_not_grow_with_each_reject():
     error = KeyError()
     (each(lambda n: n or raises(error)(n), rejects=list) >> list).run([0] * 500 + [1])
     assert len(traceback.extract_tb(error.__traceback__)) <= 50
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_reject_holds_the_row_as_it_came(workers):
+    def convert(row):
+        return {"a": int(row.pop("a"))}
+
+    bad = MemorySink()
+    (each(convert, workers=workers, rejects=bad) >> list).run([{"a": "x"}, {"a": "1"}])
+    assert items(bad) == [({"a": "x"}, 0)]
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        lambda step: step >> each(str) >> step,
+        lambda step: Node(str.split) >> each(lambda text: step.run(text)) >> flatten,
+    ],
+)
+def test_rejects_never_replace_those_of_the_same_run(twice):
+    bad, table = MemorySink(), MemorySink(append=True)
+    with pytest.raises(WiringError, match="already holds rejects of this run"):
+        (twice(each(parse, rejects=bad)) >> list).run("1x 2")
+    assert ("x", 1) in items(bad)
+    assert (twice(each(parse, rejects=table)) >> list).run("1x 2") == [1, 2]
+    assert ("x", 1) in items(table)
+
+
+def test_a_retried_flow_writes_its_rejects_again():
+    bad = MemorySink()
+    flow = each(parse, rejects=bad) >> list >> fail_first(1, len)
+    assert (flow.with_retry(initial_delay=0).run("1x"), items(bad)) == (1, [("x", 1)])

@@ -77,6 +77,7 @@ def rows(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
     assert_type(words.each(lambda w: fetch(w), workers=9), Pipeline[None, Iterator[float]])
     assert_type(words >> each(size, rejects=set_aside), Pipeline[None, Iterator[int]])
     assert_type(words >> validate(parse, max_rejects=0.1), Pipeline[None, Iterator[int]])
+    assert_type(words >> each(size) >> list, Pipeline[None, list[int]])
     assert_type(words >> take(2), Pipeline[None, Iterator[str]])
     assert_type(words >> batch(2) >> flatten, Pipeline[None, Iterator[str]])
     assert_type(take(2) >> total, Pipeline[Iterable[int], int])

@@ -203,6 +203,13 @@ class Reader(Generic[Env, Out]):
         )
         return first.flat_map(partial(_then_join, operator, second))
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            advice = f": use .map(lambda node: node.{name}(...)), or .provide(config) first"
+            is_method = hasattr(Node, name) and not name.startswith("_")
+            raise AttributeError(f"a Reader has no {name!r}" + advice * is_method)
+
     def __bool__(self) -> NoReturn:
         raise WiringError("a Reader is neither true nor false: write & or |, not `and` or `or`")
 

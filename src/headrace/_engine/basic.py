@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine import notes, oneshot
 from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
 from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.streams.stream import ON_LOOP
 from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._plan.nature import nature
-from headrace._values.errors import WiringError
+from headrace._values.errors import RunningLoopError, WiringError
 
 if TYPE_CHECKING:
     from headrace._engine.site import Site
@@ -22,31 +24,43 @@ def call(site: Site, value: Any, region: Region) -> Job:
     if not site.plan.awaits and run.on_loop():
         yield LeaveLoop()
     region.token.check()
+    if site.plan.has_sink and isinstance(value, GeneratorType) and region.can_be_cancelled:
+        value = _until_cancelled(value, region)
+    inside = region.child()
     try:
-        outer = ambient.set(region)
+        outer = ambient.set(inside)
         try:
             result = site.function(value)
         finally:
             ambient.reset(outer)
         while (found := nature(type(result))) == "coroutine":
-            result = yield from _awaited(result, value, region)
+            result = yield from _awaited(result, value, inside)
     except StopIteration as stop:
         notes.blame(carrier := notes.carried(stop), site, run)
         raise carrier from stop
     except Exception as error:
         notes.blame(error, site, run)
         raise
+    finally:
+        inside.returned = True
     if found == "iterator" and result is not value:
         return notes.remember_generator(result, site, run)
     return result
 
 
+def _until_cancelled(rows: Iterator[Any], region: Region) -> Iterator[Any]:
+    for row in rows:
+        region.token.check()
+        yield row
+
+
 def _awaited(coroutine: Any, given: Any, region: Region) -> Job:
-    blocks = any(map(oneshot.is_blocking, oneshot.iterators(given)))
-    if not blocks or region.run.blocks_a_loop:
+    if region.run.blocks_a_loop or not any(map(oneshot.is_blocking, oneshot.iterators(given))):
         return (yield Await(coroutine, region))
-    # Its `for` loop runs the steps before it, which must neither block the shared loop nor wait
-    # for it in vain.
+    # Its `for` runs the steps before it, which must not block the shared loop or wait for it.
+    if region.run.is_async:
+        coroutine.close()
+        raise RunningLoopError(ON_LOOP)
     from headrace._engine.runtime.tasks import await_apart
 
     yield from off_loop(region)

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from headrace._engine import notes
-from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.runtime.region import Region, current
 from headrace._values.errors import StreamAborted, TooManyRejects, WiringError, failures
 from headrace._values.frozen import Frozen
 
 
 class Output(Frozen):
-    name: str
+    name: str | None
     publish: Callable[[], object]
     discard: Callable[[], object]
     prepare: Callable[[dict[Any, Any]], object] | None
@@ -46,7 +46,7 @@ def stage(
     publish: Callable[[], object],
     discard: Callable[[], object],
     prepare: Callable[[dict[Any, Any]], object] | None = None,
-    name: str = "output",
+    name: str | None = None,
     appends: bool = False,
     first: bool = False,
 ) -> None:
@@ -72,9 +72,9 @@ def stage(
 
     Say `appends=True` if publishing twice would double rows: a retry then stops rather than repeat
     it. Say `first=True` if `publish` itself can fail, as a commit can, to publish ahead of the
-    others. `name` is shown in errors, so keep secrets out of it.
+    others. `name` identifies the target, also in errors, so keep secrets out of it.
     """
-    region = ambient.get()
+    region = current()
     if submit([Output(name, publish, discard, prepare, appends, first, region)], region):
         for outer in region.lineage():
             if outer.scope is region.scope:
@@ -118,11 +118,11 @@ def publish_all(outputs: list[Output], region: Region) -> None:
         region.token.check()
         for output in waiting:
             output.publish()
-            published.append(output.name)
+            published.append(output.name or "output")
     except BaseException as error:
         left = waiting[len(published) :]
         if published:
-            names = ", ".join(output.name for output in left)
+            names = ", ".join(output.name or "output" for output in left)
             notes.add_note(error, f"published: {', '.join(published)}; not published: {names}")
         discard_all(left, error)
         raise

@@ -11,7 +11,7 @@ from headrace._engine.guards import contained
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, interrupts
 from headrace._engine.runtime.effects import Job, Outcome
-from headrace._engine.runtime.region import Region, Run, ambient
+from headrace._engine.runtime.region import Region, Run, current
 from headrace._engine.streams import flow
 from headrace._values.errors import WiringError
 
@@ -54,7 +54,7 @@ def run_site(site: Site, value: Any) -> Outcome:
 
 def _begin(loop: AbstractEventLoop | None) -> Region:
     # A run inside a step shares that step's cancellation and commit scope.
-    outer = ambient.get()
+    outer = current()
     run = Run(outer, loop)
     return Region(outer, run, run.token, outer.scope)
 

@@ -27,6 +27,7 @@ def contained(job: Job, region: Region) -> Job:
     try:
         return (yield from job)
     except BaseException as error:
+        region.failed = True
         if isinstance(error, KeyboardInterrupt):
             region.run.token.cancel()
         if region.run.streams or (region.scope and region.scope.outputs):

@@ -33,12 +33,16 @@ def submit(
     """Apply `site` to `values` as one task. Pass what `crew` gets for it to `receive`."""
     with notes.Blaming(site, crew.region.run):
         future = executor.submit(_Task(site, values, crew.region, stops_at_error))
-    token, deliver = crew.region.token, crew.expect(key)
+    # Withdrawn only on an interruption. After a failure every task is waited for, to learn whether
+    # it appended: Dask reports a task as cancelled while it is still running.
+    token, deliver = (crew.region.parent or crew.region).token, crew.expect(key)
 
     def done(future: Future[Any]) -> None:
         token.unlisten(future.cancel)
         try:
-            deliver(Outcome(future.result()))
+            if isinstance(report := future.result(), _Report) and report.appended:
+                commit.mark_appended(crew.region)
+            deliver(Outcome(report))
         except CancelledError:
             deliver(Outcome(None, RuntimeError("the executor cancelled this step's task")))
         except BaseException as error:
@@ -54,8 +58,6 @@ def receive(outcome: Outcome, site: Site, region: Region) -> list[Outcome]:
         report = outcome.unwrap()
     if not isinstance(report, _Report):
         return list(report)
-    if report.appended:
-        commit.mark_appended(region)
     if site.step is not None:
         for step, counts in zip(_written_steps(site.step), report.counts, strict=True):
             step._absorb(counts)

@@ -200,6 +200,11 @@ class Node(build.Planned, Generic[In, Out]):
     def __rshift__(
         self: Node[X, AsyncIterable[A]], other: StreamStep[A, B], /
     ) -> Pipeline[X, B]: ...
+    # Left to itself, pyright loses the type of the items in `>> list`.
+    @overload
+    def __rshift__(
+        self: Node[X, Iterable[A]], other: type[list[Any]], /
+    ) -> Pipeline[X, list[A]]: ...
     @overload
     def __rshift__(self, other: Async[Out, B], /) -> Pipeline[In, B]: ...
     @overload

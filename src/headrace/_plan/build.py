@@ -203,4 +203,13 @@ def group(left: object, operator: Literal["&", "|", "then"], right: object) -> r
 
 
 def chain(left: object, right: object, user: str = ">>") -> r.Plan:
-    return r.Chain((step(left, user), step(right, user)), None)
+    first, follower = step(left, user), step(right, user)
+    last = first
+    while not follower.takes_input and isinstance(last, r.Chain):
+        last = last.parts[-1]
+    if not follower.takes_input and isinstance(last, r.Each):
+        raise WiringError(
+            f"{text.subject(follower)!r} takes no input, so nothing would read the lazy stream of "
+            f"{text.name(last)!r}, and its work would never be done. Put `>> list` between them."
+        )
+    return r.Chain((first, follower), None)

@@ -25,6 +25,7 @@ from headrace._engine.runtime.effects import (
     resume,
 )
 from headrace._engine.runtime.region import Region
+from headrace._engine.streams.stream import ON_LOOP
 from headrace._values.errors import RunningLoopError
 
 
@@ -83,10 +84,7 @@ def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
 
 def refuse_on_loop(region: Region) -> None:
     if region.run.on_loop():
-        raise RunningLoopError(
-            "an async step is reading a stream on the event loop that the stream needs too, so "
-            "both would wait for ever. Make the stream itself that step's input, or use `>> list`."
-        )
+        raise RunningLoopError(ON_LOOP)
 
 
 def _together(effect: Together) -> list[Outcome] | None:

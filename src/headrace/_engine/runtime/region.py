@@ -34,6 +34,7 @@ class Run:
         self.returned = False
         self.tasks: set[Any] = set()
         self.rejects_open: set[object] = set()
+        self.rejects_written: dict[str, Region] = {}
         self.streams: dict[object, tuple[ref[Any], Region]] = {}
         # Raised by streams that were dropped half-read, where nobody could catch them.
         self.late_errors: list[Exception] = []
@@ -65,6 +66,10 @@ class Run:
         return own.loop
 
     @property
+    def is_async(self) -> bool:
+        return self._callers_loop is not None
+
+    @property
     def has_own_loop(self) -> bool:
         return bool(self._own)
 
@@ -86,7 +91,7 @@ def _loop_is_running() -> bool:
 class Region:
     """An attempt, a branch, an item or a commit scope. It inherits what it does not replace."""
 
-    __slots__ = ("appended", "parent", "run", "scope", "staged", "token")
+    __slots__ = ("appended", "failed", "parent", "returned", "run", "scope", "staged", "token")
 
     def __init__(self, parent: Region | None, run: Run, token: Token, scope: Scope | None) -> None:
         self.parent = parent
@@ -95,6 +100,8 @@ class Region:
         self.scope = scope
         self.staged = 0
         self.appended = False
+        self.failed = False
+        self.returned = False
 
     def child(self, *, token: Token | None = None, scope: Scope | None = None) -> Region:
         return Region(self, self.run, token or self.token, scope or self.scope)
@@ -117,8 +124,15 @@ class FirstAttempt(Region):
     """The region of an inlined attempt, made without the cost of setting any field."""
 
     parent, run, token, scope, staged, appended = OUTSIDE, OUTSIDE.run, _NEVER, None, 0, False
+    failed = returned = False
     __init__ = object.__init__
 
 
 # Set around every call of a user's function, for `stage` and for runs inside that call.
 ambient = ContextVar("headrace.region", default=OUTSIDE)
+
+
+def current() -> Region:
+    """The region of the calling step. A task that outlives the step that made it has none."""
+    region = ambient.get()
+    return OUTSIDE if region.returned else region

@@ -1,46 +1,77 @@
-"""Reading an async iterable from plain code."""
+"""Reading an async iterable: from plain code, and from one task after another."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
-from headrace._engine.runtime import pool
-from headrace._engine.runtime.blocking import Crew
-from headrace._engine.runtime.effects import Await, ask
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.region import Region
+from headrace._engine.streams.stream import END
 
 
 def pull(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
-    """One task reads all of `source`, a row for each request, as `async for` would."""
-    loop = region.run.loop()
-    arrived: deque[Any] = deque()
+    rows = in_one_task(source)
+    try:
+        while (row := blocking.wait_for(next_row(rows), region)) is not END:
+            yield row
+    finally:
+        if not region.run.on_loop():
+            # With a token of its own, so that a cancelled run still closes its source.
+            blocking.wait_for(_close(rows), region.child(token=Token()))
+
+
+async def next_row(rows: AsyncIterator[Any]) -> Any:
+    return await anext(rows, END)
+
+
+async def _close(rows: Any) -> None:
+    if hasattr(rows, "aclose") and not getattr(rows, "ag_running", False):
+        await rows.aclose()
+
+
+async def in_one_task(source: Any) -> AsyncGenerator[Any, None]:
+    """The rows of `source`, whose timeouts, task groups and context all belong to one task."""
+    arrived: asyncio.Queue[Any] = asyncio.Queue()
     wanted = asyncio.Semaphore(0)
-    errors: list[Exception] = []
+    closing = False
 
     async def read() -> None:
         try:
-            try:
-                async for row in source:
-                    arrived.append(row)
-                    crew.nudge()
-                    await wanted.acquire()
-            finally:
-                if hasattr(source, "aclose"):
-                    await source.aclose()
-        except Exception as error:
-            errors.append(error)
+            async for row in source:
+                arrived.put_nowait(row)
+                await wanted.acquire()
+        except asyncio.CancelledError as cancelled:
+            # If the source asked for this, as its timeout would, it makes its own error of it.
+            if not closing and hasattr(source, "athrow"):
+                await source.athrow(cancelled)
+            raise
+        finally:
+            arrived.put_nowait(END)
+            await _close(source)
 
-    with Crew.under(region) as crew, suppress(GeneratorExit):
-        crew.on_loop(0, ask(Await(read(), crew.region)), pool.branch_context())
-        while arrived or crew.pending:
-            if arrived:
-                yield arrived.popleft()
-                loop.call_soon_threadsafe(wanted.release)
-            else:
-                crew.next()
-    if errors:
-        raise errors[0]
+    task = asyncio.create_task(read())
+    try:
+        while (row := await arrived.get()) is not END:
+            yield row
+            wanted.release()
+        await task
+    finally:
+        if not task.done():
+            closing = True
+            task.cancel()
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
+
+
+async def resumed(first: Any, rest: AsyncGenerator[Any, None]) -> AsyncIterator[Any]:
+    try:
+        if first is not END:
+            yield first
+            async for row in rest:
+                yield row
+    finally:
+        await rest.aclose()

@@ -7,7 +7,6 @@ chunks, and a slow one never sits on a half-filled chunk while it waits for its 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import partial
 from itertools import islice
 from queue import SimpleQueue
@@ -20,6 +19,7 @@ from headrace._engine.runtime.cancel import Cancelled, interrupts
 from headrace._engine.runtime.effects import START, Job, Outcome
 from headrace._engine.runtime.region import Region
 from headrace._engine.streams.flow import Flow, stream
+from headrace._engine.streams.stream import own_copy
 from headrace._values.errors import StreamAborted
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Feed:
                 if row.__class__ is not plain:
                     if isinstance(row, dict | list):
                         # Copied here as well, since the source may reuse it for the next row.
-                        self._has_mutable_rows, row = True, _own_copy(row)
+                        self._has_mutable_rows, row = True, own_copy(row)
                     else:
                         plain = row.__class__
                 append(row)
@@ -187,7 +187,7 @@ class Feed:
                 self._check(reader, flow)
                 if rows := chunk[done:]:
                     done += len(rows)
-                    yield list(map(_own_copy, rows)) if self._has_mutable_rows else rows
+                    yield list(map(own_copy, rows)) if self._has_mutable_rows else rows
                     continue
                 # Ask first and look again, or a row appended in between would ring no bell.
                 self._attention = True
@@ -208,9 +208,3 @@ class Feed:
             ) from self.failure
         if not reader.wants_more:
             raise StreamAborted("this stream was closed when the branch that read it returned")
-
-
-def _own_copy(row: Any) -> Any:
-    if type(row) is dict:
-        return row.copy()
-    return copy(row) if isinstance(row, dict | list) else row

@@ -11,8 +11,9 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace._engine import notes, oneshot
+from headrace._engine.runtime import blocking
 from headrace._engine.runtime.effects import Job, off_loop
-from headrace._engine.runtime.region import OUTSIDE, Region, ambient
+from headrace._engine.runtime.region import OUTSIDE, Region, current
 from headrace._engine.streams.stream import Stop, Stream, stop, wrapped_by
 from headrace._plan.records import MAX_DEPTH
 from headrace._values.errors import StreamAborted, WiringError
@@ -113,11 +114,13 @@ def _guard(
         with flow:
             yield None
             # The reader's timeout and commit scope are the ones that hold while it pulls.
-            reader = ambient.get()
+            reader = current()
             if reader.run is not OUTSIDE.run:
                 flow.region = Region(reader, run, reader.token, reader.scope)
             elif run.returned:
                 flow.region = flow.region.child(token=run.token)
+            if run.is_async:
+                blocking.refuse_on_loop(flow.region)
             yield from body(flow)
     except Stop as request:
         why = request.why

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,10 @@ from headrace._engine import notes, oneshot
 from headrace._engine.runtime.effects import Await, Job, off_loop
 from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.streams.flow import Flow, stream
-from headrace._engine.streams.stream import Stream
+from headrace._engine.streams.stream import END, Stream
 
 if TYPE_CHECKING:
     from headrace._engine.site import Site
-
-END: Any = object()
 
 
 def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
@@ -27,7 +25,7 @@ def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
             continue
         with notes.Blaming(body, region.run):
             if oneshot.is_async(lazy):
-                new[id(lazy)] = _resume_async((yield Await(_next_async(lazy), region)), lazy)
+                new[id(lazy)] = yield from _primed_async(lazy, region)
                 continue
             yield from off_loop(region)
             outer = ambient.set(region)
@@ -42,6 +40,13 @@ def primed(result: Any, given: Any, body: Site, region: Region) -> Job:
             new[id(lazy)] = resumed = _resume(head, lazy)
             next(resumed)
     return oneshot.substitute(result, new)
+
+
+def _primed_async(lazy: Any, region: Region) -> Job:
+    from headrace._engine.streams.async_source import in_one_task, next_row, resumed
+
+    rows = in_one_task(lazy)
+    return resumed((yield Await(next_row(rows), region)), rows)
 
 
 def _resume_stream(head: tuple[Any, ...], rest: Stream, flow: Flow) -> Iterator[Any]:
@@ -59,17 +64,3 @@ def _resume(head: tuple[Any, ...], rest: Any) -> Generator[Any, Any, Any]:
         return (yield from rest)
     finally:
         rest.close()
-
-
-async def _next_async(source: AsyncIterator[Any]) -> Any:
-    return await anext(source, END)
-
-
-async def _resume_async(first: Any, rest: Any) -> AsyncIterator[Any]:
-    try:
-        if first is not END:
-            yield first
-            async for item in rest:
-                yield item
-    finally:
-        await rest.aclose()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine import commit, notes
 from headrace._engine.observe.observer import report
+from headrace._engine.runtime.region import OUTSIDE
 from headrace._engine.streams.feed import Feed
 from headrace._engine.streams.flow import Flow
 from headrace._plan import records as r
@@ -55,6 +56,7 @@ class Rejects:
             if keep:
                 outcome.unwrap()
                 self._refuse_unread()
+                self._refuse_overwriting()
         except BaseException as error:
             reason, keep = error, False
             raise
@@ -80,6 +82,22 @@ class Rejects:
                     "the rejects sink returned without reading its rows. It is called once, with "
                     "all of them: for a list, pass its `extend`, not its `append`."
                 )
+
+    def _refuse_overwriting(self) -> None:
+        runs = [outer.run for outer in self._region.lineage() if outer.run is not OUTSIDE.run]
+        written = runs[-1].rejects_written
+        for output in self._scope.outputs:
+            if output.name is None or output.appends:
+                continue
+            earlier = written.get(output.name)
+            if earlier is not None and not any(outer.failed for outer in earlier.lineage()):
+                with notes.Blaming(self._site.children[-1], self._region.run):
+                    raise WiringError(
+                        f"{output.name} already holds rejects of this run, which these would "
+                        "replace. Give each step, and each file that it reads, a rejects file of "
+                        "its own, or append to a table."
+                    )
+            written[output.name] = self._region
 
     def _too_many(self, why: str) -> TooManyRejects:
         assert self._first is not None

@@ -20,6 +20,7 @@ from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.runtime.waits import Paced
 from headrace._engine.streams import items, workers
 from headrace._engine.streams.flow import Flow, stream
+from headrace._engine.streams.stream import own_copy
 from headrace._plan import records as r
 from headrace._values.errors import InvalidRow, WiringError
 from headrace._values.validated import Validated
@@ -118,7 +119,7 @@ _CALL = """
                 result, seen{n} = settle{n}(item, result)
             {use}
         except Exception as error:
-            fail{n}(error, item, position)
+            fail{n}(error, {given}, position)
             continue"""
 
 _DROP = """if not result:
@@ -142,7 +143,7 @@ def _run_loop(link: Link, pairs: Iterator[Any], flow: Flow) -> Any:
         names["start"] = partial(_start, last, region)
     if (wary := region.can_be_cancelled) not in link.loops:
         source = f"def rows({', '.join(names)}):\n{_loop_source(link, calls, wary)}\n"
-        link.loops[wary] = generate("rows", source, {"checked": _checked})
+        link.loops[wary] = generate("rows", source, {"checked": _checked, "own_copy": own_copy})
     return link.loops[wary](*names.values())
 
 
@@ -177,7 +178,7 @@ def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
         before, after = "    total = start()\n", "\n    return total"
     source = before + "    for position, item in pairs:"
     for n, (site, child) in enumerate(calls):
-        arguments, use = "item", "item = result"
+        arguments, use, given = "item", "item = result", "item"
         if _is_reducer(site, child):
             arguments = "total, item"
             use = "totals[key] = result" if isinstance(last, r.FoldBy) else "total = result"
@@ -190,8 +191,9 @@ def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
         if wary:
             source += "\n        if token.cancelled:\n            token.check()"
         if isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects:
-            source += f"\n        rejects{n}.seen += 1"
-        source += _CALL.format(n=n, arguments=arguments, use=use)
+            source += f"\n        rejects{n}.seen += 1\n        given = own_copy(item)"
+            given = "given"
+        source += _CALL.format(n=n, arguments=arguments, use=use, given=given)
     return source + after
 
 

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from typing import Any
+from copy import copy
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, ref
 
 from headrace._plan import text
 from headrace._plan.records import Plan
 from headrace._values.errors import WiringError
+
+END: Any = object()
+
+ON_LOOP = (
+    "an async step cannot read a lazy stream here, since its `for` would block the event loop. "
+    "Give it lists instead: `>> list >> step`, or `>> batch(500) >> each(step) >> list`."
+)
 
 # A trace puts a generator around a step's own. Closing that must reach the one inside, but merely
 # dropping it must not, since the step may hand out the same generator again.
@@ -34,6 +42,13 @@ def stop(
     if not guard.gi_running and guard.gi_frame is not None:  # type: ignore[attr-defined]
         with suppress(StopIteration):
             guard.throw(Stop(reason, why))
+
+
+def own_copy(row: Any) -> Any:
+    """A shallow copy of a dict or list row, which a step may change or a source reuse."""
+    if type(row) is dict:
+        return row.copy()
+    return copy(row) if isinstance(row, dict | list) else row
 
 
 class Stream(Iterator[Any]):
@@ -62,6 +77,9 @@ class Stream(Iterator[Any]):
 
     def __next__(self) -> Any:
         return next(self.rows)
+
+    def __aiter__(self) -> NoReturn:
+        raise WiringError(ON_LOOP)
 
     def close(self) -> None:
         """Stop reading, and close the source."""

@@ -12,6 +12,7 @@ from headrace._engine.runtime.blocking import Crew
 from headrace._engine.runtime.effects import Outcome
 from headrace._engine.streams import items
 from headrace._engine.streams.flow import Flow
+from headrace._engine.streams.stream import own_copy
 from headrace._plan import records as r
 
 Pair = tuple[int, Any]
@@ -100,7 +101,9 @@ class _Window:
             return
         crew, site, key = self._crew, self._site, next(self._keys)
         crew.region.token.check()
-        self._started[key] = chunk
+        self._started[key] = (
+            chunk if self._stops_at_error else [(n, own_copy(row)) for n, row in chunk]
+        )
         if self._plan.executor is not None:
             from headrace._engine import remote
 
