@@ -278,3 +278,12 @@ def test_plain_pickle_names_the_step_that_it_cannot_carry():
 def test_mistakes_fail_while_building_with_the_likely_fix(mistake, advice):
     with pytest.raises((TypeError, ValueError), match=advice):
         mistake()
+
+
+def test_flat_map_that_nests_without_end_is_refused():
+    def deeper(n):
+        return Node(inc) >> double.flat_map(deeper)
+
+    with pytest.raises(WiringError, match="more than 100 deep") as caught:
+        deeper(0).run(0)
+    assert "raised in step 'deeper'" in caught.value.__notes__[0]

@@ -37,7 +37,8 @@ async def awaits_for_ever(value):
         say("cleaned")
 
 def stuck(value):
-    threading.Event().wait()
+    while True:  # One long wait could miss a signal that comes just as it starts.
+        time.sleep(0.01)
 
 def endless():
     try:

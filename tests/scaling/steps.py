@@ -72,3 +72,7 @@ def fail_or_append(path):
         raise OSError
     time.sleep(0.2)  # So that the failure beside it is known first.
     append_line(path)
+
+
+def result_of(unloadable):
+    return TwoArguments(7, "no") if unloadable else None

@@ -1,5 +1,6 @@
 import contextvars
 import itertools
+import json
 import multiprocessing
 import os
 import pickle
@@ -175,6 +176,26 @@ def test_the_test_kit_refuses_to_record_in_another_process(pool):
 
 
 def test_an_append_by_a_task_still_in_flight_stops_a_retry(remote, tmp_path):
-    node = (each(steps.fail_or_append, executor=remote, workers=2) >> list).with_retry()
-    assert "not retried" in notes(node.safe_run([None, tmp_path / "log"]).error)
+    tasks = each(steps.fail_or_append, executor=remote, workers=2, ordered=False)
+    node = (tasks >> list).with_retry()
+    assert "not retried" in notes(node.safe_run([tmp_path / "log", None]).error)
     assert (tmp_path / "log").read_text() == "line\n"
+
+
+def test_a_chunk_stops_at_its_first_error(executor, tmp_path):
+    node = each(steps.fail_or_append, executor=executor, chunk_size=2) >> list
+    assert isinstance(node.safe_run([None, tmp_path / "log"]).error, OSError)
+    assert not (tmp_path / "log").exists()
+
+
+def test_an_error_that_pickles_without_its_notes_gets_them_back(remote):
+    error = (each(json.loads, executor=remote) >> list).safe_run(["1", "x"]).error
+    assert (type(error), error.pos) == (json.JSONDecodeError, 0)
+    assert notes(error) == "headrace: raised in step 'loads' (step 1 of 2), at item 1"
+
+
+def test_a_result_that_cannot_be_loaded_fails_only_its_item(remote):
+    bad = []
+    node = each(steps.result_of, executor=remote, chunk_size=2, rejects=bad.extend) >> list
+    assert (node.run([False, True]), [row.position for row in bad]) == ([None], [1])
+    assert "raised in step 'result_of'" in notes(bad[0].errors[0])

@@ -294,3 +294,15 @@ def test_async_iterables_are_sources_and_get_closed(run, step):
 
     assert run(Extract(arrive) >> step >> take(3) >> list) == [0, 1, 2]
     assert closed == [True]
+
+
+def test_a_fold_may_give_the_rows_of_further_steps():
+    assert (each(abs) >> fold([], lambda rows, n: [n, *rows]) >> each(str) >> list).run(
+        [1, -2]
+    ) == ["2", "1"]
+
+
+def test_join_takes_keys_of_several_parts_and_only_pairs():
+    assert list(join(same, same).run(([(1, 2)], [(1, 2)]))) == [((1, 2), (1, 2))]
+    with pytest.raises(WiringError, match="pair of iterables"):
+        join(same, same).run(([], [], []))

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from headrace import Node, each, take
+from headrace._engine.runtime import pool
 from headrace.testing import fail_first, no_delays
 from tests.support import (
     PATIENCE,
@@ -73,8 +74,6 @@ def test_read_ahead_is_bounded_and_the_source_is_pulled_by_the_consumer():
     "hide", [same, lambda f: lambda n: f(n), lambda f: Node(f).with_timeout(99).with_retry()]
 )
 def test_a_thousand_calls_in_flight_hold_no_thread_each(run, hide):
-    from headrace._engine.runtime import pool
-
     barrier = asyncio.Barrier(1000)
 
     async def meet(n):
@@ -145,3 +144,25 @@ def test_streams_that_came_out_can_be_read_after_an_early_stop():
     inner = Node(same_later) >> each(str)
     (first,) = (each(inner, workers=3) >> take(1) >> list).run([[1], [2], [3], [4]])
     assert list(first) == ["1"]
+
+
+def test_a_rate_holds_after_other_row_steps():
+    with no_delays() as waits:
+        (each(abs) >> each(abs, rate=0.001) >> list).run(range(3))
+    assert len(waits) == 2
+
+
+def test_no_item_starts_after_one_has_failed():
+    no_thread_is_left_working()
+    started = []
+
+    def step(n):
+        started.append(n)
+        if n == 1:
+            eventually(lambda: len(started) >= 3)
+            raise KeyError
+        eventually(lambda: pool.busy() < 3 and len(started) >= 3)
+        threading.Event().wait(0.05)
+
+    assert isinstance((each(step, workers=3) >> list).safe_run(range(9)).error, KeyError)
+    assert sorted(started) == [0, 1, 2]

@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, Self
 
 from headrace._engine.runtime import pool, waits
-from headrace._engine.runtime.cancel import ChildToken, interrupts
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
@@ -110,6 +110,7 @@ class Crew:
         self.region = region
         self.pending = 0
         self._inbox: SimpleQueue[tuple[int, Outcome] | None] = SimpleQueue()
+        self._halt: BaseException | None = None
         self._own_token: ChildToken | None = None
         region.token.listen(self.nudge)
 
@@ -122,12 +123,24 @@ class Crew:
     def expect(self, key: int) -> Callable[[Outcome], None]:
         """The function through which one more piece of work will report."""
         self.pending += 1
-        return lambda outcome: self._inbox.put((key, outcome))
+        return partial(self._report, key)
+
+    def _report(self, key: int, outcome: Outcome) -> None:
+        # From here, since the thread that collects may be busy with a branch of its own.
+        if interrupts(outcome.error) and not self.region.token.cancelled:
+            self._halt = outcome.error
+            self.region.token.cancel()
+        self._inbox.put((key, outcome))
+
+    def check(self) -> None:
+        """Raise if the work has been stopped, from outside or by a piece of it."""
+        if self.region.token.cancelled:
+            raise Cancelled if self._halt is None else self._halt
 
     def here(self, key: int, job: Job) -> None:
         outcome = pool.branch_context().run(drive, job)
-        if interrupts(outcome.error):
-            outcome.unwrap()
+        if isinstance(outcome.error, KeyboardInterrupt):
+            raise outcome.error
         self.expect(key)(outcome)
 
     def on_thread(self, key: int, job: Job, *, force: bool = False, roam: bool = False) -> None:
@@ -156,12 +169,12 @@ class Crew:
                 return self._launch(key, job, context, state)
             except RuntimeError:  # The caller's loop has closed, so the work was abandoned.
                 state = drive(job, perform(state))
-        self._inbox.put((key, state))
+        self._report(key, state)
 
     def _launch(self, key: int, job: Job, context: Context, effect: Effect | None) -> None:
         from headrace._engine.runtime import tasks
 
-        tasks.launch(job, effect, self.region, context, lambda o: self._inbox.put((key, o)))
+        tasks.launch(job, effect, self.region, context, partial(self._report, key))
 
     def nudge(self) -> None:
         """Make `next` return, from any thread."""
@@ -178,11 +191,9 @@ class Crew:
         """The next outcome; None after a nudge or at the timeout. Raises on cancellation."""
         if timeout is None:
             refuse_on_loop(self.region)
-        self.region.token.check()
+        self.check()
         arrived = self._take(timeout)
-        if arrived is not None and interrupts(arrived[1].error):
-            arrived[1].unwrap()
-        self.region.token.check()
+        self.check()
         return arrived
 
     def gather(self) -> list[Outcome]:

@@ -100,7 +100,7 @@ class _Window:
         if not chunk:
             return
         crew, site, key = self._crew, self._site, next(self._keys)
-        crew.region.token.check()
+        crew.check()
         self._started[key] = (
             chunk if self._stops_at_error else [(n, own_copy(row)) for n, row in chunk]
         )
