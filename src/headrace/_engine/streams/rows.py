@@ -6,10 +6,11 @@ and reject gives the row's position at the start of that run.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from operator import itemgetter
+from itertools import compress, islice, repeat
+from operator import itemgetter, length_hint
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine import notes
@@ -37,6 +38,10 @@ class Link:
         self.numbered_in = numbered_in
         self.numbered_out = numbered_out
         self.loops: dict[bool, Callable[..., Any]] = {}
+
+    @property
+    def is_alone(self) -> bool:
+        return not (self.numbered_in or self.numbered_out)
 
 
 def link(members: Sequence[Site]) -> list[Site]:
@@ -95,21 +100,22 @@ def rows(site: Site, value: Any, region: Region) -> Job:
 
 def _body(link: Link, source: Any, flow: Flow) -> Any:
     plan = flow.site.plan
-    pairs = flow.open(source) if link.numbered_in else enumerate(flow.open(source))
+    rows = flow.open(source)
     if isinstance(plan, r.Each) and plan.rate is not None:
         flow.region = Paced(flow.region, plan.rate)
-        pairs = _paced(pairs, flow.region)
+        rows = _paced(rows, flow.region)
+    pairs = rows if link.numbered_in else enumerate(rows)
     if _is_loop(plan):
-        return _run_loop(link, pairs, flow)
+        return _run_loop(link, rows if link.is_alone else pairs, flow)
     pairs = islice(pairs, plan.count) if isinstance(plan, r.Take) else workers.apply(pairs, flow)
     return pairs if link.numbered_out else map(itemgetter(1), pairs)
 
 
-def _paced(pairs: Iterator[Any], region: Paced) -> Iterator[Any]:
-    for pair in pairs:
+def _paced(rows: Iterator[Any], region: Paced) -> Iterator[Any]:
+    for row in rows:
         if wait := region.book():
             blocking.sleep(wait, region)
-        yield pair
+        yield row
 
 
 # `seen{n}` is the class of the last ordinary result, so one comparison clears the next.
@@ -119,7 +125,7 @@ _CALL = """
                 result, seen{n} = settle{n}(item, result)
             {use}
         except Exception as error:
-            fail{n}(error, {given}, position)
+            fail{n}(error, {given}, {position})
             continue"""
 
 _DROP = """if not result:
@@ -129,9 +135,14 @@ _KEY = """key = result
             total = totals[key] if key in totals else start()"""
 
 
-def _run_loop(link: Link, pairs: Iterator[Any], flow: Flow) -> Any:
+def _run_loop(link: Link, rows: Iterator[Any], flow: Flow) -> Any:
     region, last = flow.region, link.sites[-1]
-    names: dict[str, Any] = {"pairs": pairs, "token": region.token}
+    names: dict[str, Any] = {"rows": rows, "token": region.token}
+    if link.is_alone:
+        # Only an error needs a position, so count in C, without the ints that `enumerate` makes.
+        ticks = repeat(True, sys.maxsize)
+        names["rows"] = compress(rows, ticks)
+        names["count"] = lambda: sys.maxsize - length_hint(ticks) - 1
     calls = [(site, child) for site in link.sites for child in _functions(site)]
     for n, (site, child) in enumerate(calls):
         rejects = items.rejects_of(site, flow)
@@ -142,7 +153,7 @@ def _run_loop(link: Link, pairs: Iterator[Any], flow: Flow) -> Any:
     if isinstance(last.plan, r.Fold):
         names["start"] = partial(_start, last, region)
     if (wary := region.can_be_cancelled) not in link.loops:
-        source = f"def rows({', '.join(names)}):\n{_loop_source(link, calls, wary)}\n"
+        source = f"def loop({', '.join(names)}):\n{_loop_source(link, calls, wary)}\n"
         link.loops[wary] = generate("rows", source, {"checked": _checked, "own_copy": own_copy})
     return link.loops[wary](*names.values())
 
@@ -171,12 +182,13 @@ def _start(site: Site, region: Region) -> Any:
 
 def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
     last = link.sites[-1].plan
+    position = "count()" if link.is_alone else "position"
     before, after = "", f"\n        yield {'position, ' * link.numbered_out}item"
     if isinstance(last, r.FoldBy):
         before, after = "    totals = {}\n", "\n    return totals"
     elif isinstance(last, r.Fold):
         before, after = "    total = start()\n", "\n    return total"
-    source = before + "    for position, item in pairs:"
+    source = before + f"    for {'' if link.is_alone else 'position, '}item in rows:"
     for n, (site, child) in enumerate(calls):
         arguments, use, given = "item", "item = result", "item"
         if _is_reducer(site, child):
@@ -193,7 +205,7 @@ def _loop_source(link: Link, calls: list[tuple[Site, Site]], wary: bool) -> str:
         if isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects:
             source += f"\n        rejects{n}.seen += 1\n        given = own_copy(item)"
             given = "given"
-        source += _CALL.format(n=n, arguments=arguments, use=use, given=given)
+        source += _CALL.format(n=n, arguments=arguments, use=use, given=given, position=position)
     return source + after
 
 
