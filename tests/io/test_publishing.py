@@ -16,6 +16,7 @@ import pytest
 from headrace import each, fork
 from headrace.io import (
     StoreError,
+    exists,
     read_csv,
     read_jsonl,
     read_lines,
@@ -237,3 +238,31 @@ def test_a_failure_in_the_last_step_lists_what_was_published(tmp_path, monkeypat
     notes = "\n".join(caught.value.__notes__)
     assert f"sqlite:///{db}, table one, sqlite:///{db}, table two" in notes
     assert list(tmp_path.iterdir()) == [db]
+
+
+def test_two_sinks_cannot_share_an_object(bucket):
+    both = write_lines(f"{bucket}/a") & write_lines(f"{bucket}/a")
+    assert "s3://" in str(both.atomic().safe_run(["x"]).error)
+    assert not exists(f"{bucket}/a")
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="needs root")
+def test_the_owner_and_the_group_are_kept(tmp_path):
+    (path := tmp_path / "a.txt").touch()
+    os.chown(path, 4321, 8765)
+    write_lines(path).run(["x"])
+    assert (path.stat().st_uid, path.stat().st_gid) == (4321, 8765)
+
+
+def test_lines_go_to_disk_as_they_come(tmp_path):
+    def lines():
+        yield from ["x" * 999] * 1000
+        (draft,) = tmp_path.iterdir()
+        assert draft.stat().st_size > 900_000
+
+    assert write_lines(tmp_path / "a.txt").run(lines()).rows == 1000
+
+
+def test_an_unknown_encoding_is_refused_while_building():
+    with pytest.raises(LookupError, match="utf-99"):
+        write_lines("a.txt", encoding="utf-99")

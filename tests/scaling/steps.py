@@ -76,3 +76,12 @@ def fail_or_append(path):
 
 def result_of(unloadable):
     return TwoArguments(7, "no") if unloadable else None
+
+
+class Prefixed(Exception):
+    def __init__(self, reason):
+        super().__init__(f"refused: {reason}")
+
+
+def refuse(reason):
+    raise Prefixed(reason)

@@ -199,3 +199,8 @@ def test_a_result_that_cannot_be_loaded_fails_only_its_item(remote):
     node = each(steps.result_of, executor=remote, chunk_size=2, rejects=bad.extend) >> list
     assert (node.run([False, True]), [row.position for row in bad]) == ([None], [1])
     assert "raised in step 'result_of'" in notes(bad[0].errors[0])
+
+
+def test_an_error_whose_message_pickle_would_change_keeps_it(remote):
+    error = parallel(steps.refuse, executor=remote).safe_run("no").error
+    assert (type(error), str(error)) == (steps.Prefixed, "refused: no")

@@ -139,3 +139,9 @@ def test_a_stream_kept_past_its_branch_does_not_look_empty():
     fork(kept.append, sum).run([1, 2])
     with pytest.raises(StreamAborted):
         list(kept[0])
+
+
+def test_a_branch_that_has_read_enough_holds_nobody_back_while_it_works_on():
+    done = threading.Event()
+    early = take(1) >> list >> (lambda _: done.wait(PATIENCE))
+    assert fork(early, lambda rows: (sum(rows), done.set())[0]).run(range(9000)) == (True, 40495500)

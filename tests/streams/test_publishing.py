@@ -262,3 +262,24 @@ def test_a_failed_stream_publishes_nothing():
     out = MemorySink()
     assert (fail_at_row(1) >> out).safe_run([1, 2]).error
     assert out.rows == []
+
+
+def test_a_sink_under_a_timeout_gets_every_row_of_a_generator():
+    out = MemorySink()
+    (Extract(lambda: (n for n in range(3))) >> out).with_timeout(PATIENCE).run()
+    assert out.rows == [0, 1, 2]
+
+
+def test_a_scope_publishes_nothing_if_a_stream_that_is_still_held_had_too_many_rejects():
+    out, kept = MemorySink(), []
+    first = each(int, rejects=list, max_rejects=0.1) >> (
+        lambda rows: kept.append(rows) or [next(rows)]
+    )
+    assert (first >> out).atomic().safe_run("x12").error
+    assert out.rows == []
+
+
+def test_a_sink_that_runs_after_its_scope_has_ended_publishes_at_once():
+    out = MemorySink()
+    (rows,) = (each(out) >> (lambda rows: [rows])).atomic().run([[1]])
+    assert (list(rows), out.rows) == ([1], [1])

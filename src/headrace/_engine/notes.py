@@ -125,7 +125,7 @@ def remember_generator(value: Any, site: Site, run: Run) -> Any:
     if type(value) in FRAMELESS:
         value = (item for item in value)
     if is_generator(value) and (frame := _frame_of(value)) is not None:
-        run.generators[site] = weakref.ref(value), id(frame)
+        run.generators[site] = weakref.ref(value), frame.f_code, id(frame)
     return value
 
 
@@ -135,14 +135,12 @@ def _frame_of(generator: Any) -> Any:
 
 def _lazy_origin(error: BaseException, run: Run) -> Site | None:
     ended: dict[tuple[Any, int | None], Site] = {}
-    for site, (reference, frame) in run.generators.copy().items():
-        if (generator := reference()) is not None:
-            code = getattr(generator, "gi_code", None) or generator.ag_code
-            # Only the latest generator of a step that runs per item is remembered.
-            if site.repeats:
-                ended[code, None] = site
-            elif _frame_of(generator) is None:
-                ended.setdefault((code, frame), site)
+    for site, (reference, code, frame) in run.generators.copy().items():
+        # Only the latest generator of a step that runs per item is remembered.
+        if site.repeats:
+            ended[code, None] = site
+        elif (generator := reference()) is not None and _frame_of(generator) is None:
+            ended.setdefault((code, frame), site)
     origin = None
     for entry in _entries(error) if ended else ():
         code = entry.tb_frame.f_code

@@ -13,6 +13,7 @@ from headrace._values.errors import RunningLoopError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from types import CodeType
     from weakref import ref
 
     from headrace._engine.commit import Scope
@@ -39,7 +40,7 @@ class Run:
         # Raised by streams that were dropped half-read, where nobody could catch them.
         self.late_errors: list[Exception] = []
         self.blamed: dict[int, tuple[BaseException, Site]] = {}
-        self.generators: dict[Site, tuple[ref[Any], int]] = {}
+        self.generators: dict[Site, tuple[ref[Any], CodeType, int]] = {}
         self.loop_thread = get_ident() if loop else None
         self.blocks_a_loop = loop is None and _loop_is_running()
         self._callers_loop = loop
