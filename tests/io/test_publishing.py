@@ -256,11 +256,11 @@ def test_the_owner_and_the_group_are_kept(tmp_path):
 
 def test_lines_go_to_disk_as_they_come(tmp_path):
     def lines():
-        yield from ["x" * 999] * 1000
+        yield from ["x" * 999] * 5000
         (draft,) = tmp_path.iterdir()
-        assert draft.stat().st_size > 900_000
+        assert draft.stat().st_size > 4_500_000
 
-    assert write_lines(tmp_path / "a.txt").run(lines()).rows == 1000
+    assert write_lines(tmp_path / "a.txt").run(lines()).rows == 5000
 
 
 def test_an_unknown_encoding_is_refused_while_building():

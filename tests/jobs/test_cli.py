@@ -220,7 +220,9 @@ def test_progress_is_shown_in_a_terminal(write, flags, shown):
 def test_an_interrupted_run_leaves_nothing(write, folder, flags, send, number, status):
     write(
         "slow.py",
-        "import time\ndef wait(line):\n    print('began', flush=True)\n    time.sleep(60)",
+        # In short sleeps, since one long one misses a signal that comes just as it starts.
+        "import time\ndef wait(line):\n    print('began', flush=True)\n"
+        "    for _ in range(6000):\n        time.sleep(0.01)",
     )
     write("a.txt", "a\n")
     write("b.txt", "b\n")
