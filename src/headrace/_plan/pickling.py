@@ -20,11 +20,8 @@ def pack(plan: r.Plan) -> Packed:
     for record in walk(plan):
         fields = record._values()
         parts = [numbers[part] for part in fields.pop("parts")]
-        for value in fields.values():
-            _prepare(
-                value.on if isinstance(record, r.Retry) and value is record.config else value,
-                record,
-            )
+        for value in [record.config.on] if isinstance(record, r.Retry) else fields.values():
+            _prepare(value, record)
         numbers[record] = len(packed)
         packed.append((type(record), parts, fields))
     return packed
