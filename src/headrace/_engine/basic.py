@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, cast
 
@@ -25,7 +25,7 @@ def call(site: Site, value: Any, region: Region) -> Job:
         yield LeaveLoop()
     region.token.check()
     if site.plan.has_sink and isinstance(value, GeneratorType) and region.can_be_cancelled:
-        value = _until_cancelled(value, region)
+        value = region.token.until_cancelled(value)
     inside = region.child()
     try:
         outer = ambient.set(inside)
@@ -46,12 +46,6 @@ def call(site: Site, value: Any, region: Region) -> Job:
     if found == "iterator" and result is not value:
         return notes.remember_generator(result, site, run)
     return result
-
-
-def _until_cancelled(rows: Iterator[Any], region: Region) -> Iterator[Any]:
-    for row in rows:
-        region.token.check()
-        yield row
 
 
 def _awaited(coroutine: Any, given: Any, region: Region) -> Job:
@@ -80,14 +74,14 @@ def through(stages: Sequence[Site], value: Any, region: Region) -> Job:
     staged = region.staged
     for stage in stages:
         if region.staged != staged:
-            raise refusal(build.after_sink(stage.plan), stage, region)
+            _refuse_after_sink(stage, region)
         value = yield from stage.execute(value, region)
     return value
 
 
-def refusal(error: Exception, site: Site, region: Region) -> Exception:
-    notes.blame(error, site, region.run)
-    return error
+def _refuse_after_sink(site: Site, region: Region) -> None:
+    with notes.Blaming(site, region.run):
+        raise build.after_sink(site.plan)
 
 
 def tap(site: Site, value: Any, region: Region) -> Job:
@@ -123,7 +117,7 @@ def bind(site: Site, value: Any, region: Region) -> Job:
         is_read = _claim(value, body, is_read, region)
         result = yield from body.execute(value, region)
         if region.staged != staged:
-            raise refusal(build.after_sink(chooser.plan), chooser, region)
+            _refuse_after_sink(chooser, region)
         node = yield from chooser.execute(result, region)
         with notes.Blaming(chooser, region.run):
             plan = _plan_of(node, site)

@@ -83,8 +83,7 @@ def stage(
 
 def submit(outputs: list[Output], region: Region) -> bool:
     """Publish now, or leave it to the open scope. Gives whether a scope took them."""
-    scope = region.scope
-    if scope is None or not scope.is_open:
+    if (scope := region.open_scope) is None:
         publish_all(outputs, region)
         return False
     # Added before the check, so that either we or the canceller will find them.

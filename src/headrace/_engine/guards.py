@@ -138,9 +138,8 @@ def atomic(site: Site, value: Any, region: Region) -> Job:
 
 def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
     """Run a job in a commit scope. Inside another, it leaves the publishing to that one."""
-    outermost = region.scope is None or not region.scope.is_open
-    scope = commit.Scope() if outermost else region.scope
-    assert scope is not None
+    outer = region.open_scope
+    scope, outermost = outer or commit.Scope(), outer is None
     inside = region.child(scope=scope)
 
     def job() -> Job:

@@ -103,14 +103,14 @@ class _Task:
         return outcomes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        site, scope = self._site, self._region.scope
+        site = self._site
         return _RemoteTask, (
             pickling.pack(site.plan),
             site.path(),
             self._values,
             self._stops_at_error,
             site.step is not None,
-            scope is not None and scope.is_open,
+            self._region.open_scope is not None,
         )
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
+from typing import TypeVar
+
+T = TypeVar("T")
 
 GRACE = 1.0
 
@@ -37,6 +40,12 @@ class Token:
     def check(self) -> None:
         if self.cancelled:
             raise Cancelled
+
+    def until_cancelled(self, rows: Iterable[T]) -> Iterator[T]:
+        for row in rows:
+            if self.cancelled:
+                raise Cancelled
+            yield row
 
     def grace_left(self) -> float:
         return max(0.0, self.deadline - monotonic()) if self.cancelled else GRACE

@@ -108,6 +108,11 @@ class Region:
         return Region(self, self.run, token or self.token, scope or self.scope)
 
     @property
+    def open_scope(self) -> Scope | None:
+        """A stream or a task can outlive the commit scope that it was made in."""
+        return self.scope if self.scope is not None and self.scope.is_open else None
+
+    @property
     def can_be_cancelled(self) -> bool:
         return not (self.run.is_plain and self.token in (self.run.token, _NEVER))
 

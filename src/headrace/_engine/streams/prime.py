@@ -50,11 +50,7 @@ def _primed_async(lazy: Any, region: Region) -> Job:
 
 
 def _resume_stream(head: tuple[Any, ...], rest: Stream, flow: Flow) -> Iterator[Any]:
-    token = flow.region.token
-    for item in chain(head, rest):
-        if token.cancelled:
-            token.check()
-        yield item
+    return flow.region.token.until_cancelled(chain(head, rest))
 
 
 def _resume(head: tuple[Any, ...], rest: Any) -> Generator[Any, Any, Any]:
