@@ -10,10 +10,10 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from headrace._combinators.branching import when
+from headrace._combinators.etl import Extract, Load, Transform
 from headrace._combinators.fork import fork
 from headrace._combinators.groups import combine, parallel, spread
 from headrace._combinators.reader import Reader, requires
-from headrace._combinators.stages import Extract, Load, Transform
 from headrace._combinators.streams import (
     batch,
     each,

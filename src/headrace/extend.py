@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TypeVar
 
-from headrace._combinators.stages import Extract, Load
+from headrace._combinators.etl import Extract, Load
 from headrace._engine.codegen import generate
 from headrace._engine.commit import stage
 from headrace._engine.runtime.region import current

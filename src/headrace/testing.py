@@ -8,7 +8,7 @@ from itertools import count
 from pickle import PicklingError
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
-from headrace._combinators.stages import Load
+from headrace._combinators.etl import Load
 from headrace._engine.commit import stage
 from headrace._engine.runtime import waits
 from headrace._node.node import Node, pipeline

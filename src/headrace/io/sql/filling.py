@@ -12,10 +12,10 @@ from headrace.io.errors import DataError, StoreError
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, quote, split_table
-from headrace.io.sql.fitting import fitter
 from headrace.io.sql.parsing import reading_text
 from headrace.io.sql.spool import Batch, Spool, convert
 from headrace.io.sql.transaction import Transaction
+from headrace.io.sql.value_checks import fitter
 
 Mode = Literal["append", "replace", "upsert"]
 

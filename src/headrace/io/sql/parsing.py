@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace.io.records.values import JSON, Parse
 from headrace.io.sql.database import Family
-from headrace.io.sql.fitting import TOO_FINE, Fit
+from headrace.io.sql.value_checks import TOO_FINE, Fit
 
 
 def reading_text(column: Any, family: Family, fit: Fit | None) -> Fit | None:

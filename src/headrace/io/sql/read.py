@@ -18,8 +18,8 @@ from headrace.io.errors import DataError, refuse
 from headrace.io.records.build import dicts
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import Problems, Schema, reasons
+from headrace.io.sql.column_types import plain, sqlite_value
 from headrace.io.sql.database import Database, DatabaseUrl, Family, quote, split_table
-from headrace.io.sql.kinds import plain, sqlite_value
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection, CursorResult, Executable

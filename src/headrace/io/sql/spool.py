@@ -12,7 +12,7 @@ from headrace.io.errors import DataError, excerpt, naming, temporary_file_for
 from headrace.io.records.columns import Getter, cells_of, names_of, quick_getter
 from headrace.io.records.render import as_mapping, as_text
 from headrace.io.records.schema import is_record, plain_type
-from headrace.io.sql.kinds import PLAIN, kind_of_hint, kinds_of, plain
+from headrace.io.sql.column_types import PLAIN, kind_of_hint, kinds_of, plain
 
 _BATCH = 500
 

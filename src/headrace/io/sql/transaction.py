@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
+from headrace.io.sql.column_types import column_type
 from headrace.io.sql.database import Database, quote, split_table
-from headrace.io.sql.kinds import column_type
 
 
 class Transaction:

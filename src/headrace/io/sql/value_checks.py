@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 
 from headrace.io.records.render import as_json, as_text
 from headrace.io.records.values import JSON, json_float
+from headrace.io.sql.column_types import Json, has_more_places, sqlite_value, survives_float
 from headrace.io.sql.database import Family
-from headrace.io.sql.kinds import Json, has_more_places, sqlite_value, survives_float
 
 Fit: TypeAlias = Callable[[Any], object]
 
