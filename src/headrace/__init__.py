@@ -85,14 +85,14 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from headrace._engine.commit import stage
     from headrace._engine.observe.observer import Observer
     from headrace._engine.observe.step import Step
+    from headrace._engine.rules.commit import stage
     from headrace._views.trace import Trace
 else:
     # These need the engine, which nothing else loads before the first run.
     _LATE = {
-        "stage": "_engine.commit",
+        "stage": "_engine.rules.commit",
         "Observer": "_engine.observe.observer",
         "Step": "_engine.observe.step",
         "Trace": "_views.trace",

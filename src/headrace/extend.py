@@ -8,10 +8,11 @@ from types import ModuleType
 from typing import TypeVar
 
 from headrace._combinators.etl import Extract, Load
-from headrace._engine.codegen import generate
-from headrace._engine.commit import stage
+from headrace._engine.handlers.source import Reading
+from headrace._engine.rules.cleanup import discard_on_failure
+from headrace._engine.rules.commit import stage
+from headrace._engine.runtime.codegen import generate
 from headrace._engine.runtime.region import current
-from headrace._engine.streams.source import Reading
 from headrace._node.node import holding
 from headrace._node.options import RejectsSink
 from headrace._plan import build
@@ -21,6 +22,7 @@ __all__ = [
     "Reading",
     "RejectsSink",
     "check_cancelled",
+    "discard_on_failure",
     "generate",
     "require",
     "sink",
@@ -60,14 +62,22 @@ def source(
 
 
 def sink(
-    write: Callable[[Iterable[A]], B], /, *, name: str, place: str | None = None
+    write: Callable[[Iterable[A]], B],
+    /,
+    *,
+    name: str,
+    place: str | None = None,
+    replaces: bool = False,
 ) -> Load[Iterable[A], B]:
     """A node for a function that writes rows somewhere unseen, and then calls `stage`.
 
     Any function may call `stage`. Declaring it a sink puts its place in traces and diagrams, and
-    lets a step that wrongly follows it in a commit scope be refused before anything runs.
+    lets a step that wrongly follows it in a commit scope be refused before anything runs. Say
+    `replaces=True` if each run takes the place of the last, so that `each(sink)` is refused too.
     """
-    return holding(Load, r.Call((), None, write, name, is_sink=True, place=place))
+    return holding(
+        Load, r.Call((), None, write, name, is_sink=True, place=place, replaces=replaces)
+    )
 
 
 def check_cancelled() -> None:

@@ -9,8 +9,8 @@ from pickle import PicklingError
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from headrace._combinators.etl import Load
-from headrace._engine.commit import stage
-from headrace._engine.runtime import waits
+from headrace._engine.rules.commit import stage
+from headrace._engine.runtime import pacing
 from headrace._node.node import Node, pipeline
 from headrace._node.options import Async, Rows
 from headrace._plan import build, functions, text
@@ -42,11 +42,11 @@ class no_delays:
 
     def __enter__(self) -> list[float]:
         self._waits: list[float] = []
-        waits.recorders.append(self._waits)
+        pacing.recorders.append(self._waits)
         return self._waits
 
     def __exit__(self, *error: object) -> None:
-        waits.recorders[:] = [each for each in waits.recorders if each is not self._waits]
+        pacing.recorders[:] = [each for each in pacing.recorders if each is not self._waits]
 
 
 class Spy(Node[A, B], Generic[A, B]):
@@ -82,7 +82,8 @@ class MemorySink(Load[Iterable[A], int]):
 
     def __init__(self, *, append: bool = False) -> None:
         self.rows: list[A] = []
-        self._plan = sink(_Local(partial(_collect, self.rows, append)), name="memory_sink")._plan
+        collect = _Local(partial(_collect, self.rows, append))
+        self._plan = sink(collect, name="memory_sink", replaces=not append)._plan
 
 
 @overload

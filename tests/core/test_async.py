@@ -72,20 +72,17 @@ def test_a_step_that_is_only_sometimes_async_is_awaited_then():
     assert list(each(lambda n: same_later(n) if n % 2 else n).run(range(4))) == [0, 1, 2, 3]
 
 
-def test_run_uses_one_loop_and_closes_it():
+def test_every_run_uses_one_loop():
     stream = Extract("ab") >> each(this_loop, workers=2) >> list >> spread(lambda a, b: a)
     node = combine(this_loop, parallel(this_loop, this_loop) >> set >> set.pop, stream)
     (loop,) = set(node.run())
     no_thread_is_left_working()
-    assert loop.is_closed()
-    assert node.run()[0] is not loop
+    assert set(node.run()) == {loop}
 
 
-def test_a_lazy_result_keeps_the_runs_loop_until_it_ends():
+def test_a_lazy_result_uses_that_loop_too():
     loop, stream = combine(this_loop, Extract("ab") >> each(this_loop)).run()
     assert list(stream) == [loop, loop]
-    no_thread_is_left_working()
-    assert loop.is_closed()
 
 
 @pytest.mark.parametrize(

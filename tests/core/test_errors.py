@@ -86,9 +86,9 @@ def test_an_error_raised_again_and_again_stays_small():
     stream = each(lambda n: n or raises(error)(n)) >> list
     for n in range(50):
         parallel(raises(error), int).safe_run("x")
+        assert len(error.also_failed) == 1
         stream.safe_run([1] * n + [0])
     assert len(error.__notes__) <= 8
-    assert len(error.also_failed) == 1
     assert notes(error).endswith("at item 49")
 
 

@@ -55,7 +55,7 @@ def test_mocks_and_buffers_are_not_taken_for_streams():
 def test_members_that_take_no_input_do_not_count():
     assert (rows >> combine(Extract(1), sum, Extract(lambda: 2) >> str)).run() == (1, 6, "2")
     assert (rows >> Node(same).tap(Extract(1)) >> sum).run() == 6
-    assert (rows >> Extract(lambda: 1).with_retry()).run() == 1
+    assert (rows >> (Extract(lambda: 1).with_retry() & sum)).run() == (1, 6)
 
 
 @every_way

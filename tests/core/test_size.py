@@ -60,10 +60,10 @@ def test_ten_thousand_row_steps_run():
 
 
 @every_way
-def test_lazy_stages_work_to_the_limit_and_are_refused_past_it(run):
+def test_lazy_steps_work_to_the_limit_and_are_refused_past_it(run):
     node = functools.reduce(operator.rshift, [take(2)] * 100)
     assert run(node >> first, range(9)) == 0
-    with pytest.raises(WiringError, match="at most 100 lazy stages"):
+    with pytest.raises(WiringError, match="at most 100 lazy steps"):
         run(node >> take(1) >> list, range(9))
 
 

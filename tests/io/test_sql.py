@@ -303,7 +303,7 @@ def test_replacing_at_the_same_time_doubles_nothing(database, is_new):
         yield from NUMBERS
         barrier.wait()
 
-    parallel(*[together >> write_sql(database, "t", "replace")] * 3).run(None)
+    parallel(*[(together >> write_sql(database, "t", "replace")).run] * 3).run(None)
     assert len(table(database)) == len(NUMBERS)
 
 

@@ -171,7 +171,7 @@ def test_a_thread_pool_shares_the_callers_context_and_scope(threads):
 
 def test_the_test_kit_refuses_to_record_in_another_process(pool):
     with pytest.raises(pickle.PicklingError, match="ThreadPoolExecutor") as caught:
-        (each(MemorySink(), executor=pool) >> list).run([[1]])
+        (each(MemorySink(append=True), executor=pool) >> list).run([[1]])
     assert "starts at item 0" in notes(caught.value)
 
 

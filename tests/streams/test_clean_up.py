@@ -168,9 +168,11 @@ def watched_failure(n):
     [
         each(Node(watched_failure).on_failure(type)),
         each(Node(watched_failure).with_retry(initial_delay=0).on_failure(type)),
-        each(watched_failure, rejects=fold(0, lambda total, _: total)),
+        each(watched_failure, rejects=fold(0, lambda total, _: total), max_rejects=1.0),
         each(parallel(same, same_later) >> (lambda _: (Node(abs) & abs).run(1))),
         each(same_later, workers=3),
+        each(Node(same).flat_map(lambda n: Node(lambda _: (n for _ in "a")) >> list)),
+        each(lambda n: (each(same) >> list).run([n])),
     ],
     ids=repr,
 )
@@ -184,7 +186,8 @@ def test_nothing_piles_up_from_row_to_row(run, step, caplog):
             len(ALIVE),
             len(region.token._listeners),
             len(region.run.tasks),
-            len(region.run.rejects_open),
+            max(len(outer.exits) for outer in region.lineage()),
+            len(region.run.generators),
         )
 
     caplog.set_level("ERROR", "headrace")

@@ -279,7 +279,9 @@ def test_a_scope_publishes_nothing_if_a_stream_that_is_still_held_had_too_many_r
     assert out.rows == []
 
 
-def test_a_sink_that_runs_after_its_scope_has_ended_publishes_at_once():
-    out = MemorySink()
-    (rows,) = (each(out) >> (lambda rows: [rows])).atomic().run([[1]])
-    assert (list(rows), out.rows) == ([1], [1])
+def test_a_sink_that_runs_after_its_scope_has_ended_is_refused():
+    log = []
+    (rows,) = (each(sink(log, "a")) >> (lambda rows: [rows])).atomic().run([[1]])
+    with pytest.raises(WiringError, match="after the fork or atomic"):
+        list(rows)
+    assert log == ["discard a"]

@@ -87,7 +87,14 @@ def test_a_reject_names_its_step_and_holds_every_reason():
 @pytest.mark.parametrize("scoped", [same, Node.atomic])
 @pytest.mark.parametrize(
     ("limit", "text", "kept"),
-    [(1, "1x2y3z", 2), (0, "1x", 1), (0.25, "1x2y3", 2), (None, "xyz", 3), (1.0, "x", 1)],
+    [
+        (1, "1x2y3z", 2),
+        (0, "1x", 1),
+        (0.25, "1x2y3", 2),
+        (None, "xyz", 3),
+        (0.99, "x", 1),
+        (5, "x", 1),
+    ],
 )
 def test_too_many_rejects_fail_before_the_end_of_the_data_and_are_kept(
     run, step, scoped, limit, text, kept
@@ -174,7 +181,7 @@ def test_rejects_are_streamed_not_held():
     def sink(rows):
         lags.extend(text.pulled - row.position for row in rows)
 
-    assert (each(parse, rejects=sink) >> list).run(text) == [1]
+    assert (each(parse, rejects=sink, max_rejects=1.0) >> list).run(text) == [1]
     assert (len(lags), max(lags) <= 3 * 1024 + 1) == (20_001, True)
 
 
@@ -206,7 +213,9 @@ def test_rejects_are_settled_even_if_a_step_keeps_the_half_read_stream(scoped):
 
 def test_a_reused_exception_does_not_grow_with_each_reject():
     error = KeyError()
-    (each(lambda n: n or raises(error)(n), rejects=list) >> list).run([0] * 500 + [1])
+    (each(lambda n: n or raises(error)(n), rejects=list, max_rejects=1.0) >> list).run(
+        [0] * 500 + [1]
+    )
     assert len(traceback.extract_tb(error.__traceback__)) <= 50
 
 

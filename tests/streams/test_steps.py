@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import operator
 import threading
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -121,7 +122,9 @@ def test_an_abandoned_stream_closes_its_source(step, read):
         held = [step.run(source := Source(range(1, 99)))]
         for _ in range(read):
             next(held[0])
-        abandon(held)
+        is_neglected = abandon is list.clear and not read
+        with pytest.warns(RuntimeWarning, match="never read") if is_neglected else nullcontext():
+            abandon(held)
         assert source.closed
 
 

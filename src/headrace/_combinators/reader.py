@@ -54,7 +54,10 @@ class Reader(Generic[Env, Out]):
     reader of the pipeline. To call a node's methods, use `map`.
     """
 
-    _advice = "Join a Reader with >>, & or |, or call .provide(config) on it first."
+    _advice = (
+        "Call .provide(config) on it first, or join readers with >>, & or |: for a flat group, "
+        "write (a | b | c).map(Node.zip)."
+    )
 
     if TYPE_CHECKING:
 

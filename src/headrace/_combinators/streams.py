@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
 from headrace._node.node import Node, Pipeline, StreamStep, holding
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import TypeIs
 
+    from headrace._engine.handlers.reshape import Reshaping
     from headrace._node.options import Async, EachOptions, RejectOptions, Rows
     from headrace._values.validated import Validated
 
@@ -69,8 +72,11 @@ def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
       `workers` is then the number of tasks in flight, by default twice this machine's cores.
     - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, one stops the
       run.
-    - `max_rejects`: fail past this count (an int) or share (a float). A run in which every item
-      is rejected always fails.
+    - `reject_on`: which errors make a bad item: a type, a tuple of them, or a predicate. A
+      `NameError`, `ImportError`, `SyntaxError` or `MemoryError` never does.
+    - `max_rejects`: fail past this count (an int) or share (a float). Without it, the run fails at
+      100 rejects in a row, or if they are more than ten and more than a tenth. It fails too if
+      every item is rejected, unless `max_rejects` is 1.0.
     """
     return _step(build.each(step, **options))
 
@@ -127,10 +133,22 @@ def batch(size: int, /) -> _Batch:
     >>> list(batch(2).run("abc"))
     [['a', 'b'], ['c']]
     """
-    return _step(r.Batch((), None, checks.whole("batch's size", size, least=1)))  # type: ignore[no-any-return]
+    batches = partial(_batches, checks.whole("batch's size", size, least=1))
+    return _step(r.Reshape((), None, "batch", batches, (str(size),)))  # type: ignore[no-any-return]
 
 
-flatten: _Flatten = _step(r.Flatten((), None))
+def _batches(size: int, step: Reshaping, source: Any) -> Iterator[list[Any]]:
+    rows = step.rows(source)
+    while chunk := list(islice(rows, size)):
+        yield chunk
+
+
+def _flattened(step: Reshaping, source: Any) -> Iterator[Any]:
+    for position, item in enumerate(step.rows(source)):
+        yield from step.rows_inside(item, position)
+
+
+flatten: _Flatten = _step(r.Reshape((), None, "flatten", _flattened))
 flatten.__doc__ = """Pass on the items of each item. It is a node: write `>> flatten`.
 
     >>> list(flatten.run([[1, 2], [], [3]]))
@@ -195,4 +213,28 @@ def join(left_key: object, right_key: object, /, *, how: Literal["inner", "left"
     if how not in ("inner", "left"):
         raise ValueError(f"how is 'inner' or 'left', not {how!r}; for a right join, swap the sides")
     keys = build.step(left_key, "join"), build.step(right_key, "join")
-    return holding(Node, r.Join(keys, None, how))
+    joined, options = partial(_joined, how == "left"), ("how='left'",) * (how == "left")
+    plan = r.Reshape(keys, None, "join", joined, options, takes_pair=True, drops_rows=True)
+    return holding(Node, plan)
+
+
+def _joined(keeps_all: bool, step: Reshaping, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
+    index: dict[Any, list[Any]] = {}
+    unmatched = 0
+    for key, row in step.keyed(right, 1):
+        unmatched += 1
+        # As in SQL, a key that is unknown, or has an unknown part, equals no other.
+        if key is not None and not (isinstance(key, tuple) and any(part is None for part in key)):
+            index.setdefault(key, []).append(row)
+    matched, is_counted = set(), step.is_counted
+    for key, row in step.keyed(left, 0):
+        if matches := index.get(key):
+            if is_counted:
+                matched.add(key)
+            for match in matches:
+                yield row, match
+        elif keeps_all:
+            yield row, None
+        else:
+            step.drop()
+    step.drop(unmatched - sum(len(index[key]) for key in matched))

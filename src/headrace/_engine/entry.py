@@ -1,94 +1,48 @@
-"""Starting a run, and ending it."""
+"""Running a plan through its handlers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from headrace._engine import notes, oneshot
-from headrace._engine.guards import contained
-from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Cancelled, interrupts
+from headrace._engine import handlers as handlers  # Importing them registers them.
+from headrace._engine.observe.watch import Host, Watch
+from headrace._engine.rules import refusals, runs
 from headrace._engine.runtime.effects import Job, Outcome
-from headrace._engine.runtime.region import Region, Run, current
-from headrace._engine.streams import flow
-from headrace._values.errors import WiringError
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
-
-    from headrace._engine.site import Site
+from headrace._engine.runtime.region import Region, current
+from headrace._engine.site import Site
+from headrace._plan.records import Plan
 
 
-def run_sync(start: Callable[[Region], Job]) -> Outcome:
-    region = _begin(None)
-    try:
-        outcome = blocking.drive(contained(_whole(start(region), region), region))
-    finally:
-        _end(region)
-    if outcome.error is None:
-        return outcome
-    return _presented(notes.original(outcome.error), region)
+def root(plan: Plan) -> Site:
+    return Site(plan)
+
+
+def run(site: Site, value: Any) -> Outcome:
+    return runs.run_sync(partial(_as_seen_from_here(site).execute, value))
 
 
 async def run_async(site: Site, value: Any) -> Outcome:
-    import asyncio
-
-    from headrace._engine.runtime import tasks
-
-    region = _begin(asyncio.get_running_loop())
-    job = contained(_whole(_eager(site, value, region), region), region)
-    try:
-        outcome = await tasks.drive(job, region.token)
-        if interrupts(outcome.error):
-            await tasks.wind_up(region.run)
-    finally:
-        _end(region)
-    return outcome if outcome.error is None else _presented(outcome.error, region)
-
-
-def run_site(site: Site, value: Any) -> Outcome:
-    return run_sync(partial(site.execute, value))
-
-
-def _begin(loop: AbstractEventLoop | None) -> Region:
-    # A run inside a step shares that step's cancellation and commit scope.
-    outer = current()
-    run = Run(outer, loop)
-    return Region(outer, run, run.token, outer.scope)
-
-
-def _whole(job: Job, region: Region) -> Job:
-    result = yield from job
-    yield from flow.settle_rejects(region, result)
-    if region.run.has_own_loop and any(map(oneshot.is_async, oneshot.iterators(result))):
-        raise WiringError(
-            "this async iterator may belong to the run's event loop, which now ends. Read it in "
-            "the pipeline, with `>> each(step) >> list`, or use run_async."
-        )
-    return result
+    return await runs.run_async(partial(_eager, _as_seen_from_here(site), value))
 
 
 def _eager(site: Site, value: Any, region: Region) -> Job:
     result = yield from site.execute(value, region)
-    oneshot.refuse_lazy_result(result, "run_async", allow_async=True)
+    refusals.refuse_lazy_result(result, "run_async", allow_async=True)
     return result
 
 
-def _end(region: Region) -> None:
-    run = region.run
-    run.returned = True
-    run.token.detach()
-    run.release()
-
-
-def _presented(error: BaseException, region: Region) -> Outcome:
-    run = region.run
-    if isinstance(error, Cancelled) and not run.token.parent.cancelled:
-        # Only Ctrl-C cancels a run from within. A step caught it, and the next would not start.
-        error = KeyboardInterrupt()
-    notes.also_failed(error, run.late_errors)
-    run.blamed.clear()
-    notes.hide_engine(error)
-    return Outcome(None, error)
+def _as_seen_from_here(site: Site) -> Site:
+    """A run inside a step of an observed run is counted under that step."""
+    if (found := current().find(Host)) is None:
+        return site
+    host = found.innermost().site
+    assert isinstance(host, Site)
+    assert host.step is not None
+    assert host.watch is not None
+    # Kept, since a step may run the same pipeline for every row.
+    known: Site | None = host.prepared.get(_as_seen_from_here)
+    if known is None or known.plan is not site.plan:
+        step, watch = host.step._entry_for(site.plan), Watch(host.watch.observers, None)
+        known = host.prepared[_as_seen_from_here] = Site(site.plan, step=step, watch=watch)
+    return known

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
-from headrace._engine.handlers import HANDLERS
-from headrace._engine.lazy import lazy
 from headrace._engine.observe.step import Step
 from headrace._engine.observe.watch import Watch, watched
+from headrace._engine.runtime.cached import cached
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams.rows import Link, link
 from headrace._plan import records as r
 from headrace._plan import text
 from headrace._plan.functions import adapt
 from headrace._plan.walk import members
 
+T = TypeVar("T")
+Handler: TypeAlias = Callable[["Site", Any, Region], Job]
+
+_HANDLERS: dict[type[r.Plan], Handler] = {}
+
+
+def handles(*kinds: type[r.Plan]) -> Callable[[Handler], Handler]:
+    """Make `handler(site, value, region)` the job that runs records of these kinds."""
+
+    def register(handler: Handler) -> Handler:
+        _HANDLERS.update(dict.fromkeys(kinds, handler))
+        return handler
+
+    return register
+
 
 class Site:
     """Members are found on first use. Only in an observed run does a site have a `step`."""
-
-    link: Link | None = None
 
     def __init__(
         self,
@@ -41,14 +52,22 @@ class Site:
         self.watch = watch
         self.repeats = repeats
         self.level: int = 0 if parent is None else parent.level + 1
-        self._handler: Callable[..., Job] = HANDLERS[type(plan)]
+        self.prepared: dict[object, Any] = {}
+        self._handler = _HANDLERS[type(plan)]
         if step is not None and not isinstance(plan, r.Observed):
             self._handler = partial(watched, self._handler)
 
     def execute(self, value: Any, region: Region) -> Job:
         return self._handler(self, value, region)
 
-    @lazy
+    def once(self, work_out: Callable[[Site], T]) -> T:
+        """What a handler works out from the plan, kept for later runs."""
+        if work_out not in self.prepared:
+            self.prepared.setdefault(work_out, work_out(self))
+        found: T = self.prepared[work_out]
+        return found
+
+    @cached
     def children(self) -> list[Site]:
         plans = members(self.plan)
         per_item = self.plan.functions if isinstance(self.plan, r.Streaming) else 0
@@ -64,24 +83,14 @@ class Site:
             for index, plan in enumerate(plans)
         ]
 
-    @lazy
-    def stages(self) -> list[Site]:
-        """What a chain runs: its members, with adjacent row steps fused."""
-        return link(self.children)
-
-    @lazy
+    @cached
     def function(self) -> Callable[[Any], Any]:
         """A call's function, taking exactly one argument."""
         assert isinstance(self.plan, r.Call)
         function = adapt(self.plan.fn, self.plan.passing)
         return function if self.watch is None else self.watch.surround(function, self)
 
-    @property
-    def function_is_direct(self) -> bool:
-        """Whether a stream may call `function` itself, with no handler around it."""
-        return isinstance(self.plan, r.Call) and self.step is None
-
-    @lazy
+    @cached
     def reported_step(self) -> Step:
         """What observers are shown, also where nothing is counted."""
         return self.step or Step(self.plan, None, self.path())

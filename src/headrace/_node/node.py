@@ -116,9 +116,9 @@ class Node(build.Planned, Generic[In, Out]):
 
     def _site(self) -> Site:
         if "_root" not in vars(self):
-            from headrace._engine.site import Site
+            from headrace._engine import entry
 
-            vars(self)["_root"] = Site(self._plan)
+            vars(self)["_root"] = entry.root(self._plan)
         root: Site = vars(self)["_root"]
         return root
 

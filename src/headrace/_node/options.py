@@ -37,3 +37,4 @@ class EachOptions(RejectOptions, total=False):
     rate: float | None
     executor: Executor | None
     chunk_size: int
+    reject_on: ErrorFilter

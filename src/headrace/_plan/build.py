@@ -7,15 +7,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace._plan import functions, text
+from headrace._plan import functions, one_shot, text
 from headrace._plan import records as r
-from headrace._plan.nature import nature
 from headrace._plan.walk import members, walk
 from headrace._values import checks
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+    from headrace._values.errors import ErrorFilter
 
 UNSET: Any = object()
 
@@ -44,14 +45,28 @@ def step(value: object, user: str, passing: functions.Passing = "value") -> r.Pl
     if passing == "value" and (arity := functions.arity(value)):
         if arity[0] > 1:
             raise WiringError(
-                f"{user} passes one value, but {name} needs {arity[0]}. Use spread({name}) to "
-                "unpack a tuple, or functools.partial to fix the other arguments."
+                f"{user} passes one value, but {name} needs {arity[0]}. {_for_more(value, user)}"
             )
         if arity[1] == 0:
             raise WiringError(
                 f"{user} passes one value, but {name} takes none: use Extract({name})"
             )
     return r.Call((), None, value, name, passing)
+
+
+def _for_more(fn: Any, user: str) -> str:
+    """What to do about a function that needs several arguments."""
+    name = functions.name_of(fn)
+    if fn.__code__.co_varnames[0] in ("self", "cls"):
+        return (
+            f"It is a method: leave it undecorated, and make the step of a bound one, obj.{name}."
+        )
+    if user == "on_failure":
+        return (
+            "A handler is given only the error. To use the input too, build the fallback from it: "
+            "Node(lambda x: step.on_failure(lambda error: handler(error, x)).run(x))."
+        )
+    return f"Use spread({name}) to unpack a tuple, or functools.partial to fix the other arguments."
 
 
 def source(value: object) -> r.Plan:
@@ -65,11 +80,11 @@ def source(value: object) -> r.Plan:
 
 
 def constant(value: object) -> r.Plan:
-    for kind in set(map(type, value)) if type(value) is tuple else [type(value)]:
-        if nature(kind) in ("iterator", "coroutine"):
+    for each in [value, *one_shot.iterators(value), *(value if isinstance(value, tuple) else ())]:
+        if one_shot.usage(type(each)) not in one_shot.REUSABLE:
             raise WiringError(
-                f"a value of type {kind.__name__} can be used only once, so a second run would "
-                "find it empty. Give Extract the function that makes it, or a list."
+                f"a value of type {type(each).__name__} can be used only once, so a second run "
+                "would find it empty. Give Extract the function that makes it, or a list."
             )
     return r.Constant((), None, value)
 
@@ -160,8 +175,12 @@ def each(
     chunk_size: int = 1,
     rejects: object = None,
     max_rejects: float | None = None,
+    reject_on: ErrorFilter = Exception,
 ) -> r.Plan:
     parts = (step(fn, "each"), *rejects_parts(rejects, max_rejects))
+    checks.error_filter(reject_on, "reject_on")
+    if rejects is None and reject_on is not Exception:
+        raise ValueError("reject_on needs rejects=, a sink for the rows that are set aside")
     check_executor(executor)
     if workers is None:
         # With twice as many tasks as cores, an executor's workers never wait for the next.
@@ -174,7 +193,7 @@ def each(
             raise ValueError("rate= cannot space out the items of a chunk: leave chunk_size at 1")
     if rate is not None:
         checks.number("rate", rate, least=0, strictly=True)
-    return r.Each(parts, None, max_rejects, workers, ordered, rate, executor, chunk_size)
+    return r.Each(parts, None, max_rejects, workers, ordered, rate, executor, chunk_size, reject_on)
 
 
 def fold(arguments: Sequence[object], factory: Callable[[], object] | None, *key: object) -> r.Plan:
@@ -203,13 +222,4 @@ def group(left: object, operator: Literal["&", "|", "then"], right: object) -> r
 
 
 def chain(left: object, right: object, user: str = ">>") -> r.Plan:
-    first, follower = step(left, user), step(right, user)
-    last = first
-    while not follower.takes_input and isinstance(last, r.Chain):
-        last = last.parts[-1]
-    if not follower.takes_input and isinstance(last, r.Each):
-        raise WiringError(
-            f"{text.subject(follower)!r} takes no input, so nothing would read the lazy stream of "
-            f"{text.name(last)!r}, and its work would never be done. Put `>> list` between them."
-        )
-    return r.Chain((first, follower), None)
+    return r.Chain((step(left, user), step(right, user)), None)

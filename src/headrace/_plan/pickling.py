@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import Any, TypeAlias
 
@@ -15,16 +16,43 @@ Packed: TypeAlias = list[tuple[type[r.Plan], list[int], dict[str, Any]]]
 
 
 def pack(plan: r.Plan) -> Packed:
+    return _pack(plan, _whole)
+
+
+def _pack(plan: r.Plan, keep: Callable[[r.Plan, dict[str, Any]], dict[str, Any]]) -> Packed:
     numbers: dict[r.Plan, int] = {}
     packed: Packed = []
     for record in walk(plan):
         fields = record._values()
         parts = [numbers[part] for part in fields.pop("parts")]
-        for value in [record.config.on] if isinstance(record, r.Retry) else fields.values():
-            _prepare(value, record)
         numbers[record] = len(packed)
-        packed.append((type(record), parts, fields))
+        packed.append((type(record), parts, keep(record, fields)))
     return packed
+
+
+def pack_outline(plan: r.Plan) -> Packed:
+    """Enough of a plan to name and draw it, with none of the user's functions or values."""
+    return _pack(plan, _outline)
+
+
+def _outline(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {
+        name: v if isinstance(v, str | int | float) else None for name, v in fields.items()
+    }
+    match record:
+        case r.Constant():
+            kept.update(label=text.name(record), value=None)
+        case r.Retry():
+            kept.update(config=record.config.__replace__(on=Exception))
+        case r.Reshape():
+            kept.update(options=record.options)
+    return kept
+
+
+def _whole(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
+    for value in [record.config.on] if isinstance(record, r.Retry) else fields.values():
+        _prepare(value, record)
+    return fields
 
 
 def unpack(packed: Packed) -> r.Plan:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from headrace._plan.functions import Passing, is_async
@@ -29,20 +29,26 @@ class Plan(Frozen):
     takes_input: ClassVar[bool]
     awaits: ClassVar[bool]
     has_sink: ClassVar[bool]
+    replaced: ClassVar[str | None]  # One of the targets that its sinks replace, if there is any.
 
     def __post_init__(self) -> None:
-        depth, awaits, has_sink = 0, False, False
+        depth, awaits, has_sink, replaced = 0, False, False, None
         for index, part in enumerate(self.parts):
             depth = max(depth, part.depth + self._nests(index))
             awaits |= part.awaits
             has_sink |= part.has_sink
+            replaced = replaced or part.replaced
         if depth > MAX_DEPTH:
             raise WiringError(
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
                 "count once, so look for a loop that wraps a pipeline again and again."
             )
         vars(self).update(
-            depth=depth, takes_input=self._takes_input(), awaits=awaits, has_sink=has_sink
+            depth=depth,
+            takes_input=self._takes_input(),
+            awaits=awaits,
+            has_sink=has_sink,
+            replaced=replaced,
         )
 
     def _takes_input(self) -> bool:
@@ -63,6 +69,7 @@ class Call(Plan):
     passing: Passing = "value"
     is_sink: bool = False
     place: str | None = None
+    replaces: bool = False
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -70,6 +77,7 @@ class Call(Plan):
             takes_input=self.passing != "nothing",
             awaits=is_async(self.fn),
             has_sink=self.is_sink,
+            replaced=(self.place or self.name) if self.replaces else None,
         )
 
 
@@ -183,6 +191,16 @@ class Streaming(Plan):
 
     functions: ClassVar[int] = 0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for part in self.parts[: self.functions]:
+            if part.replaced:
+                raise WiringError(
+                    f"{self.kind} would write {part.replaced} once for each item, and each would "
+                    "replace the one before. Give the sink the whole stream, as in `rows >> sink`, "
+                    "or each item a place of its own: each(lambda x: write_csv(path_for(x)).run(x))."
+                )
+
     def _takes_input(self) -> bool:
         return True
 
@@ -215,6 +233,7 @@ class Each(Rejecting):
     rate: float | None
     executor: Executor | None
     chunk_size: int
+    reject_on: ErrorFilter
 
 
 class Validate(Rejecting):
@@ -245,19 +264,21 @@ class Take(Streaming):
     count: int
 
 
-class Batch(Streaming):
-    kind = "batch"
-    count: int
+class Reshape(Streaming):
+    """A lazy step that is written as `generate(reshaping, *inputs)`, a generator function.
 
+    Its parts are the functions that it calls per item, and `options` its settings as text.
+    """
 
-class Flatten(Streaming):
-    kind = "flatten"
+    name: str
+    generate: Callable[..., Iterator[Any]]
+    options: tuple[str, ...] = ()
+    takes_pair: bool = False
+    drops_rows: bool = False
 
-
-class Join(Streaming):
-    kind = "join"
-    functions = 2
-    how: Literal["inner", "left"]
+    def __post_init__(self) -> None:
+        vars(self).update(kind=self.name, functions=len(self.parts))
+        super().__post_init__()
 
 
 class Fork(Streaming):

@@ -17,8 +17,8 @@ def name(plan: r.Plan) -> str:
             return f"Extract(<{type(plan.value).__name__}>)"
         case r.Group():
             return {"&": "combine", "|": "parallel", "then": "then"}[plan.operator]
-        case r.Take() | r.Batch():
-            return f"{plan.kind}({plan.count})"
+        case r.Take() | r.Reshape(parts=(), options=[_, *_]):
+            return f"{plan.kind}({', '.join(options(plan))})"
         case r.Streaming() if plan.functions:
             return f"{plan.kind}({', '.join(map(subject, plan.parts[: plan.functions]))})"
     return plan.kind
@@ -101,7 +101,7 @@ def _unlabelled(plan: r.Plan) -> str:
             return f"{_operand(parts[0])}.{plan.kind}({', '.join(arguments)})"
         case r.Call(passing="spread"):
             return f"spread({plan.name})"
-        case r.Call(place=None) | r.Constant() | r.Flatten():
+        case r.Call(place=None) | r.Constant() | r.Reshape(parts=(), options=()):
             return name(plan)
     arguments = list(map(expression, parts))
     if isinstance(plan, r.Fold) and isinstance(parts[-1], r.Call):
@@ -121,12 +121,12 @@ def options(plan: r.Plan) -> list[str]:
             return [f"max_attempts={plan.config.max_attempts}"]
         case r.Timeout():
             return [f"{plan.seconds:g}"]
-        case r.Take() | r.Batch():
+        case r.Take():
             return [str(plan.count)]
         case r.Unnest():
             return [str(plan.width)]
-        case r.Join(how="left"):
-            return ["how='left'"]
+        case r.Reshape():
+            return list(plan.options)
         case r.Each() if plan.workers > 1:
             return [f"workers={plan.workers}"]
     return []

@@ -30,11 +30,11 @@ def seconds(name: str, value: float | timedelta, *, positive: bool = False) -> f
     return number(name, total, least=0, strictly=positive)
 
 
-def error_filter(on: object) -> None:
+def error_filter(on: object, name: str = "on") -> None:
     if callable(on) and not isinstance(on, type):
         return
     kinds = on if isinstance(on, tuple) else (on,)
     if not kinds or not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
         raise TypeError(
-            f"on= takes a subclass of Exception, a tuple of them, or a predicate, not {on!r}"
+            f"{name}= takes a subclass of Exception, a tuple of them, or a predicate, not {on!r}"
         )

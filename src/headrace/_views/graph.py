@@ -103,7 +103,8 @@ class Graph:
         return first
 
     def _single(self, step: Step, into: list[Box]) -> _Ends:
-        plan, children = step._plan, step.children
+        plan, runs = step._plan, list(step._entries.values())
+        children = [child for child in step.children if child not in runs]
         rejects = children.pop() if isinstance(plan, r.Rejecting) and plan.keeps_rejects else None
         if children and isinstance(plan, r.Each):
             ends = self._draw(children[0], self._box(step, into, "frame").inside)
@@ -112,6 +113,8 @@ class Graph:
             ends = _Ends(box, [box])
             for child in children:
                 self._link([box], self._draw(child, into).entry, "per item", aside=True)
+        for run in runs:
+            self._link([ends.entry], self._draw(run, into).entry, "runs", aside=True)
         if step.place is not None:
             place = self._add(into, Box(0, [step.place], "place"))
             pair = (place, ends.entry) if isinstance(plan, r.Source) else (ends.entry, place)

@@ -10,7 +10,7 @@ from headrace._plan import text
 def title(step: Step) -> str:
     plan = step._plan
     options = ", ".join(text.options(plan))
-    if not options or isinstance(plan, r.Take | r.Batch):
+    if not options or not plan.parts:
         return step.name
     if isinstance(plan, r.Wrapper):
         return f"{plan.label}: " * (plan.label is not None) + f"{plan.kind}({options})"
@@ -22,7 +22,7 @@ def counts(step: Step) -> dict[str, int]:
     found = {"rows_in": step.rows_in} if step._reads else {}
     if step._writes:
         found["rows_out"] = step.rows_out
-    if step.filtered or isinstance(step._plan, r.Keep | r.Join):
+    if step.filtered or isinstance(step._plan, r.Keep) or getattr(step._plan, "drops_rows", False):
         found["filtered"] = step.filtered
     if step.rejected or (isinstance(step._plan, r.Rejecting) and step._plan.keeps_rejects):
         found["rejected"] = step.rejected

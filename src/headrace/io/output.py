@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from headrace.extend import stage
+from headrace import Load
+from headrace.extend import discard_on_failure, sink, stage
 from headrace.io.errors import DataError, naming, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
@@ -41,6 +42,13 @@ class TextOutput:
         if has_suffix(self.location, ".zip"):
             raise ValueError(f"{self.location}: a .zip can only be read; write a .gz instead")
 
+    def sink(
+        self, write: Callable[[Iterable[T]], Written], name: str
+    ) -> Load[Iterable[T], Written]:
+        """The node for a function that writes here."""
+        location = self.location
+        return sink(write, name=name, place=str(location), replaces=not location.is_device)
+
     def write(self, lines: Iterable[str], *, end: str = "\n", header_lines: int = 0) -> Written:
         """Write every line followed by `end`, and stage the result with the commit scope.
 
@@ -48,11 +56,8 @@ class TextOutput:
         """
         with naming(str(self.location)):
             draft = self.location.draft()
-        try:
+        with discard_on_failure(draft.discard):
             count = self._fill(draft, lines, end)
-        except BaseException:
-            draft.discard()
-            raise
 
         def publish() -> None:
             with naming(str(self.location)):

@@ -41,10 +41,13 @@ class Unfit(ValueError):
     """A value that a transform cannot convert without losing or inventing something."""
 
 
+def notes_of(error: BaseException) -> list[str]:
+    return [str(note).removeprefix("headrace: ") for note in getattr(error, "__notes__", ())]
+
+
 def describe(error: BaseException) -> str:
     """An error in a few lines: what went wrong and where, with no traceback."""
-    notes = [str(note).removeprefix("headrace: ") for note in getattr(error, "__notes__", ())]
-    frames = _users_place(error)
+    notes, frames = notes_of(error), _users_place(error)
     if isinstance(error, OSError) and error.filename and error.strerror:
         message = f"{error.filename}: {error.strerror}"
     elif isinstance(error, _SELF_EXPLAINING):

@@ -4,6 +4,8 @@ Each is a `Reader` of its section: sources read its `input` block, and sinks its
 """
 
 import glob
+import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from headrace.io.locations import locate
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.documents.document import Document
 from headrace.jobs.documents.schema import Name, Schema, check
+from headrace.jobs.errors import JobError
 from headrace.jobs.files import read_all
 from headrace.jobs.ingestion.periods import Section
 from headrace.jobs.transforms.rows import list_of
@@ -148,6 +151,16 @@ def write_rejects(section: Section) -> AnyNode:
     block = _block(section, "rejects", _File)
     is_csv = not block.frequency and block.path.lower().removesuffix(".gz").endswith(".csv")
     return _write(io.write_csv if is_csv else io.write_jsonl, _File, "jsonl", section, "rejects")
+
+
+def max_rejects(section: Section) -> float | None:
+    limit = section.get("max_rejects")
+    if isinstance(limit, str) and re.fullmatch(r"\d+(\.\d+)?", limit):  # as `${VAR}` gives it
+        limit = float(limit) if "." in limit else int(limit)
+    most = {int: math.inf, float: 1}.get(type(limit), -1)
+    if limit is not None and not (most >= 0 and 0 <= limit <= most):
+        raise JobError("max_rejects: expected a count, such as 100, or a share, such as 0.25")
+    return limit
 
 
 read_csv = Reader(partial(_read, io.read_csv, _CsvIn))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace._plan import text
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from logging import Logger
 
     from headrace._engine.observe.step import Step
-    from headrace._engine.site import Site
     from headrace._values.rejected import Rejected
 
 
@@ -87,7 +86,18 @@ def logger() -> Logger:
 _LOG = _Log()
 
 
-def report(site: Site, event: str, *details: Any) -> None:
+class _Observers(Protocol):
+    observers: tuple[Observer, ...]
+
+
+class _Reporting(Protocol):
+    @property
+    def reported_step(self) -> Step: ...
+    @property
+    def watch(self) -> _Observers | None: ...
+
+
+def report(site: _Reporting, event: str, *details: Any) -> None:
     # Nobody can be listening to a logger before `logging` has been imported.
     if "logging" in sys.modules:
         tell(_LOG, event, site.reported_step, *details)

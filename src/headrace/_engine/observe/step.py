@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeAlias
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from headrace._engine.lazy import lazy
+from headrace._engine.runtime.cached import cached
+from headrace._plan import pickling, text
 from headrace._plan import records as r
-from headrace._plan import text
 from headrace._plan.walk import members
 
 Status: TypeAlias = Literal["not run", "running", "ok", "failed", "stopped"]
 
-_MOST_CHOICES = 20
+_MOST_ENTRIES = 20
 _SUMMED = ("_starts", "_seconds", "rows_in", "rows_out", "filtered", "rejected")
 _LATEST = ("error_type", "error_line", "_reads", "_writes")
+
+
+class Tally(NamedTuple):
+    """The counts of a step and of all inside it, to be added to another's."""
+
+    counts: dict[str, Any]
+    members: list[Tally | None]
+    entries: list[tuple[r.Plan | pickling.Packed, Tally]]
 
 
 class Step:
     """One entry of a trace. It is updated while the run goes on.
 
     - `name`, `kind`, `parent` and `children` give the structure; `path` is the step's place in
-      the pipeline, and `place` the file or table that it touches.
+      the pipeline, and `place` the file or table that it touches. The pipelines that a step ran
+      come last among its children.
     - `status` is "not run", "running", "ok", "failed", or "stopped": cut short by another step.
     - `seconds` is the step's own time, without that of the stream it read. For a chain, a group
       or a wrapper it is the time from start to finish.
@@ -58,7 +68,7 @@ class Step:
         self._has_own_time = isinstance(plan, r.Call | r.Constant | r.Streaming)
         self._reads = self._writes = False
         self._share: Callable[[], float] | None = None
-        self._choices: dict[str, Step] = {}
+        self._entries: dict[object, Step] = {}
 
     @property
     def seconds(self) -> float:
@@ -78,7 +88,9 @@ class Step:
 
     @property
     def children(self) -> list[Step]:
-        return [step for step in self._members if step is not None] + [*self._choices.values()]
+        return [step for step in self._members if step is not None] + [
+            *self._entries.copy().values()
+        ]
 
     def walk(self) -> Iterator[Step]:
         """This step and all those inside it, in the order written."""
@@ -87,7 +99,7 @@ class Step:
             yield (step := pending.pop())
             pending += reversed(step.children)
 
-    @lazy
+    @cached
     def _members(self) -> list[Step | None]:
         """None for a plain function of a stream step, which is counted as that step."""
         plan, plans = self._plan, members(self._plan)
@@ -104,18 +116,57 @@ class Step:
         path = " > ".join(part for part in (self.path, label, role) if part)
         return Step(plan, self, path, repeats=self.repeats or repeats)
 
-    def _chosen(self, plan: r.Plan) -> Step | None:
-        """The entry for a node that flat_map picked. Nodes that read alike share one."""
-        key = text.expression(plan)
-        if key not in self._choices and len(self._choices) < _MOST_CHOICES:
-            return self._choices.setdefault(key, self._child(plan, "flat_map", False))
-        return self._choices.get(key)
+    def _entry_for(self, plan: r.Plan) -> Step:
+        """The entry for a node that flat_map picked, or that this step ran.
 
-    def _counts(self) -> dict[str, Any]:
-        """What another process needs for `_absorb`."""
-        return {name: getattr(self, name) for name in (*_SUMMED, *_LATEST, "status", "skipped")}
+        Nodes that read alike share one. Past the limit, so do those that are built alike.
+        """
+        key: object = text.expression(plan)
+        is_merged = key not in self._entries and len(self._entries) >= _MOST_ENTRIES
+        if is_merged:
+            key = _shape(plan)
+        if key not in self._entries:
+            is_picked = isinstance(self._plan, r.Bind)
+            entry = self._child(
+                plan, "flat_map" if is_picked else "run", is_merged or not is_picked
+            )
+            for step in entry.walk() if is_merged else ():
+                step.place = step.place and "other places"
+            self._entries.setdefault(key, entry)
+        return self._entries[key]
 
-    def _absorb(self, counts: dict[str, Any]) -> None:
+    def _start_again(self) -> None:
+        """Forget the rows of an earlier attempt, also in what this step runs again and again."""
+        inside = [child.walk() for child in self.children if child.repeats]
+        for step in chain([self], *inside):
+            step.rows_in = step.rows_out = step.filtered = step.rejected = 0
+            step.skipped = {}
+
+    def _tally(self, *, portable: bool = False) -> Tally:
+        """With `portable` it holds none of the user's functions, and so can always be pickled."""
+        return Tally(
+            {name: getattr(self, name) for name in (*_SUMMED, *_LATEST, "status", "skipped")},
+            [member._tally(portable=portable) if member else None for member in self._members],
+            [
+                (
+                    pickling.pack_outline(entry._plan) if portable else entry._plan,
+                    entry._tally(portable=portable),
+                )
+                for entry in self._entries.copy().values()
+            ],
+        )
+
+    def _absorb(self, tally: Tally, *, only_runs: bool = False) -> None:
+        for plan, inner in tally.entries:
+            self._entry_for(plan if isinstance(plan, r.Plan) else pickling.unpack(plan))._absorb(
+                inner
+            )
+        if only_runs:
+            return
+        for member, counted in zip(self._members, tally.members, strict=True):
+            if member is not None and counted is not None:
+                member._absorb(counted)
+        counts = tally.counts
         for name in _SUMMED:
             setattr(self, name, getattr(self, name) + counts[name])
         for name in _LATEST:
@@ -127,3 +178,8 @@ class Step:
 
     def __repr__(self) -> str:
         return f"<Step {self.name!r}: {self.status}>"
+
+
+def _shape(plan: r.Plan) -> object:
+    is_sink = isinstance(plan, r.Call) and plan.is_sink
+    return plan.kind, is_sink, tuple(map(_shape, members(plan)))

@@ -4,43 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Sized
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary, WeakSet, ref
 
-from headrace._engine import guards, notes, oneshot
 from headrace._engine.observe.observer import Observer, tell
 from headrace._engine.observe.step import Status, Step
+from headrace._engine.rules import notes
+from headrace._engine.rules.stream import Stream, wrapped_by
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region, Run
-from headrace._engine.streams.stream import Stream, wrapped_by
+from headrace._plan import one_shot
 from headrace._plan import records as r
-from headrace._plan.nature import nature
 from headrace._values.errors import StreamAborted
 
-if TYPE_CHECKING:
-    from headrace._engine.site import Site
+
+class Watched(notes.Located, Protocol):
+    step: Step | None
+    watch: Watch | None
+
+    def lineage(self) -> Iterator[Watched]: ...
 
 
-def observed(site: Site, value: Any, region: Region) -> Job:
-    plan = cast(r.Observed, site.plan)
-    watch = Watch(plan.observers, site.watch)
-    step = site.step or Step(plan, None, site.path())
-    body, inside = site.adopt(plan.parts[0], step, watch), region.child()
-    try:
-        return (yield from guards.contained(body.execute(value, inside), inside))
-    except BaseException:
-        # The traceback keeps these streams alive, and their steps would seem to be running.
-        for meter in list(watch.open_meters):
-            meter.end(GeneratorExit())
-        raise
-
-
-def watched(handler: Callable[..., Job], site: Site, value: Any, region: Region) -> Job:
+def watched(handler: Callable[..., Job], site: Watched, value: Any, region: Region) -> Job:
     """Run `handler`, and account for it in the site's step."""
     step, watch = cast(Step, site.step), cast(Watch, site.watch)
-    visit = _Visit(site, region.run)
-    if step._has_own_time and site.plan.takes_input:
-        watch.receive(value, step)
+    visit = _Execution(site, region.run)
+    if step._has_own_time:
+        region = Region(region).provide(visit.host)
+        if site.plan.takes_input:
+            value = watch.receive(value, visit.host)
     began = perf_counter()
     try:
         result = yield from handler(site, value, region)
@@ -50,32 +42,47 @@ def watched(handler: Callable[..., Job], site: Site, value: Any, region: Region)
         raise
     visit.add_own_time(began)
     new = {}
-    for lazy in oneshot.iterators(result):
-        if oneshot.is_blocking(lazy):
+    for lazy in one_shot.iterators(result):
+        if one_shot.is_blocking(lazy):
             if lazy not in watch.meters:
                 new[id(lazy)] = watch.measure(lazy, step)
             watch.meters[new.get(id(lazy), lazy)].hold(visit)
-        elif oneshot.is_lazy(lazy) and step._has_own_time:
+        elif one_shot.is_lazy(lazy) and step._has_own_time:
             # Async, so its meter is put on only if a stream step reads it.
             watch.meters.setdefault(lazy, _Meter(step))
     visit.release(None)
-    return oneshot.substitute(result, new)
+    return one_shot.substitute(result, new)
 
 
-class _Visit:
+class Host:
+    """The step under which a pipeline that is run from here is counted."""
+
+    def __init__(self, site: Watched) -> None:
+        self.site = site
+        self.inputs: list[_Meter] = []
+
+    def innermost(self) -> Host:
+        """While a step pulls its input, the code that runs is that of the steps before it."""
+        for meter in self.inputs:
+            if host := meter.pulled_host():
+                return host.innermost()
+        return self
+
+
+class _Execution:
     """One execution of a step. It lasts until the step has returned and its streams have ended."""
 
-    def __init__(self, site: Site, run: Run) -> None:
+    def __init__(self, site: Watched, run: Run) -> None:
         self.site, self.run = site, run
         self.step = step = cast(Step, site.step)
+        self.host = Host(site)
         self.holds = 1
         self._error: BaseException | None = None
         self._began = perf_counter()
         step._starts += 1
         self._number = step._starts
-        if not step.repeats:
-            step.rows_in = step.rows_out = step.filtered = step.rejected = 0
-            step.skipped = {}
+        if not step.repeats and step._starts > 1:
+            step._start_again()
         if not step.repeats or step.status == "not run":
             step.status = "running"
         self._announce("started")
@@ -116,7 +123,7 @@ class _Visit:
         return "failed"
 
     def _announce(self, event: str) -> None:
-        if not self.site.repeats:
+        if not self.step.repeats:
             for observer in cast(Watch, self.site.watch).observers:
                 tell(observer, event, self.step)
 
@@ -127,9 +134,14 @@ class _Meter:
     def __init__(self, producer: Step) -> None:
         self.producer = producer
         self.consumer = _NOBODY
-        self._visits: list[_Visit] = []
+        self._visits: list[_Execution] = []
+        self._generator: Callable[[], Any] = lambda: None
 
-    def hold(self, visit: _Visit) -> None:
+    def pulled_host(self) -> Host | None:
+        is_pulled = getattr(self._generator(), "gi_running", False)
+        return next((visit.host for visit in self._visits[:1] if is_pulled), None)
+
+    def hold(self, visit: _Execution) -> None:
         visit.holds += 1
         self._visits.append(visit)
 
@@ -141,6 +153,7 @@ class _Meter:
     def around(self, source: Iterator[Any]) -> Iterator[Any]:
         self.producer._writes = True
         next(rows := self._rows(source))
+        self._generator = ref(rows)
         return rows
 
     def _rows(self, source: Iterator[Any]) -> Iterator[Any]:
@@ -197,18 +210,25 @@ class Watch:
         self.open_meters.add(meter)
         return rows
 
-    def receive(self, value: Any, step: Step) -> None:
-        """`step` is the latest to be handed `value`, and so the one that will read it."""
-        for lazy in oneshot.iterators(value):
-            if oneshot.is_lazy(lazy) and (meter := self.meters.get(lazy)):
+    def receive(self, value: Any, host: Host) -> Any:
+        """This step is the latest to be handed `value`, and so the one that will read it."""
+        step = cast(Step, host.site.step)
+        for lazy in one_shot.iterators(value):
+            if one_shot.is_lazy(lazy) and (meter := self.meters.get(lazy)):
                 meter.consumer, step._reads = step, True
-        if step.kind == "sink" and isinstance(value, Sized):
-            step.rows_in, step._reads = step.rows_in + len(value), True
+                host.inputs.append(meter)
+        if step.kind == "sink" and not host.inputs:
+            if isinstance(value, Sized):
+                step.rows_in, step._reads = step.rows_in + len(value), True
+            elif isinstance(value, Iterator) and one_shot.usage(type(value)) != "handle":
+                step._reads = True
+                return _counted(value, step)
+        return value
 
-    def count_input(self, source: Any, rows: Iterator[Any], site: Site) -> Iterator[Any]:
+    def count_input(self, source: Any, rows: Iterator[Any], site: Watched) -> Iterator[Any]:
         """Count what a stream step reads, where no earlier step has put a meter on it."""
-        meter = self.meters.get(source) if oneshot.is_lazy(source) else None
-        if meter is not None and oneshot.is_async(source):
+        meter = self.meters.get(source) if one_shot.is_lazy(source) else None
+        if meter is not None and one_shot.is_async(source):
             return meter.around(rows)
         if site.step is None or meter is not None:
             return rows
@@ -219,7 +239,7 @@ class Watch:
             step._share = lambda: step.rows_in / total
         return _counted(rows, step)
 
-    def surround(self, function: Callable[[Any], Any], site: Site) -> Callable[[Any], Any]:
+    def surround(self, function: Callable[[Any], Any], site: Watched) -> Callable[[Any], Any]:
         """`function`, called inside the contexts that observers ask for."""
         asking = [each for each in self.observers if type(each).around is not Observer.around]
         step = next((outer.step for outer in site.lineage() if outer.step), None)
@@ -233,7 +253,7 @@ class Watch:
         def surrounded(value: Any) -> Any:
             with _Contexts(asking, step):
                 result = function(value)
-            return awaited(result) if nature(type(result)) == "coroutine" else result
+            return awaited(result) if one_shot.usage(type(result)) == "coroutine" else result
 
         return surrounded
 

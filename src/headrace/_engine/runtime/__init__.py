@@ -1,1 +1,1 @@
-"""Threads, tasks and cancellation. Knows nothing of what the records mean."""
+"""Waiting and stopping. Knows nothing of what the records mean."""

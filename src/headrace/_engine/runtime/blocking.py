@@ -7,11 +7,10 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from functools import partial
 from math import inf
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Self
 
-from headrace._engine.runtime import pool, waits
+from headrace._engine.runtime import pacing, pool
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
 from headrace._engine.runtime.effects import (
     START,
@@ -24,9 +23,14 @@ from headrace._engine.runtime.effects import (
     ask,
     resume,
 )
+from headrace._engine.runtime.mailbox import Mailbox
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams.stream import ON_LOOP
 from headrace._values.errors import RunningLoopError
+
+ON_LOOP = (
+    "an async step cannot read a lazy stream here, since its `for` would block the event loop. "
+    "Give it lists instead: `>> list >> step`, or `>> batch(500) >> each(step) >> list`."
+)
 
 
 def drive(job: Job, outcome: Outcome = START) -> Outcome:
@@ -60,7 +64,7 @@ def perform(effect: Effect) -> Outcome:
 
 
 def sleep(seconds: float, region: Region) -> None:
-    if not waits.skipped(seconds):
+    if not pacing.skipped(seconds):
         with Crew.under(region) as crew:
             crew.next(seconds)
 
@@ -69,8 +73,8 @@ def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
     """Await `coroutine` on the run's loop."""
     try:
         region.token.check()
-        refuse_on_loop(region)
         region.run.loop()
+        refuse_on_loop(region)
     except BaseException:
         coroutine.close()
         raise
@@ -92,13 +96,17 @@ def _together(effect: Together) -> list[Outcome] | None:
         *others, last = effect.jobs
         for key, job in enumerate(others):
             crew.on_thread(key, job)
-        if effect.timeout is None:
+        if (limit := effect.limit) is None:
             crew.here(len(others), last)
             return crew.gather()
         crew.on_thread(len(others), last, force=True)
-        if (arrived := crew.next(effect.timeout)) is not None:
-            return [arrived[1]]
-        crew.region.token.cancel(grace=0)
+        try:
+            if (arrived := crew.next(limit.seconds)) is not None:
+                return [arrived[1]]
+            limit.expire()
+        except Cancelled:
+            if not limit.expired:
+                raise
         return None
 
 
@@ -109,14 +117,14 @@ class Crew:
         """`region` must have a token of its own, which is cancelled to stop the work."""
         self.region = region
         self.pending = 0
-        self._inbox: SimpleQueue[tuple[int, Outcome] | None] = SimpleQueue()
+        self._inbox: Mailbox[tuple[int, Outcome] | None] = Mailbox()
         self._halt: BaseException | None = None
         self._own_token: ChildToken | None = None
         region.token.listen(self.nudge)
 
     @classmethod
     def under(cls, region: Region) -> Self:
-        crew = cls(region.child(token=(token := ChildToken(region.token))))
+        crew = cls(Region(region, token=(token := ChildToken(region.token))))
         crew._own_token = token
         return crew
 
@@ -185,7 +193,7 @@ class Crew:
         return not (self.region.run.on_loop() or sys.is_finalizing())
 
     def has_news(self) -> bool:
-        return not self._inbox.empty()
+        return bool(self._inbox.items)
 
     def next(self, timeout: float | None = None) -> tuple[int, Outcome] | None:
         """The next outcome; None after a nudge or at the timeout. Raises on cancellation."""
@@ -206,23 +214,20 @@ class Crew:
     def _take(self, timeout: float | None) -> tuple[int, Outcome] | None:
         left = inf if timeout is None else timeout
         deadline = monotonic() + left
-        while True:
-            try:
-                # In slices, since a wait misses a Ctrl-C that comes as it begins, or on Windows.
-                arrived = self._inbox.get(timeout=min(left, 0.25))
-            except Empty:
-                if (left := deadline - monotonic()) <= 0:
-                    return None
-            else:
-                self.pending -= arrived is not None
-                return arrived
+        # In slices, since a wait misses a Ctrl-C that comes as it begins, or on Windows.
+        while not self._inbox.wait(min(left, 0.25)):
+            if (left := deadline - monotonic()) <= 0:
+                return None
+        arrived = self._inbox.items.popleft()
+        self.pending -= arrived is not None
+        return arrived
 
     def finish(self, reason: BaseException | None) -> None:
         """Stop what is still running, and wait for it: to the end, unless we were interrupted."""
         token, outer = self.region.token, self.region.parent
         try:
             if isinstance(reason, KeyboardInterrupt):
-                self.region.run.token.cancel()
+                self.region.run.interrupt()
             hurried = token.cancelled or interrupts(reason)
             if not self.pending and not hurried:
                 return

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from time import monotonic
+from math import inf
+from time import monotonic, time
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,18 +22,24 @@ def interrupts(error: BaseException | None) -> bool:
 
 
 class Token:
-    """Once cancelled, work starts nothing new and has until `deadline` to clean up."""
+    """Once cancelled, work starts nothing new, and has a grace period in which to clean up.
 
-    __slots__ = ("_listeners", "cancelled", "deadline")
+    Work under a token that is not `shared` need not check it: no other thread or task can cancel
+    it. `expires_at` is when the nearest timeout will, by the clock that other processes have too.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_grace_ends", "_listeners", "cancelled", "expires_at", "shared")
+
+    def __init__(self, *, shared: bool = True) -> None:
         self.cancelled = False
-        self.deadline = 0.0
+        self.shared = shared
+        self.expires_at = inf
+        self._grace_ends = 0.0
         self._listeners: dict[Callable[[], object], None] = {}
 
     def cancel(self, grace: float = GRACE) -> None:
         if not self.cancelled:
-            self.deadline = monotonic() + grace
+            self._grace_ends = monotonic() + grace
             self.cancelled = True
             for listener in self._listeners.copy():
                 listener()
@@ -48,7 +55,7 @@ class Token:
             yield row
 
     def grace_left(self) -> float:
-        return max(0.0, self.deadline - monotonic()) if self.cancelled else GRACE
+        return max(0.0, self._grace_ends - monotonic()) if self.cancelled else GRACE
 
     def listen(self, listener: Callable[[], object]) -> None:
         """Call `listener` on cancellation, from any thread and perhaps twice."""
@@ -65,13 +72,34 @@ class ChildToken(Token):
 
     __slots__ = ("parent",)
 
-    def __init__(self, parent: Token) -> None:
-        super().__init__()
-        self.parent = parent
-        parent.listen(self._follow)
+    def __init__(self, parent: Token, *, shared: bool = True) -> None:
+        Token.__init__(self, shared=shared)
+        self.follow(parent)
 
-    def _follow(self) -> None:
+    def follow(self, parent: Token) -> None:
+        self.parent = parent
+        self.expires_at = parent.expires_at
+        if parent.shared:
+            parent.listen(self._on_parent_cancelled)
+
+    def _on_parent_cancelled(self) -> None:
         self.cancel(self.parent.grace_left())
 
     def detach(self) -> None:
-        self.parent.unlisten(self._follow)
+        self.parent.unlisten(self._on_parent_cancelled)
+
+
+class TimeLimit(ChildToken):
+    """The token of a timeout. Whoever waits for the work calls `expire` after `seconds`."""
+
+    __slots__ = ("expired", "seconds")
+
+    def __init__(self, parent: Token, seconds: float) -> None:
+        super().__init__(parent)
+        self.seconds = seconds
+        self.expired = False
+        self.expires_at = min(self.expires_at, time() + seconds)
+
+    def expire(self) -> None:
+        self.expired = True
+        self.cancel(grace=0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Coroutine, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from headrace._engine.runtime.cancel import TimeLimit
 from headrace._engine.runtime.region import Region
 
 
@@ -31,15 +32,16 @@ class Sleep(NamedTuple):
 
 
 class Together(NamedTuple):
-    """Run jobs at once. Gives their outcomes, or None if `timeout` passes first.
+    """Run jobs at once. Gives their outcomes, or None if the time limit passes first.
 
-    `region` has a token of its own, with which the driver stops the jobs.
+    `region` has a token of its own, with which the driver stops the jobs. With `limit`, that is
+    the token, and there is one job.
     """
 
     jobs: Sequence[Job]
     region: Region
     awaits: bool
-    timeout: float | None = None
+    limit: TimeLimit | None = None
 
 
 class LeaveLoop:

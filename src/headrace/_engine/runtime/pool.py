@@ -8,13 +8,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
-from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.mailbox import Mailbox
 
 T = TypeVar("T")
-_Inbox: TypeAlias = "SimpleQueue[tuple[Callable[[], Any], Callable[[Any], object]]]"
+_Inbox: TypeAlias = Mailbox[tuple[Callable[[], Any], Callable[[Any], object]]]
 
 SOFT_CAP = 512
 IDLE_SECONDS = 1.0
@@ -22,7 +21,7 @@ IDLE_SECONDS = 1.0
 # Only single list, set and dict operations touch these; each is atomic, so nobody holds a lock.
 _idle: list[_Inbox] = []
 _alive: set[_Inbox] = set()
-_cleaning_up: dict[threading.Event, Token] = {}
+_cleaning_up: dict[threading.Event, Callable[[], float]] = {}
 
 
 def spawn(work: Callable[[], T], done: Callable[[T], object], *, force: bool = False) -> bool:
@@ -32,10 +31,13 @@ def spawn(work: Callable[[], T], done: Callable[[T], object], *, force: bool = F
     """
     try:
         inbox = _idle.pop()
+        if inbox.lock_factory is not threading.Lock:  # A real thread, from before gevent patched.
+            _forget_threads()
+            raise IndexError
     except IndexError:
         if len(_alive) >= SOFT_CAP and not force:
             return False
-        inbox = SimpleQueue()
+        inbox = Mailbox()
         try:
             threading.Thread(target=_serve, args=(inbox,), name="headrace", daemon=True).start()
         except RuntimeError:
@@ -49,15 +51,15 @@ def spawn(work: Callable[[], T], done: Callable[[T], object], *, force: bool = F
 def _serve(inbox: _Inbox) -> None:
     _alive.add(inbox)
     while True:
-        try:
-            work, done = inbox.get(timeout=IDLE_SECONDS)
-        except Empty:
+        if not inbox.wait(IDLE_SECONDS):
             try:
                 _idle.remove(inbox)
             except ValueError:
-                continue  # Someone has just claimed this thread, and the work is on its way.
+                if inbox in _alive:
+                    continue  # Someone has just claimed this thread, and the work is on its way.
             _alive.discard(inbox)
             return
+        work, done = inbox.items.popleft()
         result = work()
         # Idle first, so that a caller woken by `done` finds this thread again.
         _idle.append(inbox)
@@ -85,19 +87,19 @@ def adopt_context(context: Context) -> None:
             variable.set(value)
 
 
-def await_at_exit(finished: threading.Event, token: Token) -> None:
-    """Let cancelled work have the rest of its grace period, should the program end first."""
+def await_at_exit(finished: threading.Event, patience: Callable[[], float]) -> None:
+    """Should the program end before `finished` is set, wait for `patience()` seconds."""
     for event in _cleaning_up.copy():
         if event.is_set():
             _cleaning_up.pop(event, None)
-    _cleaning_up[finished] = token
+    _cleaning_up[finished] = patience
 
 
 @atexit.register
 def _finish_cleaning_up() -> None:
     with suppress(KeyboardInterrupt):
-        for finished, token in _cleaning_up.copy().items():
-            finished.wait(token.grace_left())
+        for finished, patience in _cleaning_up.copy().items():
+            finished.wait(patience())
 
 
 def _forget_threads() -> None:

@@ -2,82 +2,77 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from headrace._engine.runtime import shared_loop
 from headrace._engine.runtime.cancel import ChildToken, Token
 from headrace._values.errors import RunningLoopError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
-    from types import CodeType
-    from weakref import ref
 
-    from headrace._engine.commit import Scope
-    from headrace._engine.runtime.tasks import OwnLoop
-    from headrace._engine.site import Site
+T = TypeVar("T")
+ExitCallback: TypeAlias = Callable[[BaseException | None], object]
 
-
-_NEVER = Token()
+_NEVER = Token(shared=False)
+_NOTHING: dict[type, Any] = {}
 
 
 class Run:
-    """Outlives the call that started it for as long as one of its streams is open."""
+    """One call of `run` or `run_async`. Its streams may outlive that call."""
+
+    returned = interrupted = False
+    since = 0  # What was noted on an error up to this tick of `notes.Clock` is of another run.
+    _loop_thread: int | None = None
 
     def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
         self.outer: Run | None = outer.run if outer else None
-        self.token = ChildToken(outer.token if outer else _NEVER)
-        # With no loop and no run around it, only Ctrl-C can end a run, and that needs no check.
-        self.is_plain = loop is None and self.token.parent is _NEVER
-        self.returned = False
-        self.tasks: set[Any] = set()
-        self.rejects_open: set[object] = set()
-        self.rejects_written: dict[str, Region] = {}
-        self.streams: dict[object, tuple[ref[Any], Region]] = {}
+        parent = outer.token if outer else _NEVER
+        # With no loop, only Ctrl-C can end a run from within, and that needs no check.
+        self.token = ChildToken(parent, shared=parent.shared or loop is not None)
+        self.tasks: dict[Any, Token] = {}
         # Raised by streams that were dropped half-read, where nobody could catch them.
         self.late_errors: list[Exception] = []
-        self.blamed: dict[int, tuple[BaseException, Site]] = {}
-        self.generators: dict[Site, tuple[ref[Any], CodeType, int]] = {}
-        self.loop_thread = get_ident() if loop else None
-        self.blocks_a_loop = loop is None and _loop_is_running()
-        self._callers_loop = loop
-        self._own: dict[str, OwnLoop] = {}
+        self.unread: dict[str, Region] = {}  # Streams dropped with none of their work done.
+        self.blamed: dict[int, tuple[BaseException, Any]] = {}
+        self.generators: dict[Any, Any] = {}
+        self.is_async = loop is not None
+        self._loop = loop
+        self._blocks_shared_loop = False
+        if loop is not None:
+            self._loop_thread = threading.get_ident()
+        elif self.outer is not None:
+            self._blocks_shared_loop = self.outer._blocks_shared_loop or shared_loop.is_here()
+        self.blocks_a_loop = loop is None and (self._blocks_shared_loop or _loop_is_running())
 
     def on_loop(self) -> bool:
-        return self.loop_thread == get_ident()
+        return self._loop_thread is not None and self._loop_thread == threading.get_ident()
 
     def loop(self) -> AbstractEventLoop:
         """The one loop on which every coroutine of this run is awaited."""
-        if self._callers_loop is not None:
-            return self._callers_loop
         if self.blocks_a_loop:
             raise RunningLoopError(
                 "this pipeline has an async step, and run() would block the event loop that is "
                 "running here. Use `await pipeline.run_async(...)`."
             )
-        if (own := self._own.get("loop")) is None:
-            from headrace._engine.runtime.tasks import OwnLoop
-
-            # Branches may get here together; `setdefault` picks one winner without a lock.
-            own = self._own.setdefault("loop", mine := OwnLoop())
-            mine.start(self) if own is mine else mine.loop.close()
-        return own.loop
+        if not self.is_async:
+            self._loop, self._loop_thread = shared_loop.get()
+        assert self._loop is not None
+        return self._loop
 
     @property
-    def is_async(self) -> bool:
-        return self._callers_loop is not None
+    def used_shared_loop(self) -> bool:
+        return self._loop is not None and not self.is_async
 
-    @property
-    def has_own_loop(self) -> bool:
-        return bool(self._own)
-
-    def release(self) -> None:
-        """Stop the run's own loop once nothing can need it."""
-        if self.returned and not self.streams and (own := self._own.pop("loop", None)):
-            own.stop(0 if self.on_loop() else self.token.grace_left())
+    def interrupt(self) -> None:
+        """Ctrl-C has landed in this run, and holds even if a step catches it."""
+        self.interrupted = True
+        self.token.cancel()
 
     def raise_late_error(self) -> None:
         if self.late_errors:
@@ -86,53 +81,68 @@ class Run:
 
 def _loop_is_running() -> bool:
     running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
-    return running is not None and running() is not None
+    loop = running and running()
+    # Under gevent, the shared loop seems to be running in every greenlet.
+    return loop is not None and not shared_loop.is_this(loop)
 
 
 class Region:
-    """An attempt, a branch, an item or a commit scope. It inherits what it does not replace."""
+    """An attempt, a branch, an item or a commit scope. It inherits what it does not replace.
 
-    __slots__ = ("appended", "failed", "parent", "returned", "run", "scope", "staged", "token")
+    Higher layers hang their own state on it: they `provide` an object, such as a commit scope, for
+    everything inside to `find`, and ask to be called `on_exit`.
+    """
 
-    def __init__(self, parent: Region | None, run: Run, token: Token, scope: Scope | None) -> None:
+    __slots__ = ("__weakref__", "exits", "failed", "parent", "provided", "returned", "run", "token")
+
+    def __init__(
+        self, parent: Region | None, run: Run | None = None, token: Token | None = None
+    ) -> None:
         self.parent = parent
-        self.run = run
-        self.token = token
-        self.scope = scope
-        self.staged = 0
-        self.appended = False
-        self.failed = False
-        self.returned = False
+        self.run: Run = run or parent.run  # type: ignore[union-attr]
+        self.token: Token = token or parent.token  # type: ignore[union-attr]
+        self.provided: dict[type, Any] = parent.provided if parent else _NOTHING
+        self.exits: dict[ExitCallback, bool] = {}
+        self.failed = self.returned = False
 
-    def child(self, *, token: Token | None = None, scope: Scope | None = None) -> Region:
-        return Region(self, self.run, token or self.token, scope or self.scope)
+    def provide(self, value: object) -> Region:
+        """Call this before the region is used. Gives the region."""
+        self.provided = {**self.provided, type(value): value}
+        return self
 
-    @property
-    def open_scope(self) -> Scope | None:
-        """A stream or a task can outlive the commit scope that it was made in."""
-        return self.scope if self.scope is not None and self.scope.is_open else None
+    def find(self, kind: type[T]) -> T | None:
+        return self.provided.get(kind)
 
-    @property
-    def can_be_cancelled(self) -> bool:
-        return not (self.run.is_plain and self.token in (self.run.token, _NEVER))
+    def on_exit(self, callback: ExitCallback, *, early: bool = False) -> None:
+        """Call back once, with the error or None. It may block only if there is an error.
+
+        The latest is called first, and those that are `early` before all others.
+        """
+        self.exits[callback] = early
+
+    def exit(self, error: BaseException | None) -> list[BaseException]:
+        """Make the calls, those that they add included. Gives what they raised."""
+        self.failed = error is not None
+        problems = []
+        while waiting := self.exits.copy():
+            for callback in sorted(waiting, key=waiting.__getitem__)[::-1]:
+                # Of racing threads, one gets each.
+                if self.exits.pop(callback, None) is not None:
+                    try:
+                        callback(error)
+                    except BaseException as problem:
+                        problems.append(problem)
+        return problems
 
     def lineage(self) -> Iterator[Region]:
+        """This region and those around it, through the runs around its own."""
         region: Region | None = self
-        while region is not None:
+        while region is not None and region is not OUTSIDE:
             yield region
             region = region.parent
 
 
-OUTSIDE = Region(None, Run(None), _NEVER, None)
-
-
-class FirstAttempt(Region):
-    """The region of an inlined attempt, made without the cost of setting any field."""
-
-    parent, run, token, scope, staged, appended = OUTSIDE, OUTSIDE.run, _NEVER, None, 0, False
-    failed = returned = False
-    __init__ = object.__init__
-
+OUTSIDE = Region(None, Run(None), _NEVER)
 
 # Set around every call of a user's function, for `stage` and for runs inside that call.
 ambient = ContextVar("headrace.region", default=OUTSIDE)
@@ -142,3 +152,23 @@ def current() -> Region:
     """The region of the calling step. A task that outlives the step that made it has none."""
     region = ambient.get()
     return OUTSIDE if region.returned else region
+
+
+class Within:
+    """Makes a region the current one for a block, which must not yield."""
+
+    __slots__ = ("_outer", "_region")
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+    def __enter__(self) -> None:
+        self._outer = ambient.set(self._region)
+
+    def __exit__(self, *error: object) -> None:
+        ambient.reset(self._outer)
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked process is on its own, as a spawned one is: nobody would end its copy of a scope.
+    os.register_at_fork(after_in_child=lambda: ambient.set(OUTSIDE))

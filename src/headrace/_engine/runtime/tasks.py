@@ -10,7 +10,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from headrace._engine.runtime import blocking, pool, waits
+from headrace._engine.runtime import blocking, pacing, pool
 from headrace._engine.runtime.cancel import GRACE, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
@@ -50,7 +50,7 @@ async def _perform(effect: Await | Sleep | Together) -> Outcome:
                 finally:
                     ambient.reset(outer)
             case Sleep(seconds):
-                await asyncio.sleep(0 if waits.skipped(seconds) else seconds)
+                await asyncio.sleep(0 if pacing.skipped(seconds) else seconds)
                 return START
             case Together():
                 return Outcome(await _together(effect))
@@ -94,14 +94,14 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
         token.cancel()
         if future.done() and not future.cancelled():
             pool.spawn(partial(wind_down, future.result()), bool, force=True)
-        pool.await_at_exit(finished, token)
+        pool.await_at_exit(finished, token.grace_left)
         return Outcome(None, error)
     pool.adopt_context(context)
     return state
 
 
 async def _together(effect: Together) -> list[Outcome] | None:
-    token = effect.region.token
+    token, limit = effect.region.token, effect.limit
     tasks = [_start(job, None, effect.region, pool.branch_context()) for job in effect.jobs]
 
     def stop_others(task: asyncio.Task[Outcome]) -> None:
@@ -111,24 +111,23 @@ async def _together(effect: Together) -> list[Outcome] | None:
     for task in tasks:
         task.add_done_callback(stop_others)
     try:
-        _, late = await asyncio.wait(tasks, timeout=effect.timeout)
+        _, late = await asyncio.wait(tasks, timeout=limit.seconds if limit else None)
     except asyncio.CancelledError:
         token.cancel()
         await asyncio.wait(tasks, timeout=GRACE)
         raise
-    if late:
-        token.cancel(grace=0)
+    if limit and late:
+        limit.expire()
         await asyncio.wait(late, timeout=GRACE)
-        return None
-    return [_outcome(task) for task in tasks]
+    return None if limit and limit.expired else [_outcome(task) for task in tasks]
 
 
 def _start(
     job: Job, effect: Effect | None, region: Region, context: Context
 ) -> asyncio.Task[Outcome]:
     task = asyncio.create_task(_supervised(job, region.token, effect), context=context)
-    region.run.tasks.add(task)
-    task.add_done_callback(region.run.tasks.discard)
+    region.run.tasks[task] = region.token
+    task.add_done_callback(region.run.tasks.pop)
     return task
 
 
@@ -185,27 +184,10 @@ async def wind_up(run: Run) -> None:
         await asyncio.wait(run.tasks, timeout=run.token.grace_left())
 
 
-class OwnLoop:
-    """The loop of a sync run. It has a thread to itself, so that every branch can reach it."""
-
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
-        self._closed = threading.Event()
-
-    def start(self, run: Run) -> None:
-        pool.spawn(partial(Context().run, self._serve, run), self._done, force=True)
-
-    def _serve(self, run: Run) -> None:
-        run.loop_thread = threading.get_ident()
-        try:
-            with asyncio.Runner(loop_factory=lambda: self.loop):
-                self.loop.run_forever()
-        finally:
-            run.loop_thread = None
-
-    def _done(self, _: Any) -> None:
-        self._closed.set()
-
-    def stop(self, patience: float) -> None:
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        self._closed.wait(patience)
+def wait_for_cancelled(run: Run) -> None:
+    """As `wind_up`, from a sync run, whose tasks are on the shared loop."""
+    if cancelled := [task for task, token in run.tasks.copy().items() if token.cancelled]:
+        patience = run.token.grace_left()
+        waiting = asyncio.wait(cancelled, timeout=patience)
+        with suppress(TimeoutError):  # A step is blocking the loop.
+            asyncio.run_coroutine_threadsafe(waiting, run.loop()).result(patience)

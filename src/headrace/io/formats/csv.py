@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
-from headrace.extend import Reading, RejectsSink, sink, source
+from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import DataError, refuse
 from headrace.io.formats.cells import cell_lines, header_line
 from headrace.io.formats.table import MAX_FIELD, Layout, Table, check_delimiter, usual_delimiter
@@ -116,7 +116,7 @@ def write_csv(
     check_delimiter(delimiter)
     names = None if columns is None else column_names(columns)
     write = partial(_write, output, names, delimiter, spreadsheet)
-    return sink(write, name="write_csv", place=str(output.location))
+    return output.sink(write, "write_csv")
 
 
 def _read(

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar, overload
 
 from headrace import Extract, Load
-from headrace.extend import Reading, RejectsSink, sink, source
+from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, rendered
@@ -79,7 +79,7 @@ def write_jsonl(location: Where) -> Load[Iterable[object], Written]:
     Written(location='prices.jsonl', rows=1)
     """
     output = TextOutput(locate(location))
-    return sink(partial(_write, output), name="write_jsonl", place=str(output.location))
+    return output.sink(partial(_write, output), "write_jsonl")
 
 
 def json_values(

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 from headrace import Extract, Load
-from headrace.extend import Reading, sink, source
+from headrace.extend import Reading, source
 from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, rendered
 from headrace.io.records.render import as_text
@@ -37,7 +37,7 @@ def write_lines(location: Where, *, encoding: str = "utf-8") -> Load[Iterable[ob
     Written(location='notes.txt', rows=2)
     """
     output = TextOutput(locate(location), encoding)
-    return sink(partial(_write, output), name="write_lines", place=str(output.location))
+    return output.sink(partial(_write, output), "write_lines")
 
 
 def _read(origin: TextInput, reading: Reading) -> Generator[str, None, None]:

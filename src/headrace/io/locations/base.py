@@ -62,6 +62,11 @@ class Location(ABC):
         raise ValueError(f"{self} cannot be listed: give a path or s3://")
 
     @property
+    def is_device(self) -> bool:
+        """Whether what is written here follows what came before, as on stdout."""
+        return False
+
+    @property
     def writable(self) -> bool:
         return type(self).draft is not Location.draft
 

@@ -39,11 +39,16 @@ class LocalFile(Location):
         except (FileNotFoundError, NotADirectoryError):
             return False
 
+    @property
+    def is_device(self) -> bool:
+        path = self._path
+        return path in _STANDARD or (os.path.exists(path) and not os.path.isfile(path))
+
     def draft(self) -> Draft:
         path = self._path
         if os.path.isdir(path) or path.endswith(("/", os.sep)):
             raise IsADirectoryError(errno.EISDIR, "Expected a file, but this is a folder", path)
-        if path in _STANDARD or (os.path.exists(path) and not os.path.isfile(path)):
+        if self.is_device:
             return _DeviceDraft(path)
         return _FileDraft(Path(os.path.realpath(path)))
 

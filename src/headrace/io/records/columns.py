@@ -59,7 +59,8 @@ def cells_of(row: object, names: Sequence[Any], *, selected: bool) -> Sequence[A
         if len(row) != len(names):
             raise ValueError(f"the row has {len(row)} values, but there are {len(names)} columns")
         return row
-    if not selected and (extra := [name for name in fields if name not in names]):
+    known = () if selected else set(names)
+    if not selected and (extra := [name for name in fields if name not in known]):
         raise ValueError(
             f"there is no column for {listed(extra)}, as the first row has only {listed(names)}; "
             "name the columns= to write"

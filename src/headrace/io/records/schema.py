@@ -128,19 +128,18 @@ class Schema:
 
     def match(self, columns: Sequence[str], *, sparse: bool = False) -> list[int | None]:
         """Each field's position among `columns`. If `sparse`, optional fields may be missing."""
-        spellings = [spelling(column) for column in columns]
-        exact = {field.name for field in self.fields}
+        fields = {field.name for field in self.fields}
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for position, column in enumerate(columns):
+            if column in fields:
+                exact.setdefault(column, [position])
+            else:
+                loose.setdefault(spelling(column), []).append(position)
         positions: list[int | None] = []
         missing, problems = [], []
         for field in self.fields:
-            alike = [
-                position
-                for position, spelt in enumerate(spellings)
-                if spelt == spelling(field.name)
-                and (columns[position] == field.name or columns[position] not in exact)
-            ]
-            if field.name in columns:
-                alike = [columns.index(field.name)]
+            alike = exact.get(field.name) or loose.get(spelling(field.name), [])
             if len(alike) > 1:
                 names = listed([columns[position] for position in alike])
                 problems.append(f"the columns {names} all match the field {field.name!r}")

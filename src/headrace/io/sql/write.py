@@ -46,7 +46,8 @@ def write_sql(
     names = None if columns is None else column_names(columns)
     record = columns if isinstance(columns, type) else None
     target = Target(database, table, mode, keys)
-    return sink(partial(_write, target, names, record), name="write_sql", place=str(target))
+    write = partial(_write, target, names, record)
+    return sink(write, name="write_sql", place=str(target), replaces=mode == "replace")
 
 
 def _write(
@@ -68,6 +69,7 @@ def _write(
         name=str(target),
         appends=target.mode == "append",
         first=True,
+        transaction=(Transaction, target.database.identity()),
     )
     return Written(str(target), spool.rows)
 

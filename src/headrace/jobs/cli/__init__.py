@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from headrace.jobs.cli import commands
 from headrace.jobs.cli.arguments import parse
-from headrace.jobs.errors import JobError, PartitionsFailed, describe
+from headrace.jobs.errors import JobError, PartitionsFailed, describe, notes_of
 
 __all__ = ["main"]
 
@@ -19,12 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _terminating_cleanly():
             getattr(commands, arguments.command)(arguments)
-    except KeyboardInterrupt:
-        print("headrace: interrupted", file=sys.stderr)
-        return 130
-    except _Terminated:
-        print("headrace: terminated", file=sys.stderr)
-        return 143
+    except (KeyboardInterrupt, _Terminated) as error:
+        word, status = ("terminated", 143) if type(error) is _Terminated else ("interrupted", 130)
+        print("\n  ".join([f"headrace: {word}", *notes_of(error)]), file=sys.stderr)
+        return status
     except (Exception, SystemExit) as error:  # a step's sys.exit(0) is no finished run
         if arguments.traceback:
             traceback.print_exception(error)

@@ -46,7 +46,7 @@ def summary(steps: Sequence[Step], value: Any) -> None:
 
 def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
     ran = [step for step in steps if step.status in ("ok", "stopped")]
-    sources = [step for step in ran if step.kind == "source"]
+    sources = _outermost(ran, "source")
     for step in sources:
         yield f"read {_count(step.rows_out)} from {_where(step)}{_skipped(step.skipped)}"
     counts = [count for step in ran if (count := step.rows_out or step.rows_in)]
@@ -60,13 +60,23 @@ def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
     written = [part for part in parts if isinstance(part, Written)]
     for output in written:
         yield f"wrote {_count(output.rows)} to {output.location}"
-    sinks = [step for step in ran if step.kind == "sink"]
+    sinks = _outermost(ran, "sink")
     for output in written:
         # A sink that names its file as it runs has only the folder for its place, or nothing.
         if writers := [step for step in sinks if output.location.startswith(step.place or "")]:
             sinks.remove(max(writers, key=lambda s: (s.place or "", s.rows_in == output.rows)))
     for step in sinks:
         yield f"wrote {_count(step.rows_in)} to {_where(step)}"
+
+
+def _outermost(steps: Sequence[Step], kind: str) -> list[Step]:
+    """A source or sink may do its work by running another, whose rows are the same ones."""
+
+    def is_inside_another(step: Step) -> bool:
+        parent = step.parent
+        return parent is not None and (parent.kind == kind or is_inside_another(parent))
+
+    return [step for step in steps if step.kind == kind and not is_inside_another(step)]
 
 
 def _of_partitions(partitions: Sequence[Partition]) -> Iterator[str]:

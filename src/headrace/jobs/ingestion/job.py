@@ -15,7 +15,7 @@ from headrace.jobs.errors import JobError, closest, hint
 from headrace.jobs.ingestion import validators
 from headrace.jobs.ingestion.periods import PERIODS, Section, moment
 from headrace.jobs.ingestion.syntax import Operator, Script, parse
-from headrace.jobs.operators import write_rejects
+from headrace.jobs.operators import max_rejects, write_rejects
 
 
 def from_file(
@@ -112,9 +112,11 @@ class _Builder:
         if operator.kind == "TRANSFORM":
             return custom.as_transform(label)
         if not operator.optional:
+            if "rejects" not in section and "max_rejects" in section:
+                raise JobError("max_rejects: it needs rejects.path, a file for those records")
             rejects = write_rejects(section) if "rejects" in section else None
-            return validators.mandatory(custom, label, rejects)
-        if "rejects" in section:
+            return validators.mandatory(custom, label, rejects, max_rejects(section))
+        if "rejects" in section or "max_rejects" in section:
             raise JobError("rejects: an OPTIONAL validator passes every record on")
         return validators.optional(custom, label)
 

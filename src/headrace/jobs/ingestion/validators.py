@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import iscoroutine
 from typing import Any
 
 from headrace import Node, Rejected, Valid, Validated, each, fold, validate
@@ -10,12 +11,13 @@ from headrace.jobs.custom import Custom, record_of
 from headrace.jobs.outcomes import Flagged
 
 
-def mandatory(custom: Custom, label: str, rejects: AnyNode | None) -> Steps:
+def mandatory(custom: Custom, label: str, rejects: AnyNode | None, limit: float | None) -> Steps:
     first, verdict = _judging(custom, _verdict)
     if rejects is None:
         return [*first, validate(verdict).named(label)]
     # No label, since a reject gives its step's name, which must not change with the job's layout.
-    return [*first, validate(verdict, rejects=each(as_record) >> rejects if first else rejects)]
+    sink = each(as_record) >> rejects if first else rejects
+    return [*first, validate(verdict, rejects=sink, max_rejects=limit)]
 
 
 def optional(custom: Custom, label: str) -> Steps:
@@ -26,12 +28,19 @@ def optional(custom: Custom, label: str) -> Steps:
 
 def _judging(custom: Custom, judge: Callable[..., Any]) -> tuple[list[AnyNode], AnyNode]:
     first, function = custom.per_record()
-    check = function if isinstance(function, Node) else Node(function).named(custom.name)
-    return first, Node(partial(judge, custom.name, check)).named(custom.name)
+    return first, Node(partial(_asking, function, partial(judge, custom.name))).named(custom.name)
 
 
-def _verdict(name: str, check: AnyNode, item: Any) -> Validated[Any, Any]:
+def _asking(check: Callable[[Any], Any], judge: Callable[[Any, Any], Any], item: Any) -> Any:
     answer = check(item)
+    return _awaiting(answer, judge, item) if iscoroutine(answer) else judge(answer, item)
+
+
+async def _awaiting(answer: Any, judge: Callable[[Any, Any], Any], item: Any) -> Any:
+    return judge(await answer, item)
+
+
+def _verdict(name: str, answer: Any, item: Any) -> Validated[Any, Any]:
     if isinstance(answer, Validated):
         return answer
     if answer not in (True, False):
@@ -41,8 +50,8 @@ def _verdict(name: str, check: AnyNode, item: Any) -> Validated[Any, Any]:
     return Validated.invalid(f"{name} returned False")
 
 
-def _marked(name: str, check: AnyNode, item: Any) -> tuple[Any, bool]:
-    result = _verdict(name, check, item).result
+def _marked(name: str, answer: Any, item: Any) -> tuple[Any, bool]:
+    result = _verdict(name, answer, item).result
     return (result.value, True) if isinstance(result, Valid) else (record_of(item), False)
 
 

@@ -7,7 +7,6 @@ from itertools import chain, islice
 from typing import Any
 
 from headrace import Load
-from headrace.extend import sink
 from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
 from headrace.io.locations import locate
@@ -20,11 +19,10 @@ _BATCH = 256
 
 def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
     output = TextOutput(locate(location), options.encoding)
-    place = str(output.location)
     if isinstance(options, CsvOptions):
-        return sink(partial(_write_csv, output, options), name="write_csv", place=place)
+        return output.sink(partial(_write_csv, output, options), "write_csv")
     if isinstance(options, JsonOptions):
-        return sink(partial(_write_json, output, options), name="write_jsonl", place=place)
+        return output.sink(partial(_write_json, output, options), "write_jsonl")
     return write_lines(location, encoding=options.encoding)
 
 

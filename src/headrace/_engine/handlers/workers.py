@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import Any, cast
 
-from headrace._engine import notes
+from headrace._engine.handlers import items
+from headrace._engine.rules import notes
+from headrace._engine.rules.open_stream import OpenStream
+from headrace._engine.rules.stream import own_copy
 from headrace._engine.runtime import pool
 from headrace._engine.runtime.blocking import Crew
 from headrace._engine.runtime.effects import Outcome
-from headrace._engine.streams import items
-from headrace._engine.streams.flow import Flow
-from headrace._engine.streams.stream import own_copy
+from headrace._engine.site import Site
 from headrace._plan import records as r
 
 Pair = tuple[int, Any]
 
 
-def apply(pairs: Iterator[Pair], flow: Flow) -> Iterator[Pair]:
-    child = flow.site.children[0]
-    rejects = items.rejects_of(flow.site, flow)
-    window = _Window(pairs, flow, stops_at_error=rejects is None)
+def apply(pairs: Iterator[Pair], site: Site, opened: OpenStream) -> Iterator[Pair]:
+    child = site.children[0]
+    rejects = items.rejects_of(site, opened)
+    window = _Window(pairs, site, opened, stops_at_error=rejects is None)
     for chunk, outcomes in window:
         for (position, item), (result, error) in zip(chunk, outcomes, strict=False):
             if rejects is not None:
@@ -29,23 +30,27 @@ def apply(pairs: Iterator[Pair], flow: Flow) -> Iterator[Pair]:
             if error is None:
                 yield position, result
             else:
-                items.fail(child, flow.region, rejects, cast(Exception, error), item, position)
+                items.fail(child, opened.region, rejects, cast(Exception, error), item, position)
 
 
 class _Window:
     """At most `workers` chunks run, and as many again wait for an earlier one to finish."""
 
-    def __init__(self, pairs: Iterator[Pair], flow: Flow, *, stops_at_error: bool) -> None:
+    def __init__(
+        self, pairs: Iterator[Pair], site: Site, opened: OpenStream, *, stops_at_error: bool
+    ) -> None:
         self._pairs: Iterator[Pair] | None = pairs
-        self._plan = cast(r.Each, flow.site.plan)
-        self._site = flow.site.children[0]
+        self._plan = cast(r.Each, site.plan)
+        self._site = site.children[0]
         self._stops_at_error = stops_at_error
-        self._crew = Crew.under(flow.region)
+        self._crew = Crew.under(opened.region)
         self._keys = count()
         self._started: dict[int, list[Pair]] = {}
         self._finished: dict[int, list[Outcome]] = {}
         self._source_error: Exception | None = None
-        flow.at_end(self._crew.finish)
+        self._opened = opened
+        opened.reads_ahead = True
+        opened.at_end(self._crew.finish)
 
     def __iter__(self) -> Iterator[tuple[list[Pair], list[Outcome]]]:
         started, finished = self._started, self._finished
@@ -79,7 +84,7 @@ class _Window:
                 self._pairs = None
 
     def _unpack(self, key: int, outcome: Outcome) -> list[Outcome]:
-        from headrace._engine import remote
+        from headrace._engine.handlers import remote
 
         try:
             return remote.receive(outcome, self._site, self._crew.region)
@@ -104,12 +109,13 @@ class _Window:
         self._started[key] = (
             chunk if self._stops_at_error else [(n, own_copy(row)) for n, row in chunk]
         )
+        own = items.item_region(site, self._opened, crew.region.token)
         if self._plan.executor is not None:
-            from headrace._engine import remote
+            from headrace._engine.handlers import remote
 
             values = [item for _, item in chunk]
-            remote.submit(self._plan.executor, site, values, crew, key, self._stops_at_error)
+            remote.submit(self._plan.executor, site, values, own, crew, key, self._stops_at_error)
         elif site.plan.awaits and not crew.region.run.blocks_a_loop:
-            crew.on_loop(key, items.item_job(site, chunk[0][1], crew.region), pool.branch_context())
+            crew.on_loop(key, items.item_job(site, chunk[0][1], own), pool.branch_context())
         else:
-            crew.on_thread(key, items.item_job(site, chunk[0][1], crew.region), roam=True)
+            crew.on_thread(key, items.item_job(site, chunk[0][1], own), roam=True)

@@ -9,21 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from queue import SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from headrace._engine import notes, oneshot
+from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.open_stream import OpenStream, stream
+from headrace._engine.rules.stream import Demand, own_copy
 from headrace._engine.runtime.blocking import Crew, refuse_on_loop
 from headrace._engine.runtime.cancel import Cancelled, interrupts
 from headrace._engine.runtime.effects import START, Job, Outcome
+from headrace._engine.runtime.mailbox import Mailbox
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams.flow import Flow, stream
-from headrace._engine.streams.stream import own_copy
+from headrace._engine.site import Site
 from headrace._values.errors import StreamAborted
-
-if TYPE_CHECKING:
-    from headrace._engine.site import Site
 
 # Chunks grow only while they pass quickly. Slow rows tend to be large, and gain nothing.
 _SMALLEST, _LARGEST = 8, 1024
@@ -36,8 +34,8 @@ class _Chunk(list[Any]):
 
 class _Reader:
     def __init__(self) -> None:
-        self.chunks: SimpleQueue[_Chunk | None] = SimpleQueue()
-        self.bell: SimpleQueue[None] = SimpleQueue()
+        self.chunks: Mailbox[_Chunk | None] = Mailbox()
+        self.bell: Mailbox[None] = Mailbox()
         self.chunks_read = 0
         self.started = False
         self.wants_more = True
@@ -47,11 +45,12 @@ class _Reader:
         self.bell.put(None)
 
 
-class Feed:
+class Broadcast:
     """Runs each site on a thread, with a stream of all the rows as its input."""
 
     def __init__(self, sites: Sequence[Site], region: Region, wrapper: str) -> None:
         self.failure: BaseException | None = None
+        self.demand = Demand()
         self._crew = Crew.under(region)
         self._sites, self._wrapper = sites, wrapper
         self._readers = [_Reader() for _ in sites]
@@ -64,7 +63,7 @@ class Feed:
         self._open_chunk()
         self._crew.region.token.listen(partial(self._abort, Cancelled()))
         for key, site in enumerate(self._sites):
-            job = self._branch(site, self._readers[key], self._crew.region.child())
+            job = self._branch(site, self._readers[key], Region(self._crew.region))
             self._crew.on_thread(key, job, force=True)
 
     @property
@@ -139,7 +138,7 @@ class Feed:
     def _ring(self) -> None:
         self._attention = False
         for reader in self._readers:
-            if reader.bell.empty():
+            if not reader.bell.items:
                 reader.bell.put(None)
 
     def _end_data(self) -> None:
@@ -150,7 +149,8 @@ class Feed:
 
     def _abort(self, reason: BaseException) -> None:
         if self.failure is None:
-            self.failure = reason
+            self.failure = self.demand.failure = reason
+        self.demand.unwanted.cancel()
         for reader in self._readers:
             reader.wake()
         self._attention = True
@@ -163,7 +163,7 @@ class Feed:
                 site.watch.measure(rows, None)
             result = yield from site.execute(rows, region)
             with notes.Blaming(site, region.run):
-                oneshot.refuse_lazy_result(result, self._wrapper)
+                refusals.refuse_lazy_result(result, self._wrapper)
             return result
         except BaseException as error:
             self._abort(error)
@@ -173,18 +173,20 @@ class Feed:
 
     def _leave(self, reader: _Reader, reason: object = None) -> None:
         reader.wants_more = False
+        if not self._is_wanted():
+            self.demand.unwanted.cancel()
         reader.wake()
         self._attention = True
         self._crew.nudge()
 
-    def _read(self, reader: _Reader, flow: Flow) -> Iterator[list[Any]]:
-        refuse_on_loop(flow.region)
+    def _read(self, reader: _Reader, opened: OpenStream) -> Iterator[list[Any]]:
+        refuse_on_loop(opened.region)
         reader.started = True
-        flow.at_end(partial(self._leave, reader))
+        opened.at_end(partial(self._leave, reader))
         while (chunk := reader.chunks.get()) is not None:
             done = 0
             while not (chunk.sealed and done == len(chunk)):
-                self._check(reader, flow)
+                self._check(reader, opened)
                 if rows := chunk[done:]:
                     done += len(rows)
                     yield list(map(own_copy, rows)) if self._has_mutable_rows else rows
@@ -195,10 +197,10 @@ class Feed:
                     reader.bell.get()
             reader.chunks_read += 1
             self._crew.nudge()
-        self._check(reader, flow)
+        self._check(reader, opened)
 
-    def _check(self, reader: _Reader, flow: Flow) -> None:
-        flow.region.token.check()
+    def _check(self, reader: _Reader, opened: OpenStream) -> None:
+        opened.region.token.check()
         if interrupts(self.failure):
             raise Cancelled
         if self.failure is not None:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from headrace._engine import notes, oneshot
-from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
+from headrace._engine.handlers.sequence import SinkWatch
+from headrace._engine.rules import notes, refusals
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
-from headrace._plan import build
+from headrace._engine.site import Site, handles
+from headrace._plan import one_shot
 from headrace._plan import records as r
+from headrace._plan.walk import walk
 from headrace._values.errors import StreamAborted, WiringError
 
-if TYPE_CHECKING:
-    from headrace._engine.site import Site
 
-
+@handles(r.Group)
 def group(site: Site, value: Any, region: Region) -> Job:
     plan, members = cast(r.Group, site.plan), site.children
-    if oneshot.iterators(value) and sum(member.plan.takes_input for member in members) > 1:
+    if one_shot.iterators(value) and sum(member.plan.takes_input for member in members) > 1:
         with notes.Blaming(site, region.run):
-            oneshot.refuse_sharing(value, f"two members of `{plan.operator}`")
+            refusals.refuse_sharing(value, f"two members of `{plan.operator}`")
     if plan.operator == "then":
         return (yield from _in_turn(members, value, region))
+    if plan.replaced and (target := site.once(_replaced_twice)):
+        with notes.Blaming(site, region.run):
+            raise WiringError(f"two sinks write {target}; give each a location of its own")
     if plan.operator == "&":
         results = []
         for member in members:
@@ -31,7 +36,7 @@ def group(site: Site, value: Any, region: Region) -> Job:
     elif plan.executor is None:
         results = values((yield from together(members, value, region)))
     else:
-        from headrace._engine import remote
+        from headrace._engine.handlers import remote
 
         yield from off_loop(region)
         results = values(remote.run_all(plan.executor, members, value, region))
@@ -43,30 +48,40 @@ def group(site: Site, value: Any, region: Region) -> Job:
     return pair
 
 
+def _replaced_twice(site: Site) -> str | None:
+    counts = Counter(
+        target
+        for member in site.children
+        for target in {p.place for p in walk(member.plan) if isinstance(p, r.Call) and p.replaces}
+    )
+    return next((target for target, count in counts.items() if target and count > 1), None)
+
+
 def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:
-    staged = region.staged
+    sinks = SinkWatch(region)
     for member in members:
         with notes.Blaming(member, region.run):
-            if region.staged != staged and not member.plan.has_sink:
-                raise build.after_sink(member.plan)
+            if not member.plan.has_sink:
+                sinks.admit(member)
             result = yield from member.execute(value, region)
             if member is not members[-1]:
-                oneshot.refuse_unread(result, "then")
+                refusals.refuse_dropping(result, "then drops this step's result")
     return result
 
 
 def together(
-    sites: Sequence[Site], value: Any, region: Region, timeout: float | None = None
+    sites: Sequence[Site], value: Any, region: Region, seconds: float | None = None
 ) -> Job:
-    """Run `sites` at once, and give their outcomes; or None, if the timeout passes first."""
+    """Run `sites` at once, and give their outcomes; or None, if `seconds` pass first."""
     awaits = any(site.plan.awaits for site in sites)
-    if not awaits and timeout is None:
+    if not awaits and seconds is None:
         yield from off_loop(region)
-    token = ChildToken(region.token)
+    limit = None if seconds is None else TimeLimit(region.token, seconds)
+    token = limit or ChildToken(region.token)
     try:
-        shared = region.child(token=token)
-        jobs = [site.execute(value, shared.child()) for site in sites]
-        return (yield Together(jobs, shared, awaits, timeout))
+        shared = Region(region, token=token)
+        jobs = [site.execute(value, Region(shared)) for site in sites]
+        return (yield Together(jobs, shared, awaits, limit))
     finally:
         token.detach()
 
@@ -88,6 +103,7 @@ def _only_follows(error: BaseException) -> bool:
     return isinstance(error, Cancelled | StreamAborted) or type(error).__name__ == "CancelledError"
 
 
+@handles(r.Unnest)
 def unnest(site: Site, value: Any, region: Region) -> Job:
     width = cast(r.Unnest, site.plan).width
     rest = yield from site.children[0].execute(value, region)

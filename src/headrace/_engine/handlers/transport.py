@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from headrace._engine import notes
+from headrace._engine.rules import notes
 from headrace._engine.runtime.effects import Outcome
 from headrace._values.errors import RemoteError, failures
 

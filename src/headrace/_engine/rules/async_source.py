@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
+from headrace._engine.rules.stream import END, Demand
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams.stream import END
+from headrace._values.errors import StreamAborted
 
 
 def pull(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
-    rows = in_one_task(source)
+    rows, demand = in_one_task(source), region.find(Demand) or Demand()
+    waiting = Region(region, token=(token := ChildToken(region.token)))
+
+    def give_up() -> None:
+        # A fork whose branch has failed need not wait for a row that may never come.
+        if demand.failure is not None:
+            token.cancel()
+
+    demand.unwanted.listen(give_up)
     try:
-        while (row := blocking.wait_for(next_row(rows), region)) is not END:
+        while (row := blocking.wait_for(next_row(rows), waiting)) is not END:
             yield row
+    except Cancelled:
+        region.token.check()
+        raise StreamAborted("no more rows were wanted after a failure") from demand.failure
     finally:
-        if not region.run.on_loop():
+        token.detach()
+        demand.unwanted.unlisten(give_up)
+        if not (region.run.on_loop() or sys.is_finalizing()):
             # With a token of its own, so that a cancelled run still closes its source.
-            blocking.wait_for(_close(rows), region.child(token=Token()))
+            blocking.wait_for(_close(rows), Region(region, token=Token()))
 
 
 async def next_row(rows: AsyncIterator[Any]) -> Any:

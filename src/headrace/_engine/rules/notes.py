@@ -3,22 +3,49 @@
 from __future__ import annotations
 
 import os
+import sys
 import weakref
-from collections.abc import Iterator, Sequence
-from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import starmap
+from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
+from typing import Any, Protocol
 
-from headrace._engine.oneshot import FRAMELESS, is_generator
+from headrace._engine.runtime.region import Run
 from headrace._plan import text
+from headrace._plan.build import Planned
+from headrace._plan.records import Plan
 from headrace._values.errors import failures
-
-if TYPE_CHECKING:
-    from headrace._engine.runtime.region import Run
-    from headrace._engine.site import Site
 
 _PREFIX = "headrace: "
 _MOST_NOTES = 8
 _MOST_LISTED = 10
+_ALSO_FAILED = "also failed (see .also_failed): "
+
+# Iterators that call the user's functions, and leave no frame of their own in a traceback.
+_FRAMELESS = (map, filter, starmap)
+
+
+class Located(Protocol):
+    """A record at its place in a pipeline."""
+
+    plan: Plan
+    repeats: bool
+
+    def path(self) -> str: ...
+
+
+class Clock:
+    """Ticks whenever failures are put on an error, to tell one raising of it from the next."""
+
+    now = 0
+
+
+class _Beside(tuple[BaseException, ...]):
+    tick: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)  # Another process has a clock of its own.
 
 
 class StepStopped(RuntimeError):
@@ -59,12 +86,11 @@ def add_note(error: BaseException, note: str) -> None:
     if isinstance(notes, list):
         # The same exception object may be raised again and again.
         ours = own_notes(error)
-        for old in {*ours[: 1 - _MOST_NOTES], note}.intersection(ours):
-            notes.remove(_PREFIX + old)
+        _remove_notes(error, {*ours[: 1 - _MOST_NOTES], note}.intersection(ours))
         notes.append(_PREFIX + note)
 
 
-def blame(error: BaseException, site: Site, run: Run, *, reading: bool = False) -> Site:
+def blame(error: BaseException, site: Located, run: Run, *, reading: bool = False) -> Any:
     """Note the step that raised `error`, unless one further in has claimed it. Gives that step."""
     # A run inside a step may be reading a stream of the run around it.
     around: Run | None = run
@@ -72,6 +98,7 @@ def blame(error: BaseException, site: Site, run: Run, *, reading: bool = False) 
         if claimed := around.blamed.get(id(error)):
             return claimed[1]
         around = around.outer
+    _drop_stale_failures(error, run)
     origin = _lazy_origin(error, run)
     culprit = origin or site
     run.blamed[id(error)] = error, culprit
@@ -80,7 +107,30 @@ def blame(error: BaseException, site: Site, run: Run, *, reading: bool = False) 
     return culprit
 
 
-def describe(site: Site) -> str:
+def _drop_stale_failures(error: BaseException, run: Run) -> None:
+    """An exception object that is raised again must not bring along what once failed beside it."""
+    if isinstance(beside := vars(error).get("also_failed"), _Beside) and beside.tick <= run.since:
+        vars(error).pop("also_failed", None)
+        _remove_notes(error, [note for note in own_notes(error) if note.startswith(_ALSO_FAILED)])
+
+
+def _remove_notes(error: BaseException, old: Iterable[str]) -> None:
+    for note in old:
+        with suppress(ValueError):  # Another thread has raised the same object.
+            vars(error)["__notes__"].remove(_PREFIX + note)
+
+
+def advise(error: BaseException, given: object) -> None:
+    """Name the likely slip behind an error that a step's input caused."""
+    if isinstance(error, TypeError) and isinstance(given, Planned):
+        add_note(
+            error,
+            "the input is a node, not its result. To run the node that a function builds, write "
+            "a.flat_map(build) for a >> build, or each(lambda item: build(item).run()).",
+        )
+
+
+def describe(site: Located) -> str:
     path = site.path()
     return f"step {text.name(site.plan)!r}" + (f" ({path})" if path else "")
 
@@ -89,7 +139,7 @@ def at_item(error: Exception, position: int) -> None:
     if isinstance(error, StepStopped):
         error.in_stream = True
     if raised := [note for note in own_notes(error) if note.startswith("raised ")]:
-        vars(error)["__notes__"].remove(_PREFIX + raised[-1])
+        _remove_notes(error, raised[-1:])
         add_note(error, f"{raised[-1]}, at item {position}")
 
 
@@ -97,6 +147,8 @@ def forget(error: BaseException, run: Run) -> None:
     """`error` has been dealt with."""
     for each in failures(error):
         run.blamed.pop(id(each), None)
+    if isinstance(beside := vars(error).get("also_failed"), _Beside):
+        beside.tick = 0
 
 
 def also_failed(error: BaseException, others: Sequence[BaseException]) -> None:
@@ -107,10 +159,11 @@ def also_failed(error: BaseException, others: Sequence[BaseException]) -> None:
     lines = [_summary(each) for each in new.values()]
     replaced = set(lines)
     earlier = [each for each in failures(error)[1:] if _summary(each) not in replaced]
-    vars(error)["also_failed"] = (*earlier, *new.values())
+    vars(error)["also_failed"] = beside = _Beside((*earlier, *new.values()))
+    beside.tick = Clock.now = Clock.now + 1
     if len(lines) > _MOST_LISTED:
         lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more"]
-    add_note(error, "also failed (see .also_failed): " + "; ".join(lines))
+    add_note(error, _ALSO_FAILED + "; ".join(lines))
 
 
 def _summary(error: BaseException) -> str:
@@ -120,12 +173,16 @@ def _summary(error: BaseException) -> str:
     return " ".join([type(error).__name__, *where]) + (f" at {line}" if line else "")
 
 
-def remember_generator(value: Any, site: Site, run: Run) -> Any:
+def remember_generator(value: Any, site: Located, run: Run) -> Any:
     """Let `blame` recognise the errors of a step's lazy result, whoever is pulling it."""
-    if type(value) in FRAMELESS:
+    if type(value) in _FRAMELESS:
         value = (item for item in value)
-    if is_generator(value) and (frame := _frame_of(value)) is not None:
-        run.generators[site] = weakref.ref(value), frame.f_code, id(frame)
+    if type(value) in (GeneratorType, AsyncGeneratorType) and (frame := _frame_of(value)):
+        if site.repeats:  # Known by its code alone, or there would be an entry for each row.
+            run.generators[frame.f_code, None] = site, None
+        else:
+            key, known = (frame.f_code, id(frame)), run.generators
+            known[key] = site, weakref.ref(value, lambda _: known.pop(key, None))
     return value
 
 
@@ -133,18 +190,15 @@ def _frame_of(generator: Any) -> Any:
     return generator.gi_frame if hasattr(generator, "gi_frame") else generator.ag_frame
 
 
-def _lazy_origin(error: BaseException, run: Run) -> Site | None:
-    ended: dict[tuple[Any, int | None], Site] = {}
-    for site, (reference, code, frame) in run.generators.copy().items():
-        # Only the latest generator of a step that runs per item is remembered.
-        if site.repeats:
-            ended[code, None] = site
-        elif (generator := reference()) is not None and _frame_of(generator) is None:
-            ended.setdefault((code, frame), site)
+def _lazy_origin(error: BaseException, run: Run) -> Located | None:
+    """The innermost step whose generator `error` has ended."""
     origin = None
-    for entry in _entries(error) if ended else ():
+    for entry in _entries(error) if run.generators else ():
         code = entry.tb_frame.f_code
-        origin = ended.get((code, id(entry.tb_frame))) or ended.get((code, None)) or origin
+        site, reference = run.generators.get((code, id(entry.tb_frame)), (None, None))
+        if site is None or (generator := reference()) is None or _frame_of(generator) is not None:
+            site, _ = run.generators.get((code, None), (None, None))
+        origin = site or origin
     return origin
 
 
@@ -156,11 +210,19 @@ def _entries(error: BaseException) -> Iterator[TracebackType]:
 
 
 def _users_entries(error: BaseException) -> list[TracebackType]:
-    return [
-        entry
-        for entry in _entries(error)
-        if not str(entry.tb_frame.f_globals.get("__name__")).startswith("headrace._")
-    ]
+    return [entry for entry in _entries(error) if not _is_ours(entry.tb_frame)]
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("headrace._")
+
+
+def depth_of_users_code() -> int:
+    """The `stacklevel` for a warning that the caller gives."""
+    frame, depth = sys._getframe(1), 1
+    while _is_ours(frame) and frame.f_back is not None:
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 def source_line(error: BaseException) -> str | None:
@@ -185,7 +247,7 @@ class Blaming:
 
     __slots__ = ("run", "site")
 
-    def __init__(self, site: Site, run: Run) -> None:
+    def __init__(self, site: Located, run: Run) -> None:
         self.site = site
         self.run = run
 

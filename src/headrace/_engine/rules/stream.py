@@ -8,20 +8,26 @@ from copy import copy
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, ref
 
+from headrace._engine.runtime.blocking import ON_LOOP
+from headrace._engine.runtime.cancel import Token
 from headrace._plan import text
+from headrace._plan.one_shot import Lazy
 from headrace._plan.records import Plan
 from headrace._values.errors import WiringError
 
 END: Any = object()
 
-ON_LOOP = (
-    "an async step cannot read a lazy stream here, since its `for` would block the event loop. "
-    "Give it lists instead: `>> list >> step`, or `>> batch(500) >> each(step) >> list`."
-)
-
 # A trace puts a generator around a step's own. Closing that must reach the one inside, but merely
 # dropping it must not, since the step may hand out the same generator again.
 wrapped_by: WeakKeyDictionary[Any, ref[Any]] = WeakKeyDictionary()
+
+
+class Demand:
+    """Tells the streams before a reader, through any code between, why it has stopped reading."""
+
+    def __init__(self, failure: BaseException | None = None) -> None:
+        self.failure = failure
+        self.unwanted = Token()  # Cancelled by one that reads ahead, once nobody wants more.
 
 
 class Stop(BaseException):
@@ -35,13 +41,15 @@ class Stop(BaseException):
         self.why = why if reason is None else f"by a failure elsewhere ({type(reason).__name__})"
 
 
-def stop(
-    guard: Generator[Any, None, None], reason: BaseException | None, why: str | None = None
-) -> None:
+def stop(guard: Any, reason: BaseException | None, why: str | None = None) -> None:
     # Abandoned work may be inside it on another thread. That work stops at its next item.
-    if not guard.gi_running and guard.gi_frame is not None:  # type: ignore[attr-defined]
-        with suppress(StopIteration):
-            guard.throw(Stop(reason, why))
+    if guard is not None and not guard.gi_running and guard.gi_frame is not None:
+        try:
+            with suppress(StopIteration):
+                guard.throw(Stop(reason, why))
+        except ValueError as error:
+            if error.args != ("generator already executing",):
+                raise
 
 
 def own_copy(row: Any) -> Any:
@@ -51,7 +59,7 @@ def own_copy(row: Any) -> Any:
     return copy(row) if isinstance(row, dict | list) else row
 
 
-class Stream(Iterator[Any]):
+class Stream(Lazy, Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
     __slots__ = ("__weakref__", "_plan", "_taken", "depth", "guard", "rows")

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import Any, cast
 
+from headrace._engine.handlers import items
+from headrace._engine.rules.open_stream import OpenStream, close, stream
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
-from headrace._engine.streams import items
-from headrace._engine.streams.flow import Flow, close, stream
+from headrace._engine.site import Site, handles
 from headrace._plan import records as r
-
-if TYPE_CHECKING:
-    from headrace._engine.site import Site
 
 
 class Reading:
     """Through this, a source accounts for the lines that it does not pass on."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._step = flow.site.step
-        self._rejects = items.rejects_of(flow.site, flow)
+    def __init__(self, site: Site, opened: OpenStream) -> None:
+        self._step = site.step
+        self._rejects = items.rejects_of(site, opened)
 
     @property
     def keeps_rejects(self) -> bool:
@@ -45,16 +44,17 @@ class Reading:
             self._step._share = share
 
 
+@handles(r.Source)
 def source(site: Site, value: Any, region: Region) -> Job:
     yield from ()
-    return stream(site, region, _read)
+    return stream(site, region, partial(_read, site))
 
 
-def _read(flow: Flow) -> Iterator[Any]:
+def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
     rows = None
-    flow.at_end(lambda reason: close(rows, reason))
-    reading, token = Reading(flow), flow.region.token
-    rows, rejects = iter(cast(r.Source, flow.site.plan).fn(reading)), reading._rejects
+    opened.at_end(lambda reason: close(rows, reason))
+    reading, token = Reading(site, opened), opened.region.token
+    rows, rejects = iter(cast(r.Source, site.plan).fn(reading)), reading._rejects
     for row in rows:
         if token.cancelled:
             token.check()

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class lazy(Generic[T]):
+class cached(Generic[T]):
     """Unlike `cached_property`, it takes no lock, and racing threads all get the same value."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

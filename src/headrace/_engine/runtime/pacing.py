@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from threading import Lock
+import threading
 from time import monotonic
-
-from headrace._engine.runtime.region import Region
 
 # Global, so that it holds on any thread.
 recorders: list[list[float]] = []
@@ -19,14 +17,14 @@ def skipped(seconds: float) -> bool:
     return bool(active)
 
 
-class Paced(Region):
-    """A region whose items, and their retries, start at most `rate` times a second."""
+class Pace:
+    """Lets items, and their retries, start at most `rate` times a second."""
 
-    def __init__(self, outer: Region, rate: float) -> None:
-        super().__init__(outer, outer.run, outer.token, outer.scope)
+    def __init__(self, rate: float, outer: Pace | None) -> None:
+        self.outer = outer
         self._interval = 1 / rate
         self._free_at = 0.0
-        self._lock = Lock()
+        self._lock = threading.Lock()
 
     def book(self) -> float:
         """Take the next free start, and give the seconds until then."""

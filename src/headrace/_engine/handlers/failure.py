@@ -1,0 +1,116 @@
+"""Handlers for the wrappers that deal with failure: retry, fallback and timeout."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+from headrace._engine.handlers import groups
+from headrace._engine.handlers.first_item import with_first_items
+from headrace._engine.observe.observer import report
+from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.catching import matches
+from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.ledger import Ledger, note_receipts
+from headrace._engine.runtime.effects import Job, Sleep
+from headrace._engine.runtime.pacing import Pace
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site, handles
+from headrace._plan import one_shot, text
+from headrace._plan import records as r
+from headrace._values.errors import StepTimeout
+
+
+def _attempt(body: Site, value: Any, region: Region) -> Job:
+    result = yield from body.execute(value, region)
+    if one_shot.iterators(result):
+        return (yield from with_first_items(result, value, body, region))
+    return result
+
+
+def _why_not_again(attempt: Ledger) -> str | None:
+    # In this order, since a task that reports an append is then struck off.
+    if attempt.remote_tasks:
+        return (
+            "a task of this attempt was abandoned in another process, where it may have appended "
+            "rows. Put the timeout and the retry inside the remote step."
+        )
+    if attempt.appended:
+        return (
+            "this attempt has published an append, or began to, and another would double those "
+            "rows. With .atomic() inside the retry, it appends last."
+        )
+    return None
+
+
+@handles(r.Retry)
+def retry(site: Site, value: Any, region: Region) -> Job:
+    config, (body,) = cast(r.Retry, site.plan).config, site.children
+    if body.plan.takes_input and one_shot.iterators(value):
+        with notes.Blaming(site, region.run):
+            refusals.refuse_rereading(
+                value,
+                f"each attempt of {text.subject(body.plan)!r}",
+                "Retry each row with each(step.with_retry()), put `>> list` before this step, or "
+                "retry the whole flow from its source to its sink.",
+            )
+    failed = 0
+    while True:
+        attempt = Ledger(region)
+        try:
+            return (yield from contained(_attempt(body, value, attempt), attempt))
+        except Exception as error:
+            failed += 1
+            if not matches(config.on, error):
+                raise
+            if failed == config.max_attempts:
+                notes.add_note(error, f"gave up after {failed} attempt{'s' * (failed > 1)}")
+                raise
+            if reason := _why_not_again(attempt):
+                notes.add_note(error, f"not retried: {reason}")
+                raise
+            delay = config.delay(failed)
+            report(site, "retrying", notes.original(error), delay)
+            notes.forget(error, region.run)
+        yield Sleep(delay, region)
+        pace = region.find(Pace)
+        while pace is not None:
+            if wait := pace.book():
+                yield Sleep(wait, region)
+            pace = pace.outer
+
+
+@handles(r.Recover)
+def recover(site: Site, value: Any, region: Region) -> Job:
+    body, handler = site.children
+    attempt = Region(region)
+    try:
+        return (yield from contained(_attempt(body, value, attempt), attempt))
+    except Exception as error:
+        if not matches(cast(r.Recover, site.plan).on, error):
+            raise
+        report(site, "recovered", notes.original(error))
+        notes.hide_engine(error)
+        # Inside `except`, so that a handler's own error shows the one it was handling.
+        result = yield from handler.execute(notes.original(error), region)
+        notes.forget(error, region.run)
+        return result
+
+
+@handles(r.Timeout)
+def timeout(site: Site, value: Any, region: Region) -> Job:
+    inside = Ledger(region)
+    return contained(_limited(site, value, inside), inside)
+
+
+def _limited(site: Site, value: Any, region: Ledger) -> Job:
+    seconds, (body,) = cast(r.Timeout, site.plan).seconds, site.children
+    outcomes = yield from groups.together([body], value, region, seconds)
+    with notes.Blaming(site, region.run):
+        if outcomes is None:
+            error = StepTimeout(f"{text.subject(body.plan)!r} did not finish within {seconds:g} s")
+            notes.blame(error, site, region.run)
+            note_receipts(error, region.receipts)
+            raise error
+        (result,) = groups.values(outcomes)
+        refusals.refuse_lazy_result(result, "with_timeout")
+    return result

@@ -1,0 +1,106 @@
+"""Applying a step to one item of a stream, and what happens when that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from headrace._engine.handlers.call import awaited
+from headrace._engine.handlers.rejects import Rejects
+from headrace._engine.observe.watch import Host
+from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.open_stream import OpenStream
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.pacing import Pace
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site
+from headrace._plan import records as r
+from headrace._plan import text
+from headrace._plan.one_shot import REUSABLE, usage
+from headrace._values.errors import InvalidRow
+
+# Streams within streams take a dozen frames a level, so steps this deep get a stack of their own.
+_DEEP = 20
+
+
+def rows_of(source: Any, site: Site, opened: OpenStream) -> Iterator[Any]:
+    """An iterator over the input of the stream step at `site`."""
+    rows = opened.iterate(source)
+    return rows if site.watch is None else site.watch.count_input(source, rows, site)
+
+
+def item_region(site: Site, opened: OpenStream, token: Token | None = None) -> Region:
+    """Where `site`, a function of a stream step, runs for one item."""
+    region = opened.item_region(token)
+    if pace := opened.region.find(Pace):
+        region.provide(pace)
+    if site.parent is not None and site.parent.step is not None:
+        region.provide(site.parent.once(Host))
+    return region
+
+
+def item_job(site: Site, item: Any, own: Region) -> Job:
+    if not site.plan.takes_input:
+        with notes.Blaming(site, own.run):
+            refusals.refuse_dropping(item, f"{text.subject(site.plan)!r} takes no input")
+    return (yield from contained(site.execute(item, own), own))
+
+
+def is_direct(site: Site) -> bool:
+    """Whether a stream may call the function itself, with no handler around it."""
+    plan = site.plan
+    is_plain = isinstance(plan, r.Call) and plan.takes_input and not (plan.is_sink or plan.awaits)
+    return is_plain and site.step is None
+
+
+def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
+    return partial(_run_item, site, opened)
+
+
+def _run_item(site: Site, opened: OpenStream, item: Any) -> Any:
+    own = item_region(site, opened)
+    if site.plan.depth < _DEEP:
+        return blocking.drive(item_job(site, item, own)).unwrap()
+    with blocking.Crew.under(own) as crew:
+        crew.on_thread(0, item_job(site, item, crew.region), force=True)
+        return crew.gather()[0].unwrap()
+
+
+def settle(site: Site, opened: OpenStream, given: Any, result: Any) -> tuple[Any, type | None]:
+    """Finish a direct call's result. Gives also its class, if others like it need nothing."""
+    if usage(type(result)) in REUSABLE:
+        return result, type(result)
+    while usage(type(result)) == "coroutine":
+        own = item_region(site, opened)
+        try:
+            result = blocking.drive(contained(awaited(result, given, own), own)).unwrap()
+        finally:
+            own.returned = True
+    if result is not given and is_direct(site):
+        result = notes.remember_generator(result, site, opened.home.run)
+    return result, None
+
+
+def rejects_of(site: Site, opened: OpenStream) -> Rejects | None:
+    keeps = isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects
+    return Rejects(site, opened) if keeps else None
+
+
+def fail(
+    site: Site, region: Region, rejects: Rejects | None, error: Exception, item: Any, position: int
+) -> None:
+    """Set the item aside if there is a place for it, and otherwise raise."""
+    error = notes.carried(error)
+    notes.blame(error, site, region.run)
+    notes.advise(error, item)
+    notes.at_item(error, position)
+    if rejects is None or not rejects.takes(error):
+        raise error
+    notes.forget(error, region.run)
+    # Bounded, since the traceback of an exception object that is raised again keeps growing.
+    notes.hide_engine(error, most=50)
+    rejects.add(item, position, error.errors if isinstance(error, InvalidRow) else (error,))

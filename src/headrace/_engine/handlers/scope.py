@@ -1,0 +1,46 @@
+"""The handler for `atomic`, and the commit scope that `fork` opens too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from headrace._engine.rules import commit, notes, open_stream, refusals
+from headrace._engine.rules.cleanup import contained
+from headrace._engine.runtime.effects import Job, off_loop
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site, handles
+from headrace._plan import records as r
+
+
+@handles(r.Atomic)
+def atomic(site: Site, value: Any, region: Region) -> Job:
+    return in_scope(partial(site.children[0].execute, value), site, region)
+
+
+def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
+    """Run a job in a commit scope. Inside another, it leaves the publishing to that one."""
+    own = None if region.find(commit.Scope) else commit.Scope(region)
+    inside = own.region if own else Region(region)
+
+    def job() -> Job:
+        result = yield from start(inside)
+        refusals.refuse_lazy_result(result, "atomic()")
+        yield from open_stream.settle_rejects(inside, result)
+        region.run.raise_late_error()
+        if own and not own.is_empty:
+            yield from off_loop(region)
+        if own and (outputs := own.close()):
+            commit.publish_all(outputs, region)
+        # A timeout around this may have discarded the outputs, which is not to have published them.
+        region.token.check()
+        return result
+
+    try:
+        with notes.Blaming(site, region.run):
+            return (yield from contained(job(), inside))
+    except BaseException as error:
+        if own:
+            commit.discard_all(own.close(), error)
+        raise

@@ -1,0 +1,128 @@
+"""Handlers for the records that do one thing after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace._engine.handlers import rows
+from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.commit import Scope
+from headrace._engine.rules.stream import Stream
+from headrace._engine.runtime.effects import Job
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site, handles
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._values.errors import WiringError
+
+
+class SinkWatch:
+    """Inside a commit scope, refuses a step that comes after something was staged."""
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self._scope = scope = region.find(Scope)
+        self._before = scope.count(region) if scope else 0
+
+    def admit(self, follower: Site) -> None:
+        if self._scope and self._scope.count(self._region) > self._before:
+            with notes.Blaming(follower, self._region.run):
+                raise build.after_sink(follower.plan)
+
+
+def hand_over(value: Any, receiver: Site, region: Region) -> None:
+    """Call this where `receiver` is the last that could read `value`."""
+    if not receiver.plan.takes_input:
+        with notes.Blaming(receiver, region.run):
+            refusals.refuse_dropping(value, f"{text.subject(receiver.plan)!r} takes no input")
+
+
+@handles(r.Chain)
+def chain(site: Site, value: Any, region: Region) -> Job:
+    return through(site.once(rows.fuse), value, False, region)
+
+
+def through(steps: Sequence[Site], value: Any, is_under_way: bool, region: Region) -> Job:
+    """`is_under_way` if `value` is the result of an earlier step, rather than the input."""
+    sinks = SinkWatch(region) if region.provided else None
+    for step in steps:
+        if is_under_way:
+            if not step.plan.takes_input:
+                hand_over(value, step, region)
+            # The steps that read `each(sink)` are part of it, also if a retry has begun on it.
+            if sinks and not isinstance(value, Stream):
+                sinks.admit(step)
+        value, is_under_way = (yield from step.execute(value, region)), True
+    return value
+
+
+@handles(r.Tap)
+def tap(site: Site, value: Any, region: Region) -> Job:
+    (effect,) = site.children
+    with notes.Blaming(site, region.run):
+        if effect.plan.takes_input:
+            refusals.refuse_sharing(value, "tap and the step after it")
+        dropped = yield from effect.execute(value, region)
+        refusals.refuse_dropping(dropped, "tap drops this step's result")
+    return value
+
+
+@handles(r.Branch)
+def branch(site: Site, value: Any, region: Region) -> Job:
+    *cases, chosen = site.children
+    if any(test.plan.takes_input for test in cases[::2]):
+        with notes.Blaming(site, region.run):
+            way_out = "Put `>> list` before it, or choose the step while building the pipeline."
+            refusals.refuse_rereading(value, "a test of when and its step", way_out)
+    for test, step in zip(cases[::2], cases[1::2], strict=True):
+        answer = yield from test.execute(value, region)
+        with notes.Blaming(test, region.run):
+            refusals.refuse_dropping(answer, "when asks only whether a test's result is true")
+            if answer:
+                chosen = step
+                break
+    if site.plan.takes_input:
+        hand_over(value, chosen, region)
+    return (yield from chosen.execute(value, region))
+
+
+@handles(r.Bind)
+def bind(site: Site, value: Any, region: Region) -> Job:
+    sinks, is_read, current = SinkWatch(region), False, site
+    # A loop, so that a function which returns another flat_map can go on without limit.
+    while True:
+        body, chooser = current.children
+        is_read = _claim(value, body, is_read, region)
+        result = yield from body.execute(value, region)
+        sinks.admit(chooser)
+        hand_over(result, chooser, region)
+        node = yield from chooser.execute(result, region)
+        with notes.Blaming(chooser, region.run):
+            plan = _plan_of(node, site)
+        current = site.adopt(plan, site.step and site.step._entry_for(plan), site.watch)
+        if not isinstance(plan, r.Bind):
+            if not _claim(value, current, is_read, region):
+                hand_over(value, current, region)
+            return (yield from current.execute(value, region))
+        if current.step is not None:
+            current.step.status = "ok"
+
+
+def _claim(value: Any, reader: Site, is_read: bool, region: Region) -> bool:
+    plan = reader.plan.parts[0] if isinstance(reader.plan, r.Bind) else reader.plan
+    if is_read and plan.takes_input:
+        with notes.Blaming(reader, region.run):
+            refusals.refuse_sharing(value, "both sides of flat_map")
+    return is_read or plan.takes_input
+
+
+def _plan_of(node: object, site: Site) -> r.Plan:
+    if not isinstance(node, build.Planned):
+        raise WiringError(
+            f"flat_map needs a function that returns a node, but {text.subject(site.plan.parts[1])}"
+            f" returned a value of type {type(node).__name__}. To change the value, use map."
+        )
+    if site.level > r.MAX_DEPTH:
+        raise WiringError(f"flat_map has nested this pipeline more than {r.MAX_DEPTH} deep")
+    return node._plan

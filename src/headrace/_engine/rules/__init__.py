@@ -1,0 +1,1 @@
+"""What every handler must keep to: notes, refusals, publishing, and what ends with a region."""

@@ -1,0 +1,34 @@
+"""Which errors a retry, a fallback or a rejects sink may answer for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace._engine.rules import notes
+from headrace._plan.one_shot import usage
+from headrace._values.errors import ErrorFilter, Mistake, StreamAborted, failures
+
+
+def matches(on: ErrorFilter, error: Exception) -> bool:
+    """Whether `on` covers `error` and all that failed beside it."""
+    # Wiring mistakes and other steps' failures are not this step's to recover from.
+    if any(isinstance(each, Mistake | StreamAborted) for each in failures(error)):
+        return False
+    errors = map(notes.original, failures(error))
+    if isinstance(on, type | tuple):
+        return all(isinstance(each, on) for each in errors)
+    for each in errors:
+        answer: Any = on(each)
+        if usage(type(answer)) == "coroutine":
+            answer.close()
+            raise TypeError("on= needs a plain predicate, not an async one")
+        if not answer:
+            return False
+    return True
+
+
+def may_be_a_rows_fault(error: Exception) -> bool:
+    if isinstance(error, SyntaxError):
+        # Parsers of data, such as those of XML, raise subclasses of their own.
+        return type(error).__module__ != "builtins"
+    return not isinstance(error, NameError | ImportError | MemoryError)

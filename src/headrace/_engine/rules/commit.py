@@ -1,0 +1,224 @@
+"""Publishing outputs: at once, or together when a commit scope succeeds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from headrace._engine.rules import ledger, notes
+from headrace._engine.rules.cleanup import Cleanup
+from headrace._engine.runtime.cancel import interrupts
+from headrace._engine.runtime.region import Region, current
+from headrace._values.errors import StreamAborted, TooManyRejects, WiringError, failures
+from headrace._values.frozen import Frozen
+
+_FIRST, _NORMAL, _LAST = range(3)
+
+
+class Output(Frozen):
+    name: str | None
+    publish: Callable[[], object]
+    discard: Callable[[], object]
+    prepare: Callable[[dict[Any, Any]], object] | None
+    appends: bool
+    phase: int
+    transaction: Hashable
+    holds_rejects: bool = False
+
+
+class Scope:
+    """Outputs that wait to be published together. Once it is closed, it takes no more."""
+
+    def __init__(self, outer: Region, *, refusal: str | None = None) -> None:
+        self.region = Region(outer).provide(self)
+        self._refusal = refusal
+        self._process: int | None = os.getpid()
+        self._waiting: dict[Output, tuple[Region, Cleanup]] = {}
+        self._inside: WeakKeyDictionary[Region, set[Output]] = WeakKeyDictionary()
+
+    @property
+    def is_open(self) -> bool:
+        return self._process == os.getpid()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
+    def count(self, region: Region) -> int:
+        """How many outputs, other than rejects, have been staged inside `region` and still wait."""
+        return len(self._inside.get(region, ()))
+
+    def add(self, outputs: list[Output], region: Region) -> None:
+        for output in outputs:
+            for outer in () if output.holds_rejects else region.lineage():
+                self._inside.setdefault(outer, set()).add(output)
+            self._waiting[output] = (
+                region,
+                Cleanup(region, partial(self._roll_back, output, region)),
+            )
+        # Checked after adding, so that either we, or whoever cancels or closes, will find them.
+        try:
+            region.token.check()
+            if outputs and (self._refusal or not self.is_open):
+                raise WiringError(self._refusal or _TOO_LATE)
+        except BaseException as error:
+            discard_all(self._take(outputs), error)
+            raise
+
+    def close(self) -> list[Output]:
+        """The outputs, which are now the caller's to publish or discard."""
+        self._process = None
+        return self._take(list(self._waiting.copy()))
+
+    def _take(self, outputs: list[Output]) -> list[Output]:
+        entries = [(output, self._waiting.pop(output, None)) for output in outputs]
+        return [output for output, entry in entries if entry and entry[1].withdraw()]
+
+    def _roll_back(self, output: Output, region: Region, error: BaseException) -> None:
+        """Discard an output of a failed region, but keep rejects that explain the failure."""
+        self._waiting.pop(output, None)
+        for outer in region.lineage():
+            self._inside.get(outer, set()).discard(output)
+        if output.holds_rejects and too_many_rejects(error):
+            publish_all([output], Region(region, token=self.region.token))
+        else:
+            output.discard()
+
+
+_TOO_LATE = (
+    "this sink ran after the fork or atomic() around it had ended, so it could not publish with "
+    "the others. Read every stream, and wait for every thread and task, inside the scope."
+)
+
+
+def stage(
+    *,
+    publish: Callable[[], object],
+    discard: Callable[[], object],
+    prepare: Callable[[dict[Any, Any]], object] | None = None,
+    name: str | None = None,
+    appends: bool = False,
+    first: bool = False,
+    last: bool = False,
+    transaction: Hashable = None,
+) -> None:
+    """Hand over a sink's finished but still invisible output. Call it last in the sink.
+
+    >>> from headrace import Load
+    >>> shelf = []
+    >>> @Load
+    ... def save(rows):
+    ...     draft = list(rows)
+    ...     stage(publish=lambda: shelf.extend(draft), discard=draft.clear, appends=True)
+    >>> (save & (lambda rows: 1 / 0)).atomic().safe_run([1, 2]).error
+    ZeroDivisionError('division by zero')
+    >>> shelf
+    []
+
+    Outside `fork` and `.atomic()` the output is published at once. Inside, it is published when
+    the outermost of them succeeds, and otherwise discarded, perhaps from another thread.
+
+    Every `prepare` of a scope runs before its first `publish`, so put there whatever may fail.
+    All are given the same dict, in which sinks can share a transaction. If one returns a function,
+    that is called after the last `prepare`, for work that needs to know of them all. Outputs that
+    one commit publishes give an equal `transaction`, so that an error tells their fate rightly.
+
+    Say `appends=True` if publishing twice would double rows: a retry then stops rather than repeat
+    it. Say `first=True` if `publish` itself can fail, as a commit can, to publish ahead of the
+    others; appends do so anyway. Say `last=True` for what must appear only once the others have,
+    such as a marker file. `name` identifies the target, also in errors, so keep secrets out of it.
+    """
+    if first and last:
+        discard()
+        raise ValueError("an output is published first or last, not both")
+    phase = _LAST if last else _FIRST if first or appends else _NORMAL
+    submit([Output(name, publish, discard, prepare, appends, phase, transaction)], current())
+
+
+def submit(outputs: list[Output], region: Region) -> None:
+    """Publish now, or leave it to the scope that `region` is in."""
+    if (scope := region.find(Scope)) is None:
+        publish_all(outputs, region)
+    else:
+        scope.add(outputs, region)
+
+
+def publish_all(outputs: list[Output], region: Region) -> None:
+    from headrace._engine.runtime.uninterrupted import Uninterrupted
+
+    in_order = sorted(outputs, key=lambda output: output.phase)
+    waiting = {output: ledger.Receipt(output.name) for output in in_order}
+    receipts = list(waiting.values())
+    try:
+        _prepare(outputs, region)
+        with Uninterrupted(hold_signals=len(outputs) > 1):
+            region.token.check()
+            # Recorded before a last check, so that either we stop or whoever cancels knows of it.
+            if any(output.appends for output in outputs):
+                ledger.mark_appended(region)
+            ledger.record(receipts, region)
+            region.token.check()
+            _publish(waiting)
+    except BaseException as error:
+        for receipt in receipts:
+            if receipt.state == "being published":
+                receipt.state = "not published"
+        ledger.note_receipts(error, receipts)
+        discard_all(list(waiting), error)
+        raise
+
+
+def _prepare(outputs: list[Output], region: Region) -> None:
+    # A stream that was dropped half-read may have found too many rejects as it closed.
+    if not all(output.holds_rejects for output in outputs):
+        region.run.raise_late_error()
+    shared: dict[Any, Any] = {}
+    work = [partial(output.prepare, shared) for output in outputs if output.prepare]
+    for prepare in work:
+        region.token.check()
+        if callable(rest := prepare()):
+            work.append(partial(rest))
+
+
+def _publish(waiting: dict[Output, ledger.Receipt]) -> None:
+    """Publish in turn, leaving in `waiting` those that are still to be discarded."""
+    groups: dict[Hashable, list[ledger.Receipt]] = {}
+    for output, receipt in waiting.items():
+        groups.setdefault(output.transaction or output, []).append(receipt)
+    for output in list(waiting):
+        state: ledger.State = "outcome unknown"
+        try:
+            output.publish()
+            state = "published"
+            del waiting[output]
+        except BaseException as error:
+            if _was_refused(output, error):
+                state = "not published"
+            raise
+        finally:
+            for receipt in groups.pop(output.transaction or output, ()):
+                receipt.state = state
+
+
+def _was_refused(output: Output, error: BaseException) -> bool:
+    """Whether `publish` is known to have had no effect, unlike a commit whose answer was lost."""
+    if interrupts(error) or isinstance(error, ConnectionError | TimeoutError):
+        return False
+    return not getattr(error, "transient", output.phase == _FIRST)
+
+
+def discard_all(outputs: list[Output], error: BaseException) -> None:
+    for output in outputs:
+        try:
+            output.discard()
+        except Exception as problem:
+            notes.also_failed(error, [problem])
+
+
+def too_many_rejects(error: BaseException) -> bool:
+    while isinstance(error, StreamAborted) and error.__cause__ is not None:
+        error = error.__cause__
+    return any(isinstance(each, TooManyRejects) for each in failures(error))

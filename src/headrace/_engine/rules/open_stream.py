@@ -1,0 +1,221 @@
+"""The life of a stream: it starts on its first pull, and always closes what it holds."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from types import GeneratorType
+from typing import Any, Self
+
+from headrace._engine.rules import notes
+from headrace._engine.rules.cleanup import Cleanup
+from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Cancelled, Token
+from headrace._engine.runtime.effects import Job, off_loop
+from headrace._engine.runtime.region import OUTSIDE, Region, Run, Within, current
+from headrace._plan import one_shot, text
+from headrace._plan.records import MAX_DEPTH
+from headrace._values.errors import StreamAborted, WiringError
+
+ABANDONED = "this stream was being read by work that timed out or was cancelled"
+
+
+class OpenStream:
+    """What one stream step holds open. Each is told, in order, why the stream ended.
+
+    `home` is the region that made the stream, and `region` the one that first read it.
+    """
+
+    reads_ahead = keeps_rejects = False
+    # Ended from outside, not by an error or the end of its rows; and by mere neglect, at that.
+    is_cut_short = is_dropped = False
+
+    def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:
+        self.site = site
+        self.home = self.region = region
+        self._sources = list(sources)
+        self._endings: list[Callable[[BaseException | None], object]] = []
+
+    def at_end(self, ending: Callable[[BaseException | None], object]) -> None:
+        self._endings.append(ending)
+
+    def iterate(self, source: Any) -> Iterator[Any]:
+        """An iterator over the step's input, which is closed with the stream."""
+        rows = iterate(source, self.region)
+        if rows is not source and not isinstance(source, Stream):
+            self._sources.insert(0, rows)
+        return rows
+
+    def item_region(self, token: Token | None = None) -> Region:
+        """An item's work belongs to whoever is pulling: that one's timeout and scope hold."""
+        reader = current()
+        return Region(self.region if reader is OUTSIDE else reader, self.home.run, token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.is_cut_short = isinstance(error, GeneratorExit | Stop)
+        self.is_dropped = isinstance(error, GeneratorExit)
+        if self.is_dropped:  # Perhaps by a step's own generator, which a failure has closed.
+            demand = current().find(Demand)
+            self.end(demand.failure if demand else None)
+        else:
+            self.end(error.reason if isinstance(error, Stop) else error)
+
+    def end(self, cause: BaseException | None) -> None:
+        reason = cause
+        self._endings[:0] = [partial(self._close, source) for source in self._sources]
+        endings, self._sources, self._endings = self._endings, [], []
+        for ending in endings:
+            try:
+                ending(reason)
+            except BaseException as problem:
+                if reason is None or not isinstance(problem, Exception | Cancelled):
+                    reason = problem
+                elif not isinstance(problem, Cancelled):
+                    notes.also_failed(reason, [problem])
+        if reason is not None and reason is not cause:
+            raise reason
+
+    def _close(self, source: Any, reason: BaseException | None) -> None:
+        if reason is None and not self.reads_ahead:
+            return close(source, reason)
+        (demand := Demand(reason)).unwanted.cancel()
+        with Within(self.item_region().provide(demand)):
+            close(source, reason)
+
+
+def close(source: Any, reason: BaseException | None) -> None:
+    if isinstance(source, Stream):
+        stop(source.guard, reason)
+    elif hasattr(source, "__next__") and hasattr(source, "close"):
+        if type(source) is GeneratorType and (wrapped := wrapped_by.get(source)):
+            close(wrapped(), reason)
+        source.close()
+
+
+def iterate(source: Any, region: Region) -> Iterator[Any]:
+    if hasattr(source, "__aiter__") and not isinstance(source, Iterable):
+        from headrace._engine.rules.async_source import pull
+
+        return pull(aiter(source), region)
+    try:
+        rows: Iterator[Any] = iter(source)
+    except TypeError as error:
+        notes.advise(error, source)
+        raise
+    return rows
+
+
+def stream(
+    site: notes.Located,
+    region: Region,
+    body: Callable[[OpenStream], Iterable[Any]],
+    *sources: object,
+    chunked: bool = False,
+) -> Stream:
+    """A stream of what `body` gives, or with `chunked` of the rows in the lists that it gives."""
+    depth = 1 + max((each.depth for each in sources if isinstance(each, Stream)), default=0)
+    if depth > MAX_DEPTH:
+        with notes.Blaming(site, region.run):
+            raise WiringError(
+                f"a row can pass through at most {MAX_DEPTH} lazy steps: put `>> list` between "
+                "them. Adjacent each, keep and validate steps count as one, except in a trace."
+            )
+    opened = OpenStream(site, region, sources)
+    closer = _Closer(opened)
+    guard = _guard(opened, body, closer, has_work=bool(sources))
+    next(guard)  # Now even a stream that is never read cleans up after itself.
+    closer.guard = weakref.ref(guard)
+    return Stream(site.plan, depth, guard, chain.from_iterable(guard) if chunked else guard)
+
+
+class _Closer(Cleanup):
+    """Closes a stream when a region around it fails, since the traceback would keep it open."""
+
+    __slots__ = ("guard", "opened")
+
+    def __init__(self, opened: OpenStream) -> None:
+        self.opened = opened
+        self.guard: Callable[[], Any] = lambda: None
+        # Early, since the rejects sink that it ends decides for itself what becomes of its output.
+        super().__init__(opened.home, lambda error: stop(self.guard(), error), early=True)
+
+
+def _guard(
+    opened: OpenStream, body: Callable[[OpenStream], Iterable[Any]], closer: _Closer, has_work: bool
+) -> Generator[Any, None, None]:
+    run, why = opened.home.run, None
+    try:
+        with opened:
+            yield None
+            has_work = False
+            if (reader := current()) is not OUTSIDE:
+                opened.region = Region(reader, run)
+            elif run.returned:
+                opened.region = Region(opened.home, token=run.token)
+            if run.is_async:
+                blocking.refuse_on_loop(opened.region)
+            yield from body(opened)
+    except Stop as request:
+        why = request.why
+    except GeneratorExit:
+        if has_work:
+            run.unread[text.name(opened.site.plan)] = opened.home
+            if run.returned:
+                warn_of_unread(run)
+        raise
+    except Cancelled:
+        if not opened.is_cut_short:
+            raise
+        why = "when its reader was abandoned"
+        if opened.is_dropped:
+            return
+    except Exception as error:
+        notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
+        if opened.is_dropped and not run.returned:
+            run.late_errors.append(error)
+        else:
+            if run.returned:
+                notes.hide_engine(error)
+            raise
+    finally:
+        closer.withdraw()
+    # Abandoned work may read on, and must not take this for the end of the data.
+    while why is not None:
+        with suppress(Stop):
+            yield None
+            raise StreamAborted(f"this stream was closed {why}")
+
+
+def warn_of_unread(run: Run) -> None:
+    while run.unread:
+        name, home = run.unread.popitem()
+        if not any(region.failed or region.token.cancelled for region in home.lineage()):
+            warnings.warn(
+                f"the stream from {name!r} was never read, so none of its work was done. End the "
+                "pipeline with `>> list` or a sink, or close() the stream.",
+                RuntimeWarning,
+                stacklevel=notes.depth_of_users_code(),
+            )
+
+
+def settle_rejects(region: Region, result: Any) -> Job:
+    """At the successful end of `region`, let no rejects wait on a stream that is half-read.
+
+    Such a stream ends by itself once it is dropped, but a step may have kept hold of it.
+    """
+    closers = [each for each in region.exits.copy() if isinstance(each, _Closer)]
+    if any(each.opened.keeps_rejects for each in closers) and not one_shot.iterators(result):
+        yield from off_loop(region)
+        why = "with its run. To read on later, return the stream, or a tuple of it"
+        # The latest first, so that each closes its own source in its own time.
+        for closer in reversed(closers):
+            if closer.opened.region is not closer.opened.home:
+                stop(closer.guard(), None, why)

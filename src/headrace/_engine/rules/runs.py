@@ -1,0 +1,97 @@
+"""The life of a run: its region, its end, and how its error is handed to the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from headrace._engine.rules import ledger, notes, open_stream
+from headrace._engine.rules.cleanup import contained, fail
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Cancelled, interrupts
+from headrace._engine.runtime.effects import Job, Outcome, off_loop
+from headrace._engine.runtime.region import Region, Run, current
+from headrace._plan import one_shot
+from headrace._values.errors import StreamAborted, WiringError
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+
+def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcome:
+    """`since` is `notes.Clock.now` as it was when the run began, if that was before this call."""
+    region = _begin(None, since)
+    try:
+        outcome = blocking.drive(contained(_whole(start(region), region), region))
+        if region.run.tasks:
+            from headrace._engine.runtime import tasks
+
+            tasks.wait_for_cancelled(region.run)
+    finally:
+        _end(region)
+    if outcome.error is None:
+        return outcome
+    return _presented(notes.original(outcome.error), region)
+
+
+async def run_async(start: Callable[[Region], Job]) -> Outcome:
+    import asyncio
+
+    from headrace._engine.runtime import tasks
+
+    region = _begin(asyncio.get_running_loop(), None)
+    try:
+        outcome = await tasks.drive(contained(_whole(start(region), region), region), region.token)
+        if outcome.error is not None and interrupts(outcome.error):
+            await tasks.wind_up(region.run)
+            if region.exits:  # The job itself is on a thread, in a call that may never return.
+                await tasks.drive(_abandon(region, outcome.error), region.token)
+    finally:
+        _end(region)
+    return outcome if outcome.error is None else _presented(outcome.error, region)
+
+
+def _begin(loop: AbstractEventLoop | None, since: int | None) -> ledger.Ledger:
+    # A run inside a step shares that step's cancellation and commit scope.
+    outer = current()
+    run = Run(outer, loop)
+    run.since = notes.Clock.now if since is None else since
+    return ledger.Ledger(outer, run, run.token)
+
+
+def _whole(job: Job, region: Region) -> Job:
+    result = yield from job
+    if region.exits:
+        yield from open_stream.settle_rejects(region, result)
+    region.run.raise_late_error()
+    if region.run.unread:
+        open_stream.warn_of_unread(region.run)
+    if region.run.used_shared_loop and any(map(one_shot.is_async, one_shot.iterators(result))):
+        raise WiringError(
+            "this async iterator may belong to headrace's own event loop, which you cannot reach. "
+            "Read it in the pipeline, with `>> each(step) >> list`, or use run_async."
+        )
+    return result
+
+
+def _abandon(region: Region, error: BaseException) -> Job:
+    yield from off_loop(region)
+    fail(region, error)
+
+
+def _end(region: Region) -> None:
+    region.run.returned = True
+    region.run.token.detach()
+
+
+def _presented(error: Any, region: ledger.Ledger) -> Outcome:
+    run = region.run
+    if isinstance(error, Cancelled) and not run.token.parent.cancelled:
+        # Either a step caught Ctrl-C, and the next would not start, or it read an abandoned stream.
+        error = KeyboardInterrupt() if run.interrupted else StreamAborted(open_stream.ABANDONED)
+    if interrupts(error):
+        ledger.note_receipts(error, region.receipts)
+    notes.also_failed(error, run.late_errors)
+    run.blamed.clear()
+    notes.hide_engine(error)
+    return Outcome(None, error)

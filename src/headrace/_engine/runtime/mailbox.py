@@ -1,0 +1,41 @@
+"""A queue for one reader.
+
+Not `queue.SimpleQueue`: before Python 3.13 its `get` can block for ever when the timeout is tiny,
+and gevent cannot patch one. Not `queue.Queue`: it holds a lock while Ctrl-C can land.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Mailbox(Generic[T]):
+    __slots__ = ("_bell", "items", "lock_factory")
+
+    def __init__(self) -> None:
+        self.items: deque[T] = deque()
+        self.lock_factory = threading.Lock  # Looked up now, since gevent may have replaced it.
+        self._bell = self.lock_factory()
+        self._bell.acquire()
+
+    def put(self, item: T) -> None:
+        self.items.append(item)
+        try:
+            self._bell.release()
+        except RuntimeError:  # It has rung already.
+            return
+
+    def wait(self, timeout: float = -1) -> bool:
+        """Wait for an item, and tell whether there is one."""
+        while not self.items:
+            if not self._bell.acquire(True, timeout):
+                return False
+        return True
+
+    def get(self) -> T:
+        self.wait()
+        return self.items.popleft()

@@ -1,1 +1,0 @@
-"""Handlers for the steps that make or read a stream."""
