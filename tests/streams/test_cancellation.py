@@ -58,6 +58,9 @@ ENDLESS = {
     "keep": keep(lambda n: n == 0),
     "workers": each(same, workers=2),
     "batch": batch(2),
+    "take": take(10**15),
+    "started by a retry": Node(lambda rows: [rows])
+    >> (Node(max) >> keep(lambda n: n == 0)).with_retry(),
     "flatten one": Node(lambda rows: [rows]) >> flatten,
     "flatten many": Node(lambda rows: (() for _ in rows)) >> flatten,
     "join": (Node(same) & Extract([])) >> join(same, same),

@@ -198,7 +198,7 @@ class Streaming(Plan):
                 raise WiringError(
                     f"{self.kind} would write {part.replaced} once for each item, and each would "
                     "replace the one before. Give the sink the whole stream, as in `rows >> sink`, "
-                    "or each item a place of its own: each(lambda x: write_csv(path_for(x)).run(x))."
+                    "or each item its own place: each(lambda x: write_csv(path_for(x)).run(x))."
                 )
 
     def _takes_input(self) -> bool:

@@ -59,7 +59,7 @@ class Reshaping:
             self._site.step.filtered += count
 
     def rows(self, source: Any) -> Iterator[Any]:
-        return self._stoppable(items.rows_of(source, self._site, self._opened))
+        return self._opened.stoppable(items.rows_of(source, self._site, self._opened))
 
     def rows_inside(self, item: Any, position: int) -> Iterator[Any]:
         """The rows of an item that is itself an iterable."""
@@ -67,7 +67,7 @@ class Reshaping:
         try:
             self._inner = (inner := iterate(item, self._opened.region)), item
             # Not `yield from`, which would close it without saying why.
-            for row in self._stoppable(inner):  # noqa: UP028
+            for row in self._opened.stoppable(inner):  # noqa: UP028
                 yield row
         except Exception as error:
             items.fail(self._site, self._opened.region, None, error, item, position)
@@ -83,10 +83,6 @@ class Reshaping:
             except Exception as error:
                 items.fail(site, region, None, error, row, position)
             yield key, row
-
-    def _stoppable(self, rows: Iterator[Any]) -> Iterator[Any]:
-        token = self._opened.region.token
-        return token.until_cancelled(rows) if token.shared else rows
 
     def _close_inner(self, reason: BaseException | None) -> None:
         held, self._inner = self._inner, ()

@@ -109,7 +109,7 @@ def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
     if _is_loop(plan):
         return _run_loop(segment, rows if segment.is_alone else pairs, opened)
     if isinstance(plan, r.Take):
-        pairs = islice(pairs, plan.count)
+        pairs = opened.stoppable(islice(pairs, plan.count))
     else:
         pairs = workers.apply(pairs, site, opened)
     return pairs if segment.numbered_out else map(itemgetter(1), pairs)

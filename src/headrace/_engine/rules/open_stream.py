@@ -46,10 +46,15 @@ class OpenStream:
 
     def iterate(self, source: Any) -> Iterator[Any]:
         """An iterator over the step's input, which is closed with the stream."""
+        self.region.token.check()
         rows = iterate(source, self.region)
         if rows is not source and not isinstance(source, Stream):
             self._sources.insert(0, rows)
         return rows
+
+    def stoppable(self, rows: Iterator[Any]) -> Iterator[Any]:
+        token = self.region.token
+        return token.until_cancelled(rows) if token.shared else rows
 
     def item_region(self, token: Token | None = None) -> Region:
         """An item's work belongs to whoever is pulling: that one's timeout and scope hold."""
@@ -160,6 +165,7 @@ def _guard(
                 opened.region = Region(reader, run)
             elif run.returned:
                 opened.region = Region(opened.home, token=run.token)
+            opened.region.token.check()
             if run.is_async:
                 blocking.refuse_on_loop(opened.region)
             yield from body(opened)

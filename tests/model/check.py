@@ -1,0 +1,160 @@
+"""Holding the engine to the model, for one seed."""
+
+import asyncio
+import os
+import warnings
+from collections import Counter
+from contextlib import ExitStack
+from random import Random
+from unittest.mock import patch
+
+from headrace import Failure, StepTimeout, WiringError
+from headrace._engine import inline
+from headrace._engine.handlers import items, rows
+from headrace._engine.runtime import pool, shared_loop
+from tests.model.naive import Fault, Model
+from tests.model.plans import Boom, Generator, Halt
+from tests.model.real import Builder, World
+from tests.support import eventually, notes
+
+
+def check_seed(seed, folder):
+    """Gives counts of what was tried, for the caller to see that the plans are varied enough."""
+    random = Random(seed)
+    plan, value = Generator(random).plan(), random.randrange(1000)
+    fault, hangs = choose_fault(Model(plan, value), random), random.random() < 0.5
+    model = Model(plan, value, fault)
+    seen = Counter(plans=1, undecided=model.undecided, loose=bool(model.loose_calls))
+    seen.update([f"fault {fault and fault.kind}", f"ends in {type(model.error).__name__}"])
+    seen.update(published=bool(model.published))
+    # The second plain run meets the classes that the first has learnt.
+    for is_fast, ways in ((True, [sync, sync, awaited, traced]), (False, [sync, awaited, traced])):
+        with ExitStack() as stack:
+            for switch in () if is_fast else fast_paths_off():
+                stack.enter_context(switch)
+            builder = Builder(folder)
+            try:
+                node = builder.build(plan)
+            except WiringError as error:
+                assert "after a sink" in str(error)  # noqa: PT017
+                return Counter(plans=1, unbuilt=1)
+            for way in ways:
+                builder.world = world = World(fault, hangs)
+                world.file_sinks = {part.name for part in plan.walk() if part["style"] == "file"}
+                try:
+                    compare(model, world, *observe(way, node, value, world, folder))
+                except AssertionError as error:
+                    error.add_note(f"seed {seed}, {way.__name__}, fast paths: {is_fast}")
+                    error.add_note(f"{plan}\ninput {value}, {fault}")
+                    raise
+                generated = Counter({path: n for path, n in world.paths.items() if path})
+                assert is_fast or not generated
+                seen += generated
+    return seen
+
+
+def choose_fault(clean, random):
+    # Of a call that is made twice, nobody can say which comes first.
+    calls = [call for call, count in Counter(clean.calls).items() if count == 1]
+    kind = random.choice([None, "once", "once", "always", "bug", "timeout", "timeout", "halt"])
+    if kind == "timeout":
+        timed = [call for call in calls if call in clean.under_timeout]
+        kind, calls = (kind, timed) if timed else ("once", calls)
+    return Fault(kind, *random.choice(calls)) if kind and calls else None
+
+
+def fast_paths_off():
+    return [
+        patch.object(inline, "_LONGEST", 0),
+        patch.object(items, "is_direct", lambda site: False),
+        patch.object(rows, "_fuses", lambda last, site: False),
+    ]
+
+
+def sync(node, value, world):
+    return node.run(value)
+
+
+def awaited(node, value, world):
+    async def main():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        world.cancel = lambda: loop.call_soon_threadsafe(task.cancel)
+        try:
+            return await node.run_async(value)
+        finally:
+            world.over.set()
+            while pool.busy():  # As in a server, the loop outlives the work that was abandoned.
+                await asyncio.sleep(0.001)
+
+    return asyncio.run(main())
+
+
+def traced(node, value, world):
+    world.trace = node.trace(value)
+    if isinstance(world.trace.result, Failure):
+        raise world.trace.result.error
+    return world.trace.result.value
+
+
+def observe(way, node, value, world, folder):
+    """Run, see that nothing is left behind, and give the result, the error and the files."""
+    loop, _ = shared_loop.get()
+    descriptors = len(os.listdir("/proc/self/fd"))
+    result = error = None
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            result = way(node, value, world)
+        except (Exception, Halt, KeyboardInterrupt, asyncio.CancelledError) as raised:
+            error = raised
+        world.over.set()
+        eventually(lambda: not (pool.busy() or asyncio.all_tasks(loop)))
+    files = {}
+    for path in folder.iterdir():
+        files[path.name] = tuple(map(int, path.read_text().split()))
+        path.unlink()
+    assert [name for name in files if name.endswith(".tmp")] == []
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    assert [fate for fate in world.fates if len(fate) != 1] == []
+    assert [str(each.message) for each in warned] == []
+    assert [part.name for part in world.open_sources if part["closed"]] == []
+    return result, error, files
+
+
+def kind_of(error):
+    if isinstance(error, Halt | KeyboardInterrupt | asyncio.CancelledError):
+        return "halted"
+    return type(error).__name__, error.args if isinstance(error, Boom | NameError) else None
+
+
+def compare(model, world, result, error, files):
+    kind = world.fault and world.fault.kind
+    assert kind == "halt" or kind_of(error) != "halted"
+    assert kind == "timeout" or not isinstance(error, StepTimeout)
+    assert not isinstance(error, AssertionError | AttributeError | RuntimeError), repr(error)
+    if model.undecided:
+        return
+    assert (result, kind_of(error)) == (model.result, kind_of(model.error)), (result, error)
+    if isinstance(error, Boom) and error.args[0].startswith(("call", "save")):
+        assert f"raised in step {error.args[0]!r}" in notes(error)
+
+    def certain(events, loose):
+        return Counter(event for event in events if event[0] not in loose)
+
+    ours, theirs = (certain(each.calls, model.loose_calls) for each in (world, model))
+    assert ours == theirs, f"calls: too many {ours - theirs}, missing {theirs - ours}"
+
+    on_disk = {name for name, _ in model.published} & world.file_sinks
+    latest = {name: content for name, content in model.published if name in on_disk}
+    expected = [*(each for each in model.published if each[0] not in on_disk), *latest.items()]
+    ours = certain([*world.published, *files.items()], model.loose_outputs)
+    theirs = certain(expected, model.loose_outputs)
+    assert ours == theirs, f"published: too many {ours - theirs}, missing {theirs - ours}"
+
+    if hasattr(world, "trace") and not model.retried:
+        counts = Counter()
+        for step in world.trace.steps:
+            counts[step.name] += step.rejected + step.filtered
+        # A call that has timed out still returns, and may be counted.
+        loose = model.loose_calls | {kind == "timeout" and world.fault.name}
+        assert certain((+counts).items(), loose) == certain(model.counts.items(), loose)

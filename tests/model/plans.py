@@ -1,0 +1,169 @@
+"""Random plans, as data that both the model and the real engine can be given."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from zlib import crc32
+
+
+class Boom(Exception):
+    pass
+
+
+class Halt(BaseException):
+    pass
+
+
+@dataclass(eq=False)
+class Part:
+    kind: str
+    name: str
+    parts: list = field(default_factory=list)
+    options: dict = field(default_factory=dict)
+
+    def walk(self):
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def __getitem__(self, option):
+        return self.options.get(option)
+
+    def __repr__(self):
+        options = [f"{key}={value}" for key, value in self.options.items() if value is not None]
+        return f"{self.name}({', '.join([*map(repr, self.parts), *options])})"
+
+
+def number(value):
+    return sum(map(number, value)) if isinstance(value, tuple | list) else value
+
+
+def mixed(name, value):
+    """A step's result. Different rows stay different, so a fault can aim at one of them."""
+    return crc32(f"{name} {number(value)}".encode())
+
+
+def rows_for(part, value):
+    seed = 0 if part["style"] == "source" else number(value)
+    return [mixed(part.name, seed + n) for n in range(part["rows"])]
+
+
+def is_bad(part, row):
+    return bool(part["picky"]) and number(row) % part["picky"] == 0
+
+
+class Generator:
+    """`where` holds what a part is inside: "scope", "item", or "no sink" if a step follows it."""
+
+    def __init__(self, random):
+        self.random = random
+        self.numbers = count()
+
+    def part(self, kind, *parts, **options):
+        return Part(kind, f"{kind}{next(self.numbers)}", list(parts), options)
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def plan(self):
+        plan = self.step(self.pick(1, 2, 3, 3, 4, 4, 5), frozenset())
+        return self.part("timeout", plan) if self.random.random() < 0.2 else plan
+
+    def leaf(self, where):
+        style = self.pick("plain", "plain", "plain", "plain", "async", "hidden")
+        if "no sink" not in where and self.random.random() < 0.35:
+            return self.part("save", style=style, appends=self.pick(True, False))
+        picky = self.pick(None, None, 3, 5) if "rejects" in where else self.pick(*[None] * 14, 4)
+        return self.part("call", style=style, picky=picky)
+
+    def step(self, depth, where):
+        if depth <= 0:
+            return self.leaf(where)
+        kind = self.pick(
+            *["leaf", "chain", "chain", "group", "group", "then", "tap", "when", "bind", "runs"],
+            *["runs", "retry", "retry", "recover", "timeout", "timeout", "atomic", "atomic"],
+            *["flow"] * 7,
+        )
+
+        def inner(*more):
+            return self.step(depth - self.pick(1, 1, 2), where | set(more))
+
+        # Mostly left out, since a step after a sink inside a scope only gets the plan refused.
+        before = ["no sink"] if "scope" in where and self.random.random() < 0.9 else []
+        match kind:
+            case "leaf":
+                return self.leaf(where)
+            case "chain" | "then" | "tap" | "bind":
+                return self.part(kind, inner(*before), inner())
+            case "group":
+                return self.part(kind, inner(), inner(), at_once=self.pick(True, False))
+            case "when":
+                return self.part(kind, inner(), inner())
+            case "runs":
+                return self.part(kind, inner(), inner(), style=self.pick("plain", "plain", "async"))
+            case "atomic":
+                return self.part(kind, inner("scope"))
+            case "flow":
+                return self.flow(depth, where)
+        return self.part(kind, inner())
+
+    def flow(self, depth, where):
+        style = self.pick("list", "generator", "generator", "async", "source")
+        rejects = self.rejects() if style == "source" else {}
+        picky = self.pick(3, 5) if rejects else None
+        source = self.part(
+            "rows", style=style, rows=self.pick(0, 1, 3, 4, 5), picky=picky, **rejects
+        )
+        end = self.end(depth, where)
+        if end.kind == "fork":
+            where |= {"scope"}
+        steps = self.stream_steps(depth, where)
+        if self.random.random() < 0.15 and not any(step.kind == "relay" for step in steps):
+            steps.insert(self.random.randint(0, len(steps)), self.part("started"))
+        # A step that reads a generator by itself is the one to close it.
+        reader = next(step for step in [*steps, end] if step.kind != "started")
+        if reader.kind not in ("relay", "list", "sink", "drop"):
+            source.options["closed"] = True
+        return self.part("flow", source, *steps, end)
+
+    def rejects(self):
+        if self.random.random() < 0.5:
+            return {}
+        limit = self.pick(None, None, None, 1, 0.4, 1.0)
+        return {"rejects": self.pick("replaces", "appends"), "limit": limit}
+
+    def stream_steps(self, depth, where):
+        return [self.stream_step(depth, where) for _ in range(self.pick(0, 1, 1, 2, 2, 3))]
+
+    def stream_step(self, depth, where):
+        kind = self.pick(*["each"] * 6, "keep", "validate", "take", "regroup", "relay")
+        match kind:
+            case "each":
+                rejects = self.rejects()
+                inside = where | {"item"} | ({"rejects"} if rejects else set())
+                step = self.step(depth - self.pick(1, 2, 3), inside)
+                return self.part(kind, step, workers=self.pick(1, 1, 1, 3), **rejects)
+            case "validate":
+                rejects = self.rejects()
+                return self.part(kind, picky=4 if rejects else 23, **rejects)
+            case "take":
+                return self.part(kind, count=self.pick(1, 2, 9))
+        return self.part(kind)
+
+    def end(self, depth, where):
+        kind = self.pick("list", "list", "fold", "fold", *["sink"] * 4, "fork", "fork")
+        if self.random.random() < 0.02:
+            return self.part("drop")
+        if kind == "fork" and depth > 1:
+            inside = where | {"scope"}
+            branches = [
+                self.part("branch", *self.stream_steps(depth - 1, inside), self.end(1, inside))
+                for _ in range(2)
+            ]
+            for branch in branches:
+                if branch.parts[-1].kind == "drop":
+                    branch.parts[-1] = self.part("list")
+            return self.part(kind, *branches)
+        if kind == "sink" and "no sink" not in where:
+            styles = ["appends"] if "item" in where else ["appends", "replaces", "file"]
+            return self.part(kind, style=self.pick(*styles))
+        return self.part("fold" if kind == "fold" else "list")

@@ -1,0 +1,253 @@
+"""A random plan as a real pipeline, whose steps log what they do and act out the fault."""
+
+import asyncio
+import sys
+import threading
+from collections import Counter
+from functools import reduce
+
+from headrace import (
+    Extract,
+    Node,
+    Validated,
+    batch,
+    each,
+    flatten,
+    fold,
+    fork,
+    keep,
+    stage,
+    take,
+    validate,
+    when,
+)
+from headrace._engine.runtime.cancel import TimeLimit
+from headrace._engine.runtime.region import current
+from headrace.extend import sink, source
+from headrace.io import write_lines
+from tests.model.naive import ATTEMPTS
+from tests.model.plans import Boom, Halt, is_bad, mixed, number, rows_for
+from tests.support import PATIENCE
+
+
+class World:
+    """What one run did. `cancel` is how to cancel it from outside, if there is a way."""
+
+    def __init__(self, fault, hangs):
+        self.fault, self.hangs, self.chances = fault, hangs, [True]
+        self.calls, self.published, self.fates, self.open_sources = [], [], [], []
+        self.paths = Counter()
+        self.over = threading.Event()
+        self.cancel = None
+
+    def call(self, part, value):
+        """Log a call, and fail if it is the one. Gives a token if it must wait to be abandoned."""
+        self.calls.append(call := (part.name, number(value)))
+        if not self.fault or call != self.fault[1:]:
+            return None
+        if self.fault.kind != "always" and not (self.chances and self.chances.pop()):
+            return None
+        token = current().token
+        if self.fault.kind == "timeout":
+            limit = token
+            while not isinstance(limit, TimeLimit):
+                limit = limit.parent
+            limit.expire()
+        elif self.fault.kind == "halt" and self.cancel:
+            self.cancel()
+        elif self.fault.kind == "halt":
+            raise KeyboardInterrupt if self.hangs and part["style"] == "plain" else Halt
+        else:
+            raise (NameError if self.fault.kind == "bug" else Boom)(part.name)
+        return token
+
+    def visit(self, part, value):
+        if token := self.call(part, value):
+            token.listen((cancelled := threading.Event()).set)
+            is_stuck = self.hangs and self.fault.kind == "timeout"
+            assert (self.over if is_stuck else cancelled).wait(PATIENCE)
+
+    async def visit_async(self, part, value):
+        await asyncio.sleep(0)
+        if self.call(part, value):
+            await asyncio.Event().wait()
+
+    def stage(self, name, content, appends):
+        self.fates.append(fate := [])
+
+        def publish():
+            fate.append("published")
+            self.published.append((name, content))
+
+        stage(publish=publish, discard=lambda: fate.append("discarded"), appends=appends)
+
+
+class Builder:
+    """Set `world` before each run."""
+
+    world: World
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def build(self, part):
+        return getattr(self, part.kind)(part, *map(self.build, part.parts))
+
+    def leaf(self, part, finish):
+        def plain(value):
+            self.world.paths[sys._getframe(1).f_code.co_filename.rpartition(" ")[0]] += 1
+            self.world.visit(part, value)
+            return finish(value)
+
+        async def later(value):
+            await self.world.visit_async(part, value)
+            return finish(value)
+
+        styles = {"plain": plain, "async": later, "hidden": lambda value: later(value)}
+        return Node(styles[part["style"]]).named(part.name)
+
+    def call(self, part):
+        def finish(value):
+            if is_bad(part, value):
+                raise Boom(part.name)
+            return mixed(part.name, value)
+
+        return self.leaf(part, finish)
+
+    def save(self, part):
+        def finish(value):
+            self.world.stage(part.name, number(value), part["appends"])
+            return mixed(part.name, value)
+
+        return self.leaf(part, finish)
+
+    def chain(self, part, a, b):
+        return a >> b
+
+    def then(self, part, a, b):
+        return a.then(b).named(part.name)
+
+    def tap(self, part, a, b):
+        return a.tap(b)
+
+    def bind(self, part, a, b):
+        return a.flat_map(lambda _: b)
+
+    def group(self, part, a, b):
+        return a | b if part["at_once"] else a & b
+
+    def when(self, part, a, b):
+        return when(lambda value: number(value) % 2, a).otherwise(b)
+
+    def runs(self, part, a, b):
+        async def later(value):
+            return await b.run_async(await a.run_async(value))
+
+        return Node(later if part["style"] == "async" else lambda value: b.run(a.run(value)))
+
+    def retry(self, part, a):
+        return a.with_retry(max_attempts=ATTEMPTS, initial_delay=0)
+
+    def recover(self, part, a):
+        return a.on_failure(lambda error: -1)
+
+    def timeout(self, part, a):
+        return a.with_timeout(PATIENCE * 2)
+
+    def atomic(self, part, a):
+        return a.atomic()
+
+    def flow(self, part, *steps):
+        return reduce(lambda a, b: self.retry(part, a) if b is None else a >> b, steps)
+
+    branch = flow
+
+    def started(self, part):
+        return None
+
+    def rejects(self, part):
+        def set_aside(rows):
+            items = tuple(number(row.item) for row in rows)
+            self.world.stage(part.name, items, part["rejects"] == "appends")
+
+        return {"rejects": set_aside, "max_rejects": part["limit"]} if part["rejects"] else {}
+
+    def visiting(self, part, rows):
+        world = self.world
+        world.open_sources.append(part)
+        try:
+            for row in rows:
+                world.visit(part, row)
+                yield row
+        finally:
+            world.open_sources.remove(part)
+
+    def rows(self, part):
+        def generate(value):
+            return self.visiting(part, rows_for(part, value))
+
+        async def arrive(value):
+            world = self.world
+            world.open_sources.append(part)
+            try:
+                for row in rows_for(part, value):
+                    await world.visit_async(part, row)
+                    yield row
+            finally:
+                world.open_sources.remove(part)
+
+        def read(reading):
+            for row in generate(None):
+                if is_bad(part, row):
+                    reading.reject(row, "bad")
+                else:
+                    yield row
+
+        if part["style"] == "source":
+            return source(read, name=part.name, **self.rejects(part))
+        if part["style"] == "async":
+            return Node(arrive) >> take(99)  # A plain function could not read it.
+        return Node(generate if part["style"] == "generator" else lambda x: list(generate(x)))
+
+    def each(self, part, step):
+        return each(step, workers=part["workers"], **self.rejects(part)).named(part.name)
+
+    def validate(self, part):
+        def check(row):
+            return Validated.invalid("bad") if is_bad(part, row) else Validated.valid(row)
+
+        return validate(check, **self.rejects(part)).named(part.name)
+
+    def keep(self, part):
+        return keep(lambda row: self.world.visit(part, row) or number(row) % 3).named(part.name)
+
+    def take(self, part):
+        return take(part["count"])
+
+    def regroup(self, part):
+        return batch(2) >> flatten
+
+    def relay(self, part):
+        return Node(lambda rows: self.visiting(part, rows))
+
+    def list(self, part):
+        return Node(list)
+
+    def fold(self, part):
+        return fold(0, lambda total, row: self.world.visit(part, row) or total + number(row))
+
+    def drop(self, part):
+        return Extract(0)
+
+    def sink(self, part):
+        def write(rows):
+            numbers = map(number, self.visiting(part, rows))
+            if part["style"] == "file":
+                return write_lines(self.folder / part.name).run(numbers).rows
+            self.world.stage(part.name, draft := tuple(numbers), part["style"] == "appends")
+            return len(draft)
+
+        return sink(write, name=part.name)
+
+    def fork(self, part, *branches):
+        return fork(*branches)

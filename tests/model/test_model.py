@@ -1,0 +1,20 @@
+"""Random plans, with a fault at a random point, do what a naive model of them does."""
+
+from collections import Counter
+
+import pytest
+
+from tests.model.check import check_seed
+
+PLANS = 250
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_the_engine_agrees_with_the_model(batch, tmp_path):
+    seeds = range(batch * PLANS, (batch + 1) * PLANS)
+    seen = sum((check_seed(seed, tmp_path) for seed in seeds), Counter())
+    assert seen["undecided"] + seen["unbuilt"] < PLANS / 10
+    wanted = ["<headrace pipeline", "<headrace rows", "published", "loose"]
+    wanted += [f"fault {kind}" for kind in ("once", "always", "bug", "timeout", "halt")]
+    wanted += [f"ends in {kind}" for kind in ("NoneType", "Boom", "StepTimeout", "TooManyRejects")]
+    assert [each for each in wanted if not seen[each]] == []
