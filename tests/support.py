@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from headrace._engine.runtime import pool
+from headrace._engine.runtime.cancel import TimeLimit
+from headrace._engine.runtime.region import current
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 30  # Only a failing test ever waits this long.
@@ -51,6 +53,14 @@ def same(value):
 async def same_later(value):
     await asyncio.sleep(0)
     return value
+
+
+def time_out_now():
+    """From inside a step, make the nearest timeout pass, so that no test need wait for a clock."""
+    token = current().token
+    while not isinstance(token, TimeLimit):
+        token = token.parent
+    token.expire()
 
 
 def eventually(condition):

@@ -1,5 +1,6 @@
 """What the combinators cost."""
 
+import asyncio
 import compileall
 import functools
 import operator
@@ -16,6 +17,10 @@ from tests.benchmarks.harness import ROOT, Figure, best, in_fresh_process
 
 
 def inc(n):
+    return n + 1
+
+
+async def inc_later(n):
     return n + 1
 
 
@@ -83,6 +88,19 @@ def measure() -> Iterator[Figure]:
     yield Figure(
         "a fresh ThreadPoolExecutor / 3 branches", theirs / ours, ">= 3", f"{ours * 2e3:.0f} us"
     )
+
+    theirs, ours = best(
+        calls(lambda n: asyncio.run(inc_later(n)), 500), runs(Node(inc_later), 500), rounds=15
+    )
+    yield Figure(
+        "run of one async step / asyncio.run", ours / theirs, "<= 1", f"{ours * 2e3:.0f} us"
+    )
+
+    def inside_a_step(work):
+        return Node(lambda _: work()).atomic().run
+
+    hand, ours = best(calls(chain_by_hand, 10_000), inside_a_step(runs(chain, 10_000)))
+    yield Figure("10 steps run by a step in a scope / hand-written calls", ours / hand)
 
     sleepers = parallel(*[time.sleep] * 200)
     # The pause lets the threads retire, so that each round pays for starting them.

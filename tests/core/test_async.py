@@ -31,6 +31,7 @@ from tests.support import (
     run_traced,
     same,
     same_later,
+    time_out_now,
 )
 
 
@@ -380,3 +381,66 @@ def test_the_callers_decimal_context_stays_its_own(run):
         run(Node(same_later), 1)
         assert decimal.getcontext() is context
     asyncio.run(main())
+
+
+def test_an_async_client_serves_any_number_of_runs():
+    async def serve(reader, writer):
+        while line := await reader.readline():
+            writer.write(line.upper())
+        writer.close()
+
+    async def connect(_):
+        server = await asyncio.start_server(serve, "127.0.0.1")
+        return server, *await asyncio.open_connection(*server.sockets[0].getsockname())
+
+    server, reader, writer = Node(connect).run()
+
+    async def ask(text):
+        writer.write(text + b"\n")
+        return await reader.readline()
+
+    async def hang_up(_):
+        writer.write_eof()
+        await reader.read()
+        writer.close()
+        server.close()
+        await writer.wait_closed()
+
+    assert [Node(ask).run(text) for text in (b"a", b"b")] == [b"A\n", b"B\n"]
+    Node(hang_up).run()
+
+
+def test_a_step_that_blocks_the_shared_loop_cannot_wait_for_it():
+    async def blocking(value):
+        return parallel(Node(same_later).run, same).run(value)
+
+    with pytest.raises(RuntimeError, match="run_async"):
+        Node(blocking).run()
+
+
+def test_a_timeout_closes_an_async_source_and_leaves_no_task():
+    release, closed = threading.Event(), threading.Event()
+
+    async def rows():
+        try:
+            yield 1
+        finally:
+            closed.set()
+
+    node = Extract(rows) >> each(lambda _: (time_out_now(), release.wait(PATIENCE))) >> fold(0, max)
+    assert isinstance(node.with_timeout(PATIENCE).safe_run().error, StepTimeout)
+    release.set()
+    no_thread_is_left_working()
+    assert closed.is_set()
+    assert not asyncio.all_tasks(Node(this_loop).run())
+
+
+@every_way
+def test_a_fork_does_not_wait_for_an_async_source_once_a_branch_has_failed(run):
+    async def quiet():
+        yield 1
+        await asyncio.Event().wait()
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        run(Extract(quiet) >> each(same) >> fork(lambda rows: next(rows) / 0, list))
+    assert not hasattr(caught.value, "also_failed")

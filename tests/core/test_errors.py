@@ -225,3 +225,30 @@ def test_stop_iteration_is_itself_only_where_nothing_can_mistake_it():
 def test_our_errors_pickle_with_their_message(name):
     error = pickle.loads(pickle.dumps(getattr(headrace, name)("why")))
     assert (type(error).__name__, str(error)) == (name, "why")
+
+
+@every_way
+@pytest.mark.parametrize("wrap", [same, lambda node: Extract(1) >> node.tap(id)])
+def test_an_error_that_is_raised_again_leaves_behind_what_once_failed_beside_it(run, wrap):
+    down = ConnectionError()
+    parallel(raises(down), raises(KeyError())).safe_run()
+    assert run(wrap(Node(raises(down))).on_failure(str, on=ConnectionError)) == ""
+    assert "also failed" not in notes(down)
+
+
+@every_way
+def test_so_it_does_within_one_run(run):
+    down, bad = ConnectionError(), []
+    step = parallel(raises(down), lambda n: 1 / n).on_failure(type, on=ConnectionError)
+    node = each(step, rejects=bad.extend) >> list
+    assert (run(node, [0, 1]), len(bad)) == ([ConnectionError], 1)
+
+
+@every_way
+def test_an_error_that_passes_up_from_an_inner_run_keeps_them(run):
+    def rethrow(value):
+        raise parallel(raises(OSError()), raises(KeyError())).safe_run().error
+
+    with pytest.raises(OSError) as caught:  # noqa: PT011
+        run(Node(rethrow).on_failure(str, on=OSError))
+    assert len(pickle.loads(pickle.dumps(caught.value)).also_failed) == 1

@@ -9,6 +9,7 @@ import pytest
 
 from headrace import Extract, Node, StepTimeout, each, fork, parallel, stage
 from headrace._engine.runtime import pool
+from headrace._engine.runtime.mailbox import Mailbox
 from headrace.testing import MemorySink, no_delays
 from tests.support import (
     PATIENCE,
@@ -241,3 +242,21 @@ def test_an_abandoned_sink_stops_reading_a_users_generator():
         (Extract(endless) >> MemorySink()).with_timeout(0.05).safe_run().error, StepTimeout
     )
     no_thread_is_left_working()
+
+
+def test_groups_and_forks_run_once_gevent_has_patched():
+    code = """
+        from headrace import each, fork, parallel
+        node = parallel(sum, each(abs, workers=2) >> fork(min, max)).with_timeout(30)
+        node.run([-1])
+        from gevent import monkey
+        monkey.patch_all()
+        print(node.run([-1, 2]))
+    """
+    assert output_of(code) == "(1, (1, 2))\n"
+
+
+def test_a_wait_too_short_to_measure_ends():
+    box = Mailbox()
+    assert not any(box.wait(1e-6 * (n % 10)) for n in range(5000))
+    assert (each(abs, rate=1e6) >> sum).run([1] * 5000) == 5000

@@ -162,6 +162,30 @@ def test_rejecting_every_record_fails_the_job_and_keeps_only_the_rejects(job):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize("limit", ["1", "0.25", '"0.25"'])
+def test_max_rejects_fails_the_job(job, limit):
+    config = f"v {{ rejects.path = bad.jsonl, max_rejects = {limit} }}"
+    with pytest.raises(TooManyRejects, match="more than max_rejects"):
+        job('VALIDATE(ops.small) AS "v" SINK(ops.keep)', config).run()
+
+
+def test_max_rejects_can_allow_every_record(job):
+    body = 'TRANSFORM(ops.double) VALIDATE(ops.odd) AS "v" SINK(ops.keep)'
+    assert job(body, "v { rejects.path = bad.csv, max_rejects = 1.0 }").run() == []
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "max_rejects = 1",
+        *(f"rejects.path = a, max_rejects = {bad}" for bad in ("1.5", "-1", "many", "true")),
+    ],
+)
+def test_a_bad_max_rejects_is_a_mistake_in_the_job(job, section):
+    with pytest.raises(JobError, match=r"'v' of job\.conf: max_rejects: "):
+        job('VALIDATE(ops.small) AS "v" SINK(ops.keep)', f"v {{ {section} }}")
+
+
 def test_an_optional_validator_counts_and_passes_on(job):
     pipeline = job('VALIDATE OPTIONAL USING "ops.small" SINK(ops.keep)')
     assert pipeline.run() == (Flagged("small", 2), [-1, -2, 3, 4])

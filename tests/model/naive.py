@@ -147,6 +147,8 @@ class Model:
             case "save":
                 self.call(part, value)
                 self.stage(Staged(part.name, number(value), part["appends"]))
+                if is_bad(part, value):
+                    raise Boom(part.name)
                 return mixed(part.name, value)
             case "chain" | "then" | "tap" | "bind":
                 result = self.run(first, value)

@@ -65,14 +65,18 @@ class Generator:
         return self.random.choice(choices)
 
     def plan(self):
-        plan = self.step(self.pick(1, 2, 3, 3, 4, 4, 5), frozenset())
+        depth = self.pick(1, 2, 3, 3, 4, 4, 5)
+        if self.random.random() < 0.25:
+            plan = self.part("atomic", self.step(depth, frozenset({"scope"})))
+        else:
+            plan = self.step(depth, frozenset())
         return self.part("timeout", plan) if self.random.random() < 0.2 else plan
 
     def leaf(self, where):
         style = self.pick("plain", "plain", "plain", "plain", "async", "hidden")
-        if "no sink" not in where and self.random.random() < 0.35:
-            return self.part("save", style=style, appends=self.pick(True, False))
         picky = self.pick(None, None, 3, 5) if "rejects" in where else self.pick(*[None] * 14, 4)
+        if "no sink" not in where and self.random.random() < 0.4:
+            return self.part("save", style=style, appends=self.pick(True, False), picky=picky)
         return self.part("call", style=style, picky=picky)
 
     def step(self, depth, where):
@@ -98,6 +102,8 @@ class Generator:
                 return self.part(kind, inner(), inner(), at_once=self.pick(True, False))
             case "when":
                 return self.part(kind, inner(), inner())
+            case "runs" if self.random.random() < 0.4:  # Such as are inlined.
+                return self.part(kind, self.step(0, where), self.step(0, where), style="plain")
             case "runs":
                 return self.part(kind, inner(), inner(), style=self.pick("plain", "plain", "async"))
             case "atomic":

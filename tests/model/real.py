@@ -21,13 +21,12 @@ from headrace import (
     validate,
     when,
 )
-from headrace._engine.runtime.cancel import TimeLimit
 from headrace._engine.runtime.region import current
 from headrace.extend import sink, source
 from headrace.io import write_lines
 from tests.model.naive import ATTEMPTS
 from tests.model.plans import Boom, Halt, is_bad, mixed, number, rows_for
-from tests.support import PATIENCE
+from tests.support import PATIENCE, time_out_now
 
 
 class World:
@@ -49,10 +48,7 @@ class World:
             return None
         token = current().token
         if self.fault.kind == "timeout":
-            limit = token
-            while not isinstance(limit, TimeLimit):
-                limit = limit.parent
-            limit.expire()
+            time_out_now()
         elif self.fault.kind == "halt" and self.cancel:
             self.cancel()
         elif self.fault.kind == "halt":
@@ -117,6 +113,8 @@ class Builder:
     def save(self, part):
         def finish(value):
             self.world.stage(part.name, number(value), part["appends"])
+            if is_bad(part, value):
+                raise Boom(part.name)
             return mixed(part.name, value)
 
         return self.leaf(part, finish)

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace import stage
-from headrace.io import read_csv, write_csv
+from headrace import each, stage
+from headrace.io import read_csv, read_jsonl, write_csv
 
 
 class TwoArguments(Exception):
@@ -85,3 +85,21 @@ class Prefixed(Exception):
 
 def refuse(reason):
     raise Prefixed(reason)
+
+
+def read_numbers(file):
+    return read_jsonl(file, rejects=list)
+
+
+def count_numbers(file):
+    return len((read_numbers(file) >> each(lambda row: row) >> list).run())
+
+
+def append_when_told(folder):
+    (folder / "started").touch()
+    try:
+        while not (folder / "go").exists():
+            time.sleep(0.01)
+        append_line(folder / "log")
+    finally:
+        (folder / "ended").touch()

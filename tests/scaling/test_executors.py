@@ -4,6 +4,8 @@ import json
 import multiprocessing
 import os
 import pickle
+import sys
+import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -14,7 +16,7 @@ import headrace.dask
 from headrace import Node, RemoteError, WiringError, each, keep, parallel, take
 from headrace.testing import MemorySink, fail_first, no_delays
 from tests.scaling import steps
-from tests.support import Source, every_way, notes, same, same_later
+from tests.support import PATIENCE, Source, eventually, every_way, notes, same, same_later
 
 
 def processes():
@@ -204,3 +206,27 @@ def test_a_result_that_cannot_be_loaded_fails_only_its_item(remote):
 def test_an_error_whose_message_pickle_would_change_keeps_it(remote):
     error = parallel(steps.refuse, executor=remote).safe_run("no").error
     assert (type(error), str(error)) == (steps.Prefixed, "refused: no")
+
+
+def test_a_task_that_a_timeout_abandons_neither_publishes_nor_is_run_again(remote, tmp_path):
+    # Both workers must be up and have the module, or the task would be given up unstarted.
+    (each(steps.pid, executor=remote) >> list).run(range(8))
+    tasks = each(steps.append_when_told, executor=remote) >> list
+    error = tasks.with_timeout(1.5).with_retry().safe_run([tmp_path]).error
+    assert "not retried: a task of this attempt was abandoned" in notes(error)
+    time.sleep(0.5)  # The worker keeps the timeout by its own clock.
+    (tmp_path / "go").touch()
+    eventually(lambda: (tmp_path / "ended").exists() or not (tmp_path / "started").exists())
+    assert not (tmp_path / "log").exists()
+
+
+def test_a_task_that_finishes_in_time_is_not_disturbed_by_its_timeout(executor, tmp_path):
+    node = each(steps.append_line, executor=executor) >> list
+    node.with_timeout(PATIENCE).with_retry().run([tmp_path / "log"])
+    assert (tmp_path / "log").read_text() == "line\n"
+
+
+def test_a_step_that_exits_ends_the_run_and_no_worker(executor):
+    with pytest.raises(SystemExit, match="bad file"):
+        (each(sys.exit, executor=executor, rejects=list) >> list).run(["bad file"] * 4)
+    assert (each(abs, executor=executor) >> sum).run([-1] * 4) == 4

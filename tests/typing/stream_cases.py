@@ -76,6 +76,7 @@ def rows(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
     assert_type(words >> each(fetch, workers=9, rate=5), Pipeline[None, Iterator[float]])
     assert_type(words.each(lambda w: fetch(w), workers=9), Pipeline[None, Iterator[float]])
     assert_type(words >> each(size, rejects=set_aside), Pipeline[None, Iterator[int]])
+    assert_type(words >> each(size, reject_on=KeyError), Pipeline[None, Iterator[int]])
     assert_type(words >> validate(parse, max_rejects=0.1), Pipeline[None, Iterator[int]])
     assert_type(words >> each(size) >> list, Pipeline[None, list[int]])
     assert_type(words >> take(2), Pipeline[None, Iterator[str]])

@@ -41,7 +41,7 @@ _CHECK_INPUT = """
 
 # Inlined only outside any other run, which would have to hear of an append.
 _FIRST_ATTEMPT = """
-            if here is not OUTSIDE:
+            if region() is not OUTSIDE:
                 handover = {n}, value, None
                 break
             outer = enter(attempt := FirstAttempt())
@@ -60,9 +60,9 @@ _FIRST_ATTEMPT = """
 # One `try` for all the calls is quicker than one for each. The line tells which one failed.
 _START = """\
 def run(value=None, /):
-    if (here := region()) is not OUTSIDE and has_rules():
+    if region() is not OUTSIDE and has_rules():
         return interpreted(value)
-    since = Clock.now
+    since = clock.now
     while True:
         try:"""
 
@@ -114,7 +114,7 @@ def compile_plan(site: Site) -> Callable[..., Any]:
         names |= {f"call{n}": call, f"seen{n}": None, f"given{n}": None}
     run = generate("pipeline", source + _END, names)
     seen = run.__globals__
-    seen.update(Outcome=Outcome, OUTSIDE=OUTSIDE, FirstAttempt=_FirstAttempt, Clock=notes.Clock)
+    seen.update(Outcome=Outcome, OUTSIDE=OUTSIDE, FirstAttempt=_FirstAttempt, clock=notes.clock)
     seen.update(region=ambient.get, enter=ambient.set, leave=ambient.reset, has_rules=_has_rules)
     seen.update(ordinary=partial(_ordinary, seen), reusable=partial(_reusable, seen))
     seen.update(go_on=partial(_go_on, site), interpreted=_interpreted(site), step_at=step_at)

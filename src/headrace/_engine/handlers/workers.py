@@ -7,12 +7,14 @@ from itertools import count, islice
 from typing import Any, cast
 
 from headrace._engine.handlers import items
-from headrace._engine.rules import notes
+from headrace._engine.rules import cleanup, notes
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import own_copy
 from headrace._engine.runtime import pool
 from headrace._engine.runtime.blocking import Crew
+from headrace._engine.runtime.cancel import Cancelled
 from headrace._engine.runtime.effects import Outcome
+from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._plan import records as r
 
@@ -46,11 +48,13 @@ class _Window:
         self._crew = Crew.under(opened.region)
         self._keys = count()
         self._started: dict[int, list[Pair]] = {}
+        self._regions: dict[int, Region] = {}
         self._finished: dict[int, list[Outcome]] = {}
         self._source_error: Exception | None = None
         self._opened = opened
         opened.reads_ahead = True
         opened.at_end(self._crew.finish)
+        opened.at_end(self._undo_unread)
 
     def __iter__(self) -> Iterator[tuple[list[Pair], list[Outcome]]]:
         started, finished = self._started, self._finished
@@ -58,6 +62,7 @@ class _Window:
             self._collect(wait=False)
             key = next(iter(started if self._plan.ordered else finished), -1)
             if key in finished:
+                del self._regions[key]
                 yield started.pop(key), finished.pop(key)
             elif not self._has_room():
                 self._collect(wait=True)
@@ -65,6 +70,11 @@ class _Window:
                 self._start_next()
         if self._source_error is not None:
             raise self._source_error
+
+    def _undo_unread(self, reason: BaseException | None) -> None:
+        """With one worker these items would not have run, so what they staged must not count."""
+        for region in self._regions.values():
+            cleanup.fail(region, Cancelled())
 
     def _has_room(self) -> bool:
         workers = self._plan.workers
@@ -109,7 +119,8 @@ class _Window:
         self._started[key] = (
             chunk if self._stops_at_error else [(n, own_copy(row)) for n, row in chunk]
         )
-        own = items.item_region(site, self._opened, crew.region.token)
+        self._regions[key] = items.item_region(site, self._opened, crew.region.token)
+        own = Region(self._regions[key])
         if self._plan.executor is not None:
             from headrace._engine.handlers import remote
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from headrace._engine.rules import ledger, notes
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.runtime.cancel import interrupts
-from headrace._engine.runtime.region import Region, current
+from headrace._engine.runtime.region import OUTSIDE, Region, Within, current
 from headrace._values.errors import StreamAborted, TooManyRejects, WiringError, failures
 from headrace._values.frozen import Frozen
 
@@ -153,7 +153,8 @@ def publish_all(outputs: list[Output], region: Region) -> None:
     waiting = {output: ledger.Receipt(output.name) for output in in_order}
     receipts = list(waiting.values())
     try:
-        _prepare(outputs, region)
+        with Within(region):
+            _prepare(outputs, region)
         with Uninterrupted(hold_signals=len(outputs) > 1):
             region.token.check()
             # Recorded before a last check, so that either we stop or whoever cancels knows of it.
@@ -161,7 +162,8 @@ def publish_all(outputs: list[Output], region: Region) -> None:
                 ledger.mark_appended(region)
             ledger.record(receipts, region)
             region.token.check()
-            _publish(waiting)
+            with Within(_unstoppable(region)):
+                _publish(waiting)
     except BaseException as error:
         for receipt in receipts:
             if receipt.state == "being published":
@@ -169,6 +171,13 @@ def publish_all(outputs: list[Output], region: Region) -> None:
         ledger.note_receipts(error, receipts)
         discard_all(list(waiting), error)
         raise
+
+
+def _unstoppable(region: Region) -> Region:
+    """For a `publish` that runs a pipeline of its own, which must finish too, and in no scope."""
+    inside = Region(region, token=OUTSIDE.token)
+    inside.provided = OUTSIDE.provided
+    return inside
 
 
 def _prepare(outputs: list[Output], region: Region) -> None:

@@ -35,10 +35,16 @@ class Located(Protocol):
     def path(self) -> str: ...
 
 
-class Clock:
+class _Clock:
     """Ticks whenever failures are put on an error, to tell one raising of it from the next."""
 
-    now = 0
+    __slots__ = ("now",)
+
+    def __init__(self) -> None:
+        self.now = 0
+
+
+clock = _Clock()
 
 
 class _Beside(tuple[BaseException, ...]):
@@ -160,7 +166,7 @@ def also_failed(error: BaseException, others: Sequence[BaseException]) -> None:
     replaced = set(lines)
     earlier = [each for each in failures(error)[1:] if _summary(each) not in replaced]
     vars(error)["also_failed"] = beside = _Beside((*earlier, *new.values()))
-    beside.tick = Clock.now = Clock.now + 1
+    beside.tick = clock.now = clock.now + 1
     if len(lines) > _MOST_LISTED:
         lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more"]
     add_note(error, _ALSO_FAILED + "; ".join(lines))

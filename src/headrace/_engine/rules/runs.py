@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcome:
-    """`since` is `notes.Clock.now` as it was when the run began, if that was before this call."""
+    """`since` is `notes.clock.now` as it was when the run began, if that was before this call."""
     region = _begin(None, since)
     try:
         outcome = blocking.drive(contained(_whole(start(region), region), region))
@@ -55,7 +55,7 @@ def _begin(loop: AbstractEventLoop | None, since: int | None) -> ledger.Ledger:
     # A run inside a step shares that step's cancellation and commit scope.
     outer = current()
     run = Run(outer, loop)
-    run.since = notes.Clock.now if since is None else since
+    run.since = notes.clock.now if since is None else since
     return ledger.Ledger(outer, run, run.token)
 
 
@@ -66,9 +66,10 @@ def _whole(job: Job, region: Region) -> Job:
     region.run.raise_late_error()
     if region.run.unread:
         open_stream.warn_of_unread(region.run)
-    if region.run.used_shared_loop and any(map(one_shot.is_async, one_shot.iterators(result))):
+    held = one_shot.iterators(result) if region.run.used_shared_loop else ()
+    if any(one_shot.is_lazy(each) and one_shot.is_async(each) for each in held):
         raise WiringError(
-            "this async iterator may belong to headrace's own event loop, which you cannot reach. "
+            "this async generator may belong to headrace's own event loop, which you cannot reach. "
             "Read it in the pipeline, with `>> each(step) >> list`, or use run_async."
         )
     return result

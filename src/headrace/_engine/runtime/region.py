@@ -27,7 +27,7 @@ class Run:
     """One call of `run` or `run_async`. Its streams may outlive that call."""
 
     returned = interrupted = False
-    since = 0  # What was noted on an error up to this tick of `notes.Clock` is of another run.
+    since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
     _loop_thread: int | None = None
 
     def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
