@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from headrace._combinators.etl import Extract, Load
 from headrace._engine.handlers.source import Reading
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
+from headrace._engine.rules.empty_input import empty_source
 from headrace._engine.runtime.codegen import generate
 from headrace._engine.runtime.region import current
-from headrace._node.node import holding
+from headrace._node.node import Node, holding
 from headrace._node.options import RejectsSink
 from headrace._plan import build
 from headrace._plan import records as r
@@ -23,11 +24,13 @@ __all__ = [
     "RejectsSink",
     "check_cancelled",
     "discard_on_failure",
+    "empty_source",
     "generate",
     "require",
     "sink",
     "source",
     "stage",
+    "step_needing_input",
 ]
 
 A = TypeVar("A")
@@ -42,6 +45,7 @@ def source(
     place: str | None = None,
     rejects: RejectsSink | None = None,
     max_rejects: float | None = None,
+    allow_empty: bool = True,
 ) -> Extract[object, Iterator[A]]:
     """A node that streams what the generator function `read` yields, afresh on every run.
 
@@ -55,10 +59,11 @@ def source(
     >>> trace.result.value, trace["lines"].skipped
     (['a', 'b'], {'blank': 1})
 
-    `place` is shown in `repr`, traces and diagrams, so keep secrets out of it.
+    `place` is shown in `repr`, traces and diagrams, so keep secrets out of it. Say
+    `allow_empty=False` if no rows may mean a failed export: see `empty_source`.
     """
     parts = build.rejects_parts(rejects, max_rejects)
-    return holding(Extract, r.Source(parts, None, max_rejects, read, name, place))
+    return holding(Extract, r.Source(parts, None, max_rejects, read, name, place, allow_empty))
 
 
 def sink(
@@ -78,6 +83,13 @@ def sink(
     return holding(
         Load, r.Call((), None, write, name, is_sink=True, place=place, replaces=replaces)
     )
+
+
+def step_needing_input(node: Node[Any, Any], /) -> str | None:
+    """The name of a step that would be given `None`, and cannot take it, if `node` got no input."""
+    from headrace._plan.inputs import needing_input
+
+    return needing_input(node._plan)
 
 
 def check_cancelled() -> None:

@@ -295,27 +295,64 @@ def test_an_async_sources_own_timeout_holds(run, guard, slow_reader):
         run(guard(Extract(stalls)) >> each(lambda n: n == 2 and ended.wait(PATIENCE)) >> list)
 
 
-def test_a_task_that_outlives_its_step_is_on_its_own():
+@pytest.mark.parametrize("wrap", [Node.atomic, lambda node: node.with_timeout(PATIENCE)])
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("sink", [same, Node.atomic])
+def test_a_task_that_outlives_its_step_publishes_only_if_that_ended_well(wrap, fails, sink):
     async def main():
         go, out, tasks = asyncio.Event(), MemorySink(), []
 
         async def audit():
             await go.wait()
-            return await out.run_async([1])
+            return await sink(out).run_async([1])
 
         async def step(value):
             tasks.append(asyncio.create_task(audit()))
-            await asyncio.Event().wait()
+            if fails:
+                1 / 0 if wrap is Node.atomic else time_out_now()
 
-        async def release(error):
-            go.set()
-
-        node = Node(step).with_timeout(0.05).on_failure(release)
-        await (node & (lambda _: 1 / 0)).atomic().on_failure(str).run_async()
-        assert await asyncio.gather(*tasks) == [1]
-        assert out.rows == [1]
+        await wrap(Node(step)).on_failure(str).run_async()
+        go.set()
+        (result,) = await asyncio.gather(*tasks, return_exceptions=True)
+        assert ("left behind" in str(result), out.rows) == (fails, [] if fails else [1])
 
     asyncio.run(main())
+
+
+@every_way
+def test_a_task_that_a_later_step_awaits_is_in_their_scope(run):
+    out = MemorySink()
+
+    async def start(rows):
+        go = asyncio.Event()
+        return go, asyncio.create_task(save(go, rows))
+
+    async def save(go, rows):
+        await go.wait()
+        await out.run_async(rows)
+
+    async def finish(started):
+        started[0].set()
+        await started[1]
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        run((Node(start) >> finish).atomic(), [1])
+    assert out.rows == []
+
+
+def test_threads_that_async_steps_ask_for_are_never_queued():
+    together = threading.Barrier(50, timeout=PATIENCE)
+    meet = each(lambda _: asyncio.to_thread(together.wait), workers=50)
+    assert (meet >> sorted).run(range(50)) == list(range(50))
+
+
+def test_an_async_step_that_reads_a_stream_has_the_same_loop_in_every_run():
+    async def read(rows):
+        return list(rows) and asyncio.get_running_loop()
+
+    node = each(same) >> read
+    assert node.run([1]) is node.run([1])
 
 
 @every_way

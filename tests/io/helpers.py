@@ -45,3 +45,7 @@ def everything_in(error):
         texts += [repr(error), repr(vars(error))]
         error = error.__cause__ or error.__context__
     return "\n".join(texts)
+
+
+def quoted(text):
+    return '"' + text.replace('"', '""') + '"'

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.io import DataError, read_csv, unpack
-from headrace.io.formats.table import Table
+from headrace.io.formats.delimited import Records
 from tests.io.helpers import failure, quick, rows
 
 CLEAN = [{"id": "1", "name": "Tea"}, {"id": "2", "name": "Rye"}]
@@ -68,8 +68,8 @@ def test_awkward_but_sound_files(save, text, expected):
         ("a,b\n1,2\n3\n", 3, "1 cell, but the header has 2"),
         ("a,b\n1,2\n3,4,5\n", 3, "3 cells, but the header has 2"),
         ("a,b\n1,2\nLee, Al,\n", 3, "3 cells"),
-        ("a,b,\n1,2,\n3,\n", 3, "trailing separator"),
-        ("a,b,\n1,2,3\n", 2, "3 cells"),
+        ("a,b\n1,2\n1,200,\n", 3, "3 cells"),
+        ("a,b,\n1,2,3\n", 2, "no name holds a value"),
         ('a,b\n1,"x\ny"\n2,"open\n3,4\n', 4, "never closed"),
         ('a,b\n1,"x"y\n', 2, "follows a closing quote"),
         ("\na,b,a\n1,2,3\n", 2, "more than one column named 'a'"),
@@ -117,7 +117,7 @@ def test_a_whole_block_reads_as_its_lines_do(save, monkeypatch, header, lines, e
     monkeypatch.setattr(unpack, "_BLOCK", block)
     quickly = outcome()
     with monkeypatch.context() as patch:
-        patch.setattr(Table, "_whole_block", lambda *_: None)
+        patch.setattr(Records, "columns", lambda *_: None)
         assert quickly == outcome()
 
 
@@ -225,3 +225,11 @@ def test_csv_spectrum(reference):
 
 def test_skipping_every_line_is_named_as_the_cause(save):
     assert "after skip_rows=5" in str(failure(read_csv(save("a\n1\n"), skip_rows=5), DataError))
+
+
+@pytest.mark.parametrize("line", ["1,2\n", '1,"2"\r\n'])
+def test_ordinary_rows_are_taken_a_block_at_a_time(save, monkeypatch, line):
+    one_by_one, cells = [], Records.cells
+    monkeypatch.setattr(Records, "cells", lambda *given: one_by_one.append(1) or cells(*given))
+    assert len(rows(read_csv(save("a,b\n" + line * 50_000)))) == 50_000
+    assert 0 < len(one_by_one) < 5000

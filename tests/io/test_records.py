@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 
 from headrace import TooManyRejects
 from headrace.io import DataError, read_csv, read_jsonl, write_csv, write_jsonl, write_lines
-from headrace.io.formats.cells import quoted
 from headrace.io.records.schema import Problems, Schema
-from tests.io.helpers import Sale, Status, failure, quick, rows
+from tests.io.helpers import Sale, Status, failure, quick, quoted, rows
 
 SALE = Sale(1, Decimal("9.90"), datetime(2024, 1, 31), Status.PENDING)
 HEADER = "sale_id,price,sold_at,status\n"

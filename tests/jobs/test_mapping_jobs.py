@@ -292,7 +292,7 @@ def test_resolving_equals_applying_the_transforms_one_by_one(row, calls, chains)
         assert repr(resolved()) == repr(expected)
 
 
-@pytest.mark.parametrize("opts", [{"strip": True}, {"skip_lines": "#"}, {"quote_char": None}])
+@pytest.mark.parametrize("opts", [{"strip": True}, {"skip_lines": "#"}, {"col_sep": ","}])
 @pytest.mark.parametrize("separator", ";\t|")
 def test_another_separator_is_never_read_as_one_column(opts, separator):
     with pytest.raises(DataError, match=r"but no ','; check opts\.col_sep"):
@@ -332,7 +332,7 @@ def test_a_row_transform_that_forgets_to_answer():
     [
         ("path: 2031.10", "source.path: expected text in quotes"),
         ("path: 2031_10", "source.path: expected text in quotes"),
-        ("path: a.zip, password: 1e5", "source.password: expected text in quotes"),
+        ("path: a.zip, password: 1.0e+5", "source.password: expected text in quotes"),
         ("path: a.zip, password:hunter", "source: an unknown key has no value"),
         ("path: a.zip, password: ab,hunter", "source: an unknown key has no value"),
     ],

@@ -56,6 +56,7 @@ def check_seed(seed, folder):
 def choose_fault(clean, random):
     # Of a call that is made twice, nobody can say which comes first.
     calls = [call for call, count in Counter(clean.calls).items() if count == 1]
+    calls = [call for call in calls if call[0] not in clean.loose_calls]
     kind = random.choice([None, "once", "once", "always", "bug", "timeout", "timeout", "halt"])
     if kind == "timeout":
         timed = [call for call in calls if call in clean.under_timeout]

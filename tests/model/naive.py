@@ -213,6 +213,8 @@ class Model:
                 raise
         if errors:
             errors[0].beside = errors[1:]
+            if len(errors) > 1 and too_many(errors[0]):  # Then any stream still open keeps its own.
+                self.loosen(*(each for each in part.walk() if each["rejects"]), by_the_fault=True)
             raise errors[0]
         return tuple(results)
 
@@ -383,6 +385,8 @@ class Model:
             # A branch may not get as far as its own error, nor the source as far as its.
             self.undecided |= len(errors) > 1 or unread == len(part.parts)
             self.loosen(*upstream, part, by_the_fault=self.is_the_fault(errors[0]))
+            if any(step.kind == "started" for step in upstream):  # Before the scope began.
+                self.undecided |= any((step["workers"] or 1) > 1 for step in upstream)
             if not too_many(errors[0]):
                 self.regions[-1].staged.clear()
             raise errors[0]

@@ -104,3 +104,17 @@ def test_the_command_sums_up_the_files_that_a_step_read(files, tmp_path, capsys,
         "rejected 2 rows",
         "wrote 4 rows to out.jsonl",
     ]
+
+
+def test_a_retry_inside_an_inner_run_counts_its_last_attempt(files):
+    def read(file):
+        return (read_numbers(file) >> list >> fail_first(1, len)).with_retry(initial_delay=0).run()
+
+    assert totals((each(read) >> sum).trace(files[:2])) == (4, 2)
+
+
+def test_rows_that_a_sink_staged_in_vain_are_counted_as_discarded():
+    out = MemorySink(append=True)
+    node = each(lambda text: out.run([text]) and int(text), rejects=list) >> list
+    step = node.atomic().trace("1x2")["memory_sink"]
+    assert (step.rows_in, step.discarded) == (3, 1)

@@ -107,6 +107,9 @@ def test_there_is_no_warning_where_nothing_is_lost_unseen():
         read_csv("absent.csv").run()
         (each(same) >> take(0) >> list).run([1])
         (each(same) >> raises(KeyError())).safe_run([1])
+        ((each(same) & each(same)) >> flatten >> take(1) >> list).run([1, 2])
+        (each(each(same).run) >> fork(flatten >> take(1) >> list)).run([[1, 2]] * 9)
+        (each(same) >> Node(raises(KeyError())).on_failure(str)).run([1])
         (each(same) >> relay >> each(same) >> fail_first(1, list)).with_retry().run([1])
     assert warned == []
 

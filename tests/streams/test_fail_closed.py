@@ -289,3 +289,16 @@ def test_items_that_workers_only_read_ahead_publish_nothing_from_a_scope():
 
     (each(save, workers=4) >> take(1) >> list).atomic().run(range(4))
     assert out.rows == [0]
+
+
+def test_a_discard_may_run_a_pipeline_after_a_timeout():
+    removed = []
+    remove = Node(removed.append) >> str
+
+    def save(name):
+        time_out_now()
+        stage(publish=list, discard=lambda: remove(name))
+
+    Node(save).with_timeout(PATIENCE).safe_run("draft")
+    no_thread_is_left_working()
+    assert removed == ["draft"]

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from headrace import Node, TooManyRejects, each, fork, parallel, take
+from headrace import Node, TooManyRejects, each, fork, parallel, take, validate
 from headrace.io import read_jsonl
 from headrace.testing import MemorySink
-from tests.streams.test_rejects import parse, steps
+from tests.streams.test_rejects import digit, parse, steps
 from tests.support import PATIENCE, every_way, raises, same
 
 
@@ -118,3 +118,10 @@ def test_a_rejected_row_publishes_nothing_that_it_staged(run, options, wrap):
 
     assert run((each(wrap(save), rejects=list, **options) >> list).atomic(), "1x2") == [1, 2]
     assert sorted(out.rows) == ["1", "2"]
+
+
+@every_way
+def test_nor_does_one_that_a_check_finds_invalid(run):
+    out = MemorySink(append=True)
+    checking = validate(lambda text: out.run([text]) and digit(text), rejects=list)
+    assert (run((checking >> list).atomic(), "1x2"), out.rows) == ([1, 2], ["1", "2"])

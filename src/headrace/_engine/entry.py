@@ -11,7 +11,8 @@ from headrace._engine.rules import refusals, runs
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.region import Region, current
 from headrace._engine.site import Site
-from headrace._plan.records import Plan
+from headrace._plan.records import Observed, Plan, Retry
+from headrace._plan.walk import walk
 
 
 def root(plan: Plan) -> Site:
@@ -41,8 +42,11 @@ def _as_seen_from_here(site: Site) -> Site:
     assert host.step is not None
     assert host.watch is not None
     # Kept, since a step may run the same pipeline for every row.
-    known: Site | None = host.prepared.get(_as_seen_from_here)
-    if known is None or known.plan is not site.plan:
+    known: tuple[Plan, Site] | None = host.prepared.get(_as_seen_from_here)
+    if known is None or known[0] is not site.plan:
         step, watch = host.step._entry_for(site.plan), Watch(host.watch.observers, None)
-        known = host.prepared[_as_seen_from_here] = Site(site.plan, step=step, watch=watch)
-    return known
+        plan = site.plan
+        if any(isinstance(each, Retry) for each in walk(plan)):
+            plan = Observed((plan,), None, ())  # Counted apart, so that only last attempts add up.
+        known = host.prepared[_as_seen_from_here] = site.plan, Site(plan, step=step, watch=watch)
+    return known[1]

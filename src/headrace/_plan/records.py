@@ -220,6 +220,7 @@ class Source(Rejecting):
     fn: Callable[[Any], Any]
     name: str
     place: str | None
+    allow_empty: bool
 
     def _takes_input(self) -> bool:
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Any, final
 
 from headrace._values import checks
 from headrace._values.frozen import Value
@@ -48,6 +48,13 @@ class RetryConfig(Value):
         if self.max_delay is None:
             return first, max(first, _LONGEST_DELAY)
         return first, checks.seconds("max_delay", self.max_delay)
+
+    def wait_after(self, error: Exception, failures: int, /) -> float:
+        """As `delay`, but at least the error's own `retry_after`, up to `max_delay`."""
+        asked: Any = getattr(error, "retry_after", None)
+        asked = asked.total_seconds() if hasattr(asked, "total_seconds") else asked
+        least = min(asked, self._bounds()[1]) if isinstance(asked, int | float) else 0.0
+        return max(self.delay(failures), float(least))
 
     def delay(self, failures: int, /) -> float:
         """The seconds to wait after this many failed attempts."""

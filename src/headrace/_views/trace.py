@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Generic, TypeVar
 
 from headrace._engine.observe.observer import Observer
@@ -66,13 +67,16 @@ class Trace(Generic[Out]):
 
     def __repr__(self) -> str:
         rows = []
+        # `print` would fail on a pipe in a Windows code page.
+        is_unicode = "utf" in (getattr(sys.stdout, "encoding", None) or "utf-8").lower()
+        branches = ("├─ ", "│  ", "└─ ", "   ") if is_unicode else ("|- ", "|  ", "`- ", "   ")
         pending = [(self.root, "", "")]
         while pending:
             step, lead, indent = pending.pop()
             name = summary.title(step) + (f" {step.place}" if step.place else "")
             rows.append((lead + " ".join(name.splitlines()), ", ".join(summary.facts(step))))
             for index, child in enumerate(reversed(step.children)):
-                tick, rail = ("├─ ", "│  ") if index else ("└─ ", "   ")
+                tick, rail = branches[:2] if index else branches[2:]
                 pending.append((child, indent + tick, indent + rail))
         width = min(max(len(name) for name, _ in rows), 60)
         return "\n".join(f"{name:{width}}  {facts}" for name, facts in rows)

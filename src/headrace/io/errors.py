@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 
-from headrace.extend import Reading
+from headrace.extend import Reading, empty_source
 
 
 class DataError(ValueError):
@@ -31,11 +33,31 @@ class DataError(ValueError):
 
 
 class StoreError(OSError):
-    """A server or database failed or refused. If `transient`, trying again may succeed."""
+    """A server or database failed or refused. If `transient`, trying again may succeed.
 
-    def __init__(self, message: str, *, transient: bool = False) -> None:
+    `status` is that of an HTTP answer, and `retry_after` the seconds that it asked us to wait.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
         self.transient = transient
+        self.status = status
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How advice spells an option. A job file has names of its own for them."""
+
+    def advice(self, option: str, *value: object) -> str:
+        return f"pass {option}={''.join(map(repr, value))}"
 
 
 def is_transient(error: BaseException) -> bool:
@@ -63,14 +85,28 @@ def _may_pass(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
-def status_error(place: object, status: int, reason: str) -> OSError:
+def status_error(place: object, status: int, reason: str, wait: str | None = None) -> OSError:
     """The error for an HTTP status: the one a local file would give, where there is one."""
     message = f"{place}: the server answered {status} {reason}".rstrip()
     if status in (404, 410):
         return FileNotFoundError(message)
     if status in (401, 403):
         return PermissionError(f"{message}; check the credentials")
-    return StoreError(message, transient=_may_pass(status))
+    return StoreError(
+        message, transient=_may_pass(status), status=status, retry_after=_seconds(wait)
+    )
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """A `Retry-After` header holds seconds, or a date."""
+    from email.utils import parsedate_to_datetime
+
+    if retry_after is not None and retry_after.strip().isdecimal():
+        return float(retry_after)
+    with suppress(ValueError, TypeError):
+        moment = parsedate_to_datetime(retry_after or "")
+        return max(0.0, (moment - datetime.now(UTC)).total_seconds())
+    return None
 
 
 @contextmanager
@@ -107,6 +143,16 @@ def refuse(reading: Reading, item: object, place: str, *problems: str) -> None:
     if not reading.keeps_rejects:
         raise DataError(place, *problems) from None
     reading.reject(item, *(DataError(place, problem) for problem in problems))
+
+
+def refuse_emptying(target: object, holds_data: Callable[[], bool]) -> None:
+    """For a sink that is about to replace `target` with no rows."""
+    if (source := empty_source()) is not None and holds_data():
+        raise DataError(
+            source,
+            f"it gave no rows, as after a failed export, so {target} is not emptied; if it can "
+            "really be empty, give that source allow_empty=True",
+        )
 
 
 def excerpt(value: object) -> str:

@@ -4,11 +4,12 @@ import codecs
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from headrace import Load
 from headrace.extend import discard_on_failure, sink, stage
-from headrace.io.errors import DataError, naming, temporary_file_for
+from headrace.io.errors import DataError, naming, refuse_emptying, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
 from headrace.io.unpack import check_suffix, has_suffix
@@ -57,7 +58,9 @@ class TextOutput:
         with naming(str(self.location)):
             draft = self.location.draft()
         with discard_on_failure(draft.discard):
-            count = self._fill(draft, lines, end)
+            count, start = self._fill(draft, lines, end)
+            if count <= header_lines and not self.location.is_device:
+                refuse_emptying(self.location, partial(self._holds_other_than, start))
 
         def publish() -> None:
             with naming(str(self.location)):
@@ -68,12 +71,22 @@ class TextOutput:
         )
         return Written(str(self.location), max(0, count - header_lines))
 
-    def _fill(self, draft: Draft, lines: Iterable[str], end: str) -> int:
+    def _holds_other_than(self, empty: bytes) -> bool:
+        try:
+            with self.location.open() as content:
+                return content.stream.read(len(empty) + 1) not in (b"", empty)
+        except FileNotFoundError:
+            return False
+        except PermissionError:
+            return True
+
+    def _fill(self, draft: Draft, lines: Iterable[str], end: str) -> tuple[int, bytes]:
+        """Gives the number of lines and, if there is at most one, all that was written."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
         # zlib's gzip header holds no name or time, so the same rows give the same bytes.
         gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
         file = str(self.location) if draft.is_in_place else temporary_file_for(self.location)
-        count = 0
+        count, first = 0, b""
         for block in _blocks(lines):
             try:
                 data = encode(end.join(block) + end)
@@ -85,13 +98,14 @@ class TextOutput:
                     f"{character!r} cannot be written as {self.encoding}",
                 ) from None
             with naming(file):
-                draft.file.write(gzip.compress(data) if gzip else data)
+                draft.file.write(data := gzip.compress(data) if gzip else data)
             count += len(block)
+            first = data if count == 1 else b""
         with naming(file):
             data = encode("", True) if count else b""
-            draft.file.write(gzip.compress(data) + gzip.flush() if gzip else data)
+            draft.file.write(data := gzip.compress(data) + gzip.flush() if gzip else data)
             draft.finish()
-        return count
+        return count, first + data
 
 
 def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from headrace.extend import Reading
-from headrace.io.errors import DataError
+from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
-from headrace.io.unpack import Read, check_suffix, unpack
+from headrace.io.unpack import Members, Read, check_suffix, unpack
 
 MAX_LINE = 64 * 2**20
+
+# Not followed by a separator, since some exports do name their columns `<TITLE>,<DATE>`.
+_MARKUP = re.compile(
+    r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body|script|meta|title|table|div|h1|br|p)\b(?!>[,;\t|]))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,9 @@ class TextInput:
     encoding: str = "utf-8"
     password: str | None = field(default=None, repr=False)
     max_line: int = MAX_LINE
+    members: Members = field(default_factory=Members)
+    terms: Terms = field(default_factory=Terms)
+    takes_html: bool = False
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
@@ -45,9 +56,10 @@ class TextInput:
             if is_first:
                 reading.measure(lambda: share[0])
 
-        with closing(unpack(self.location, self.password, advance)) as streams:
+        choose = partial(self.members.choose, reading, self.terms)
+        with closing(unpack(self.location, self.password, choose, self.terms, advance)) as streams:
             for place, read in streams:
-                yield Text(place, read, self.encoding, self.max_line)
+                yield Text(place, read, self)
 
 
 @dataclass(frozen=True)
@@ -56,8 +68,14 @@ class Text:
 
     place: str
     _read: Read
-    _encoding: str
-    _max_line: int
+    _origin: TextInput
+
+    @property
+    def max_line(self) -> int:
+        return self._origin.max_line
+
+    def advice(self, option: str, *value: object) -> str:
+        return self._origin.terms.advice(option, *value)
 
     def at(self, line: int) -> str:
         return f"{self.place}, line {line}"
@@ -70,13 +88,14 @@ class Text:
 
     def blocks(self, *, only_lf: bool = False) -> Iterator[str]:
         """The text in blocks of whole lines, with no byte order mark."""
-        decoder = codecs.getincrementaldecoder(self._encoding)()
+        decoder = codecs.getincrementaldecoder(self._origin.encoding)()
         ends = "\n" if only_lf else "\n\r"
         line = 1
         begun: list[str] = []  # the pieces of a line that has not ended yet
         begun_length = 0
         held = ""  # a final CR, which may be half of a CRLF
         at_start = more = True
+        may_be_a_page = not self._origin.takes_html
         while more:
             try:
                 data = self._read()
@@ -90,34 +109,44 @@ class Text:
                 text, at_start = text.removeprefix("\ufeff"), False
             held = "\r" if more and text.endswith("\r") else ""
             text = text.removesuffix(held)
-            if begun_length + len(text) > self._max_line:
+            if begun_length + len(text) > self.max_line:
                 self._check_lengths(text, begun_length, line, only_lf)
             cut = max(map(text.rfind, ends)) + 1 if more else len(text)
             if cut or not more:
-                if block := "".join((*begun, text[:cut])):
+                block, begun, begun_length = "".join((*begun, text[:cut])), [], 0
+                if may_be_a_page and block and not block.isspace():
+                    self._refuse_a_page(block)
+                    may_be_a_page = False
+                if block:
                     yield block
                 line += _count_lines(block, only_lf)
-                begun, begun_length = [], 0
             begun.append(text[cut:])
             begun_length += len(text) - cut
 
+    def _refuse_a_page(self, start: str) -> None:
+        if _MARKUP.match(start):
+            raise DataError(
+                self.place,
+                "this is an HTML or XML page, not the data; it may be a sign-in or error page",
+            )
+
     def _check_lengths(self, text: str, begun: int, line: int, only_lf: bool) -> None:
         for number, piece in enumerate(io.StringIO(text, newline="\n" if only_lf else ""), line):
-            if begun + len(piece.rstrip("\r\n")) > self._max_line:
+            if begun + len(piece.rstrip("\r\n")) > self.max_line:
                 raise DataError(
                     self.at(number),
-                    f"the line is longer than {self._max_line:,} characters; "
-                    "if that is expected, raise max_line=",
+                    f"the line is longer than {self.max_line:,} characters; "
+                    f"if that is expected, {self.advice('max_line')}",
                 )
             begun = 0
 
     def _undecodable(self, error: UnicodeError, line: int, held: str, only_lf: bool) -> DataError:
         if isinstance(error, UnicodeDecodeError):
-            before = error.object[: error.start].decode(self._encoding, "replace")
+            before = error.object[: error.start].decode(self._origin.encoding, "replace")
             line += _count_lines(held + before, only_lf)
         return DataError(
             self.at(line),
-            f"the text is not valid {self._encoding}; pass the file's encoding=, "
+            f"the text is not valid {self._origin.encoding}; {self.advice('encoding')}, "
             "such as 'cp1252' or 'utf-16', or save it as UTF-8",
         )
 

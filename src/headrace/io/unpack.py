@@ -1,22 +1,30 @@
 """The streams of bytes inside a location: itself, its gzip content, or its zip's members."""
 
 import gzip
+import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
-from lzma import LZMAError
 from typing import IO, Any
 
-from headrace.extend import check_cancelled
-from headrace.io.errors import DataError, translated
+from headrace.extend import Reading, check_cancelled
+from headrace.io.errors import DataError, Terms, translated
 from headrace.io.locations import Location
 
 _BLOCK = 16 * 1024
 
 Read = Callable[[], bytes]
+
+_NO_DATA = re.compile(
+    r"(^|/)((read_?me|licen[cs]e|copying|notice)(\.(txt|rst))?|desktop\.ini|thumbs\.db)$"
+    r"|\.(md|pdf|docx?|html?|png|jpe?g)$",
+    re.IGNORECASE,
+)
 
 
 def has_suffix(name: object, suffix: str) -> bool:
@@ -33,8 +41,39 @@ def check_suffix(location: Location) -> None:
             )
 
 
+@dataclass(frozen=True)
+class Members:
+    """Which files of a zip are data: those that match `pattern`, or else all that could be."""
+
+    pattern: str | None = None
+    suffixes: tuple[str, ...] = ()  # of the format; beside these, others are doubted
+
+    def choose(self, reading: Reading, terms: Terms, place: str, names: list[str]) -> list[str]:
+        if self.pattern is not None:
+            chosen = [name for name in names if fnmatchcase(name, self.pattern)]
+            if not chosen:
+                raise DataError(place, f"no member matches {self.pattern!r}")
+        else:
+            chosen = [name for name in names if not _NO_DATA.search(name)] or names
+            usual = [n for n in chosen if n.lower().removesuffix(".gz").endswith(self.suffixes)]
+            if usual and (others := set(chosen) - set(usual)):
+                suffix = usual[0][usual[0].lower().removesuffix(".gz").rindex(".") :]
+                raise DataError(
+                    f"{place}, member {min(others)}",
+                    f"it may not be data, unlike {usual[0]}; to leave out such files, "
+                    f"{terms.advice('members', f'*{suffix}')}, and to read them all, '*'",
+                )
+        for _ in range(len(names) - len(chosen)):
+            reading.skip("zip member")
+        return chosen
+
+
 def unpack(
-    location: Location, password: str | None, advance: Callable[[float], None]
+    location: Location,
+    password: str | None,
+    choose: Callable[[str, list[str]], list[str]],
+    terms: Terms,
+    advance: Callable[[float], None],
 ) -> Generator[tuple[str, Read], None, None]:
     """Give each stream's place, and a function that reads its next block.
 
@@ -69,9 +108,10 @@ def unpack(
         entries = [entry for entry in archive.infolist() if not _is_clutter(entry)]
         if not entries:
             raise DataError(place, "the archive holds no files")
-        for entry in entries:
+        chosen = set(choose(place, [entry.filename for entry in entries]))
+        for entry in (entry for entry in entries if entry.filename in chosen):
             inner = f"{place}, member {entry.filename}"
-            with _open_member(archive, entry, password, inner) as member:
+            with _open_member(archive, entry, password, inner, terms) as member:
                 content = _gunzipped(inner, member) if has_suffix(inner, ".gz") else member
                 yield inner, partial(read, inner, content)
 
@@ -88,7 +128,7 @@ def _is_clutter(entry: zipfile.ZipInfo) -> bool:
 
 
 def _open_member(
-    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, password: str | None, place: str
+    archive: zipfile.ZipFile, entry: zipfile.ZipInfo, password: str | None, place: str, terms: Terms
 ) -> IO[bytes]:
     try:
         with translated(partial(_damage, place)):
@@ -96,13 +136,17 @@ def _open_member(
     except NotImplementedError:
         problem = "its compression or encryption (such as AES) is not supported"
     except RuntimeError:
-        problem = "the password is wrong" if password else "it is encrypted: pass password="
+        problem = (
+            "the password is wrong" if password else f"it is encrypted: {terms.advice('password')}"
+        )
     raise DataError(place, problem)
 
 
 def _damage(place: str, error: Exception) -> Exception | None:
     if isinstance(error, EOFError):
         return DataError(place, "the compressed data is cut short")
-    if isinstance(error, gzip.BadGzipFile | zipfile.BadZipFile | zlib.error | LZMAError):
+    # By name, since Python may have been built without lzma.
+    is_lzma = type(error).__name__ == "LZMAError"
+    if is_lzma or isinstance(error, gzip.BadGzipFile | zipfile.BadZipFile | zlib.error):
         return DataError(place, f"the compressed data is damaged or cut short ({error})")
     return None

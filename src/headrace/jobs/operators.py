@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
 from headrace.io.locations import locate
@@ -52,13 +52,20 @@ class _File(Schema):
 class _TextIn(_File):
     encoding: str | None = None
     password: str | None = None
+    members: str | None = None
     max_line: int | None = None
+    allow_empty: bool | None = None
 
 
 class _CsvIn(_TextIn):
     delimiter: str | None = None
     skip_rows: int | None = None
-    allow_empty: bool | None = None
+    header: StrictBool | list[Name] | None = None
+    quote: str | None = None
+    escape: str | None = None
+    pad: bool | None = None
+    unique_names: bool | None = None
+    missing: _Names | None = None
     max_field: int | None = None
 
 
@@ -96,7 +103,9 @@ def _block(section: Section, name: str, schema: type[S]) -> S:
 
 
 def _keywords(block: Schema) -> dict[str, Any]:
-    return block.model_dump(exclude={"path", "frequency"}, exclude_none=True)
+    given = block.model_dump(exclude={"path", "frequency"}, exclude_none=True)
+    # For this one option, null is a choice.
+    return {"quote": None, **given} if "quote" in block.model_fields_set else given
 
 
 def _read(read: Callable[..., AnyNode], schema: type[_File], section: Section) -> AnyNode:

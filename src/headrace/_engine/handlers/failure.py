@@ -68,7 +68,7 @@ def retry(site: Site, value: Any, region: Region) -> Job:
             if reason := _why_not_again(attempt):
                 notes.add_note(error, f"not retried: {reason}")
                 raise
-            delay = config.delay(failed)
+            delay = config.wait_after(notes.original(error), failed)
             report(site, "retrying", notes.original(error), delay)
             notes.forget(error, region.run)
         yield Sleep(delay, region)

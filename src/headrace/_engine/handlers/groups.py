@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from headrace._engine.handlers.sequence import SinkWatch
 from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.cleanup import contained
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
@@ -81,6 +82,8 @@ def together(
     try:
         shared = Region(region, token=token)
         jobs = [site.execute(value, Region(shared)) for site in sites]
+        if limit:  # What it opens once it has been abandoned, no region around it will close.
+            jobs = [contained(job, shared) for job in jobs]
         return (yield Together(jobs, shared, awaits, limit))
     finally:
         token.detach()

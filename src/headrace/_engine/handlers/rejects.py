@@ -9,6 +9,7 @@ from headrace._engine.handlers.broadcast import Broadcast
 from headrace._engine.observe.observer import report
 from headrace._engine.rules import catching, commit, ledger, notes
 from headrace._engine.rules.cleanup import Cleanup
+from headrace._engine.rules.empty_input import MayBeEmpty
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import Demand
 from headrace._engine.runtime.cancel import Cancelled
@@ -34,7 +35,9 @@ class Rejects:
         self._name = plan.label or text.subject(plan.parts[0] if plan.functions else plan)
         self._first: Rejected | None = None
         # Held back in a scope of its own, since its fate differs from the main output's.
-        self._scope = commit.Scope(Region(opened.home, token=opened.region.token))
+        self._scope = commit.Scope(
+            Region(opened.home, token=opened.region.token).provide(MayBeEmpty())
+        )
         self._sink = Broadcast(site.children[-1:], self._scope.region, "the rejects sink")
         opened.at_end(self._finish)
         opened.keeps_rejects = True
@@ -46,6 +49,7 @@ class Rejects:
         )
 
     def add(self, item: Any, position: int, errors: tuple[Any, ...]) -> None:
+        self._opened.region.token.check()
         row = Rejected(item, position, self._name, errors)
         self._first = self._first or row
         self._count += 1

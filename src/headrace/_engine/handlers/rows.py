@@ -109,6 +109,7 @@ def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
     if _is_loop(plan):
         return _run_loop(segment, rows if segment.is_alone else pairs, opened)
     if isinstance(plan, r.Take):
+        opened.home.run.has_stopped_short = True
         pairs = opened.stoppable(islice(pairs, plan.count))
     else:
         pairs = workers.apply(pairs, site, opened)
@@ -127,6 +128,7 @@ _CALL = """
         try:
             if (result := call{n}({arguments})).__class__ is not seen{n}:
                 result, seen{n} = settle{n}(item, result)
+            {judge}
             {use}
         except Exception as error:
             fail{n}(error, {given}, {position})
@@ -141,6 +143,7 @@ _CALL_IN_REGION = """
             try:
                 if (result := call{n}({arguments})).__class__ is not seen{n}:
                     result, seen{n} = settle{n}(item, result)
+                {judge}
             except BaseException as error:
                 roll_back(own{n}, error)
                 reader{n} = None
@@ -249,8 +252,6 @@ def _loop_source(segment: Segment, calls: list[tuple[Site, Site, bool]], wary: b
             use = "totals[key] = result" if isinstance(last, r.FoldBy) else "total = result"
         elif isinstance(site.plan, r.FoldBy):
             use = _KEY
-        elif isinstance(site.plan, r.Validate):
-            use = "item = checked(result)"
         elif isinstance(site.plan, r.Keep):
             use = _DROP.format(count=f"step{n}.filtered += 1; " * (site.step is not None))
         if wary:
@@ -259,7 +260,10 @@ def _loop_source(segment: Segment, calls: list[tuple[Site, Site, bool]], wary: b
             source += f"\n        rejects{n}.seen += 1\n        given = own_copy(item)"
             given = "given"
         call = _CALL_IN_REGION if in_region else _CALL
-        source += call.format(n=n, arguments=arguments, use=use, given=given, position=position)
+        judge = "result = checked(result)" if isinstance(site.plan, r.Validate) else ""
+        source += call.format(
+            n=n, arguments=arguments, judge=judge, use=use, given=given, position=position
+        )
     return source + after
 
 

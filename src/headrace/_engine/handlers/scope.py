@@ -32,7 +32,7 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
         if own and not own.is_empty:
             yield from off_loop(region)
         if own and (outputs := own.close()):
-            commit.publish_all(outputs, region)
+            commit.submit(outputs, region)
         # A timeout around this may have discarded the outputs, which is not to have published them.
         region.token.check()
         return result

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items
+from headrace._engine.rules.empty_input import note_empty
 from headrace._engine.rules.open_stream import OpenStream, close, stream
+from headrace._engine.rules.stream import END
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
@@ -51,13 +53,16 @@ def source(site: Site, value: Any, region: Region) -> Job:
 
 
 def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
-    rows = None
+    plan, rows = cast(r.Source, site.plan), None
     opened.at_end(lambda reason: close(rows, reason))
     reading, token = Reading(site, opened), opened.region.token
-    rows, rejects = iter(cast(r.Source, site.plan).fn(reading)), reading._rejects
+    rows, rejects = iter(plan.fn(reading)), reading._rejects
+    row = END
     for row in rows:
         if token.cancelled:
             token.check()
         if rejects is not None:
             rejects.seen += 1
         yield row
+    if row is END and not plan.allow_empty:
+        note_empty(plan.place or plan.name, opened.item_region(), opened.home)

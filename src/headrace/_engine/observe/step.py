@@ -14,7 +14,7 @@ from headrace._plan.walk import members
 Status: TypeAlias = Literal["not run", "running", "ok", "failed", "stopped"]
 
 _MOST_ENTRIES = 20
-_SUMMED = ("_starts", "_seconds", "rows_in", "rows_out", "filtered", "rejected")
+_SUMMED = ("_starts", "_seconds", "rows_in", "rows_out", "filtered", "rejected", "discarded")
 _LATEST = ("error_type", "error_line", "_reads", "_writes")
 
 
@@ -39,7 +39,8 @@ class Step:
     - `error` is its last exception, `error_type` that type's name, and `error_line` the file and
       line that raised it.
     - `rows_in`, `rows_out`, `filtered`, `rejected` and `skipped` (by reason) count the rows of
-      its last attempt, or of all items.
+      its last attempt, or of all items. Of a sink's `rows_in`, `discarded` were staged in a commit
+      scope and then not published.
     """
 
     # These change with every row, and slots are the quickest to change.
@@ -61,6 +62,7 @@ class Step:
         self.error_type: str | None = None
         self.error_line: str | None = None
         self.rows_in = self.rows_out = self.filtered = self.rejected = 0
+        self.discarded = 0
         self.skipped: dict[str, int] = {}
         self._plan = plan
         self._starts = 0
@@ -139,7 +141,7 @@ class Step:
         """Forget the rows of an earlier attempt, also in what this step runs again and again."""
         inside = [child.walk() for child in self.children if child.repeats]
         for step in chain([self], *inside):
-            step.rows_in = step.rows_out = step.filtered = step.rejected = 0
+            step.rows_in = step.rows_out = step.filtered = step.rejected = step.discarded = 0
             step.skipped = {}
 
     def _tally(self, *, portable: bool = False) -> Tally:

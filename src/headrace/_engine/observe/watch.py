@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence, Sized
+from functools import partial
 from time import perf_counter
 from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary, WeakSet, ref
@@ -10,6 +11,8 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from headrace._engine.observe.observer import Observer, tell
 from headrace._engine.observe.step import Status, Step
 from headrace._engine.rules import notes
+from headrace._engine.rules.cleanup import Cleanup
+from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.stream import Stream, wrapped_by
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region, Run
@@ -29,6 +32,7 @@ def watched(handler: Callable[..., Job], site: Watched, value: Any, region: Regi
     """Run `handler`, and account for it in the site's step."""
     step, watch = cast(Step, site.step), cast(Watch, site.watch)
     visit = _Execution(site, region.run)
+    rows_before = step.rows_in
     if step._has_own_time:
         region = Region(region).provide(visit.host)
         if site.plan.takes_input:
@@ -41,6 +45,8 @@ def watched(handler: Callable[..., Job], site: Watched, value: Any, region: Regi
         visit.release(error)
         raise
     visit.add_own_time(began)
+    if step.kind == "sink" and Scope in region.provided:
+        Cleanup(region, partial(_count_discarded, step, step.rows_in - rows_before))
     new = {}
     for lazy in one_shot.iterators(result):
         if one_shot.is_blocking(lazy):
@@ -52,6 +58,10 @@ def watched(handler: Callable[..., Job], site: Watched, value: Any, region: Regi
             watch.meters.setdefault(lazy, _Meter(step))
     visit.release(None)
     return one_shot.substitute(result, new)
+
+
+def _count_discarded(step: Step, rows: int, error: BaseException) -> None:
+    step.discarded += rows
 
 
 class Host:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from headrace._engine.rules import notes
 from headrace._engine.runtime.cancel import Cancelled
 from headrace._engine.runtime.effects import Job, off_loop
-from headrace._engine.runtime.region import Region, current
+from headrace._engine.runtime.region import OUTSIDE, Region, Within, current
 
 
 def contained(job: Job, region: Region) -> Job:
@@ -29,6 +29,7 @@ def fail(region: Region, error: BaseException) -> None:
     """End `region` with `error`, which no failure to clean up may mask."""
     if isinstance(error, KeyboardInterrupt):
         region.run.interrupt()
+    region.run.has_stopped_short = True
     for problem in region.exit(error):
         if isinstance(problem, Exception):
             notes.also_failed(error, [problem])
@@ -89,10 +90,14 @@ class discard_on_failure:
 
     def __enter__(self) -> None:
         region = current()
-        self._cleanup = Cleanup(region, lambda error: self._discard())
+        self._cleanup = Cleanup(region, self._undo)
         if region.token.cancelled:
             self._cleanup(cancelled := Cancelled())
             raise cancelled
+
+    def _undo(self, error: BaseException) -> None:
+        with Within(OUTSIDE):  # A pipeline that it runs must not be cancelled with ours.
+            self._discard()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from headrace._engine.rules import ledger, notes
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.runtime.cancel import interrupts
-from headrace._engine.runtime.region import OUTSIDE, Region, Within, current
+from headrace._engine.runtime.region import OUTSIDE, Outlived, Region, Within, current
 from headrace._values.errors import StreamAborted, TooManyRejects, WiringError, failures
 from headrace._values.frozen import Frozen
 
@@ -85,9 +85,13 @@ class Scope:
         if output.holds_rejects and too_many_rejects(error):
             publish_all([output], Region(region, token=self.region.token))
         else:
-            output.discard()
+            discard_all([output], error)
 
 
+_LEFT_BEHIND = (
+    "this sink ran in a task that a failed or timed-out step left behind, so it may not publish. "
+    "To start a task that is on its own, give create_task context=contextvars.Context()."
+)
 _TOO_LATE = (
     "this sink ran after the fork or atomic() around it had ended, so it could not publish with "
     "the others. Read every stream, and wait for every thread and task, inside the scope."
@@ -140,10 +144,19 @@ def stage(
 
 def submit(outputs: list[Output], region: Region) -> None:
     """Publish now, or leave it to the scope that `region` is in."""
-    if (scope := region.find(Scope)) is None:
-        publish_all(outputs, region)
-    else:
-        scope.add(outputs, region)
+    if scope := region.find(Scope):
+        return scope.add(outputs, region)
+    # A task that has outlived its step is free only of a scope or a timeout that ended well.
+    origin = region
+    while outlived := origin.find(Outlived):
+        origin = outlived.step
+        scope = origin.find(Scope)
+        if (scope or origin.token.cancelled) and any(each.failed for each in origin.lineage()):
+            discard_all(outputs, error := WiringError(_LEFT_BEHIND))
+            raise error
+        if scope and scope.is_open:
+            return scope.add(outputs, origin)
+    publish_all(outputs, region)
 
 
 def publish_all(outputs: list[Output], region: Region) -> None:
@@ -222,7 +235,8 @@ def _was_refused(output: Output, error: BaseException) -> bool:
 def discard_all(outputs: list[Output], error: BaseException) -> None:
     for output in outputs:
         try:
-            output.discard()
+            with Within(OUTSIDE):  # A pipeline that it runs must not be cancelled with ours.
+                output.discard()
         except Exception as problem:
             notes.also_failed(error, [problem])
 

@@ -152,6 +152,11 @@ class _Closer(Cleanup):
         # Early, since the rejects sink that it ends decides for itself what becomes of its output.
         super().__init__(opened.home, lambda error: stop(self.guard(), error), early=True)
 
+    def __call__(self, error: BaseException | None) -> None:
+        # Withdrawn only by the stream: while abandoned work is inside it, it cannot be closed.
+        if error is not None:
+            self.action(error)
+
 
 def _guard(
     opened: OpenStream, body: Callable[[OpenStream], Iterable[Any]], closer: _Closer, has_work: bool
@@ -173,9 +178,7 @@ def _guard(
         why = request.why
     except GeneratorExit:
         if has_work:
-            run.unread[text.name(opened.site.plan)] = opened.home
-            if run.returned:
-                warn_of_unread(run)
+            _note_unread(opened)
         raise
     except Cancelled:
         if not opened.is_cut_short:
@@ -200,7 +203,19 @@ def _guard(
             raise StreamAborted(f"this stream was closed {why}")
 
 
+def _note_unread(opened: OpenStream) -> None:
+    """Whether that was meant is known only when the outermost run ends."""
+    run = opened.home.run
+    while run.outer is not None and run.outer is not OUTSIDE.run:
+        run = run.outer
+    run.unread[text.name(opened.site.plan)] = opened.home
+    if run.returned:
+        warn_of_unread(run)
+
+
 def warn_of_unread(run: Run) -> None:
+    if run.has_stopped_short:
+        run.unread.clear()
     while run.unread:
         name, home = run.unread.popitem()
         if not any(region.failed or region.token.cancelled for region in home.lineage()):

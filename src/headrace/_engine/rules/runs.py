@@ -41,7 +41,9 @@ async def run_async(start: Callable[[Region], Job]) -> Outcome:
 
     region = _begin(asyncio.get_running_loop(), None)
     try:
-        outcome = await tasks.drive(contained(_whole(start(region), region), region), region.token)
+        inner = Region(region)  # For the job to end in its own time, should we end ours first.
+        job = contained(contained(_whole(start(inner), inner), inner), region)
+        outcome = await tasks.drive(job, region.token)
         if outcome.error is not None and interrupts(outcome.error):
             await tasks.wind_up(region.run)
             if region.exits:  # The job itself is on a thread, in a call that may never return.

@@ -27,6 +27,7 @@ class Run:
     """One call of `run` or `run_async`. Its streams may outlive that call."""
 
     returned = interrupted = False
+    has_stopped_short = False  # At `take` or a failure, which leave streams unread on purpose.
     since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
     _loop_thread: int | None = None
 
@@ -148,10 +149,20 @@ OUTSIDE = Region(None, Run(None), _NEVER)
 ambient = ContextVar("headrace.region", default=OUTSIDE)
 
 
+class Outlived:
+    """Provided to a task that goes on after the step that started it has returned."""
+
+    def __init__(self, step: Region) -> None:
+        self.step = step
+
+
 def current() -> Region:
-    """The region of the calling step. A task that outlives the step that made it has none."""
+    """The region of the calling step. A task that outlives its step is no longer part of it."""
     region = ambient.get()
-    return OUTSIDE if region.returned else region
+    if not region.returned:
+        return region
+    is_bound = region.provided or region.token.shared
+    return Region(OUTSIDE).provide(Outlived(region)) if is_bound else OUTSIDE
 
 
 class Within:

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from headrace._engine.runtime import pool
 from headrace._engine.runtime.mailbox import Mailbox
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from concurrent.futures import ThreadPoolExecutor
 
 # Empty or of one entry. Threads may race to fill it, and `setdefault` picks one with no lock.
 _running: dict[None, tuple[AbstractEventLoop, int]] = {}
+# For steps that need a loop to themselves. The latest to be used is used again.
+spares: list[AbstractEventLoop] = []
 # Collecting a parent's loop would take its descriptors out of the poller that both still share.
 _inherited: list[object] = []
+
+
+@atexit.register
+def _close_spares() -> None:
+    while spares:
+        spares.pop().close()
 
 
 def get() -> tuple[AbstractEventLoop, int]:
@@ -38,6 +50,7 @@ def _serve(ready: Mailbox[BaseException | None]) -> None:
         mine = asyncio.new_event_loop(), threading.get_ident()
     except BaseException as error:
         return ready.put(error)
+    mine[0].set_default_executor(_executor())
     if _running.setdefault(None, mine) is not mine:
         mine[0].close()
         return ready.put(None)
@@ -46,6 +59,27 @@ def _serve(ready: Mailbox[BaseException | None]) -> None:
     while True:  # One step's task may stop the loop, or exit, but the other runs need it still.
         with suppress(SystemExit, KeyboardInterrupt):
             mine[0].run_forever()
+
+
+def _executor() -> ThreadPoolExecutor:
+    """One that never queues, or a run's `to_thread` calls could starve or deadlock another's."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    class Unqueued(ThreadPoolExecutor):
+        def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+            future: Future[Any] = Future()
+
+            def work() -> None:
+                if future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(fn(*args, **kwargs))
+                    except BaseException as error:
+                        future.set_exception(error)
+
+            pool.spawn(work, bool, force=True)
+            return future
+
+    return Unqueued()
 
 
 def is_here() -> bool:
@@ -57,7 +91,8 @@ def is_this(loop: object) -> bool:
 
 
 def _forget() -> None:
-    _inherited.append(_running.pop(None, None))
+    _inherited.append((_running.pop(None, None), spares.copy()))
+    spares.clear()
 
 
 if hasattr(os, "register_at_fork"):

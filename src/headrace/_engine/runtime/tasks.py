@@ -10,7 +10,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from headrace._engine.runtime import blocking, pacing, pool
+from headrace._engine.runtime import blocking, pacing, pool, shared_loop
 from headrace._engine.runtime.cancel import GRACE, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
@@ -173,8 +173,17 @@ def launch(
 def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
     """Await `coroutine` on a loop of its own, on this thread, where it may block."""
     job = ask(Await(coroutine, region))
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(_supervised(job, region.token, None)).unwrap()
+    try:
+        loop = shared_loop.spares.pop()
+    except IndexError:
+        loop = asyncio.new_event_loop()
+    task = loop.create_task(_supervised(job, region.token, None))
+    try:
+        return loop.run_until_complete(task).unwrap()
+    finally:
+        if task.cancel():  # Ctrl-C has landed in the loop itself.
+            loop.run_until_complete(asyncio.wait([task], timeout=GRACE))
+        shared_loop.spares.append(loop)
 
 
 async def wind_up(run: Run) -> None:

@@ -11,8 +11,17 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import DataError, refuse
-from headrace.io.formats.cells import cell_lines, header_line
-from headrace.io.formats.table import MAX_FIELD, Layout, Table, check_delimiter, usual_delimiter
+from headrace.io.formats.header import made_unique
+from headrace.io.formats.joining import Joiner
+from headrace.io.formats.layout import (
+    CSV_SUFFIXES,
+    MAX_FIELD,
+    USUAL_QUOTE,
+    Layout,
+    check_delimiter,
+    usual_delimiter,
+)
+from headrace.io.formats.table import Table
 from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, each_row
 from headrace.io.records.build import dicts, records
@@ -21,6 +30,7 @@ from headrace.io.records.render import as_text
 from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.values import Notation
 from headrace.io.text import MAX_LINE, Text, TextInput
+from headrace.io.unpack import Members
 
 T = TypeVar("T")
 
@@ -28,6 +38,13 @@ T = TypeVar("T")
 class _Options(TypedDict, total=False):
     delimiter: str | None
     skip_rows: int
+    header: bool | Sequence[str] | None
+    quote: str | None
+    escape: str | None
+    pad: bool
+    unique_names: bool
+    missing: Sequence[str] | None
+    members: str | None
     encoding: str
     password: str | None
     allow_empty: bool
@@ -47,7 +64,8 @@ def read_csv(
     into: type[T],
     *,
     decimal: str = ...,
-    date_format: str | None = ...,
+    thousands: str | None = ...,
+    date_format: str | Sequence[str] | None = ...,
     **options: Unpack[_Options],
 ) -> Extract[object, Iterator[T]]: ...
 def read_csv(
@@ -56,8 +74,16 @@ def read_csv(
     *,
     delimiter: str | None = None,
     skip_rows: int = 0,
+    header: bool | Sequence[str] | None = None,
+    quote: str | None = USUAL_QUOTE,
+    escape: str | None = None,
+    pad: bool = False,
+    unique_names: bool = False,
+    missing: Sequence[str] | None = None,
     decimal: str = ".",
-    date_format: str | None = None,
+    thousands: str | None = None,
+    date_format: str | Sequence[str] | None = None,
+    members: str | None = None,
     encoding: str = "utf-8",
     password: str | None = None,
     allow_empty: bool = False,
@@ -78,19 +104,29 @@ def read_csv(
     [Stock(item='Tea', on_hand=12)]
 
     The header line decides the `delimiter`. A bad row stops the run with all of its problems,
-    or goes to the sink `rejects`. A file with no header is an error unless `allow_empty`.
+    or goes to the sink `rejects`. Where a file needs one of the other options, the error names it.
     """
-    origin = TextInput(locate(location), encoding, password, max_line)
-    notation = Notation(decimal, date_format)
-    if into is None and notation != Notation():
-        raise TypeError("decimal= and date_format= need into=, as without it every cell is text")
+    chosen = Members(members, CSV_SUFFIXES)
+    origin = TextInput(locate(location), encoding, password, max_line, chosen)
+    formats = (date_format,) if isinstance(date_format, str) else tuple(date_format or ())
+    notation = Notation(decimal, thousands, formats, knows_markers=missing is None)
+    if into is None and (decimal != "." or thousands or formats):
+        raise TypeError("decimal=, thousands= and date_format= need into=: else every cell is text")
     schema = None if into is None else Schema(into, notation, from_text=True)
+    if delimiter is not None:
+        check_delimiter(delimiter)
+    if header is False and schema is not None:
+        header = [field.name for field in schema.fields]
+    layout = Layout(
+        delimiter, skip_rows, header, quote, escape, pad, unique_names, missing, max_field
+    )
     return source(
-        partial(_read, origin, Layout(delimiter, skip_rows, max_field), schema, allow_empty),
+        partial(_read, origin, layout, schema, allow_empty),
         name="read_csv",
         place=str(origin.location),
         rejects=rejects,
         max_rejects=max_rejects,
+        allow_empty=allow_empty,
     )
 
 
@@ -115,7 +151,7 @@ def write_csv(
     delimiter = usual_delimiter(output.location) if delimiter is None else delimiter
     check_delimiter(delimiter)
     names = None if columns is None else column_names(columns)
-    write = partial(_write, output, names, delimiter, spreadsheet)
+    write = partial(_write, output, names, Joiner(delimiter), spreadsheet)
     return output.sink(write, "write_csv")
 
 
@@ -125,9 +161,11 @@ def _read(
     with origin.open(reading) as texts:
         for text in texts:
             table = Table(text, layout, reading)
+            if layout.header is False:
+                table.number_columns()
             if table.header is not None:
                 yield from _rows(text, table, table.header, schema, reading)
-            elif not allow_empty:
+            elif layout.has_header_line and not allow_empty:
                 past = f" after skip_rows={layout.skip_rows}" if layout.skip_rows else ""
                 problem = f"the file is empty{past}, with no header; to allow it, allow_empty=True"
                 raise DataError(text.place, problem)
@@ -136,29 +174,29 @@ def _read(
 def _rows(
     text: Text, table: Table, header: list[str], schema: Schema | None, reading: Reading
 ) -> Iterator[Any]:
-    at_header = text.at(table.header_line)
-    title = "if this line is a title, pass skip_rows="
     if schema is None:
-        if header.count("") > 1:
-            raise DataError(at_header, f"more than one column has no name; {title}")
+        table.check_names()
         return dicts(header, table)
+    unique = made_unique(header) if len(set(header)) < len(header) else header
 
     def refuse_row(line: int, cells: Sequence[str], problems: Sequence[str]) -> None:
-        refuse(reading, dict(zip(header, cells, strict=True)), text.at(line), *problems)
+        refuse(reading, dict(zip(unique, cells, strict=True)), text.at(line), *problems)
 
+    table.check_names(lambda name: schema.knows_any([name]))
+    table.ignores_unnamed = True
     try:
         positions = schema.match(header)
     except Problems as error:
         *others, last = error.args
-        hint = "" if schema.knows_any(header) else f"; {title}"
-        raise DataError(at_header, *others, last + hint) from None
+        hint = "" if schema.knows_any(header) else f"; {table.if_a_title(schema.knows_any)}"
+        raise DataError(text.at(table.header_line or 1), *others, last + hint) from None
     return records(schema, header, positions, table.batches(), refuse_row)
 
 
 def _write(
     output: TextOutput,
     columns: Sequence[str] | None,
-    delimiter: str,
+    joiner: Joiner,
     spreadsheet: bool,
     rows: Iterable[object],
 ) -> Written:
@@ -168,8 +206,8 @@ def _write(
 
     def lines() -> Iterator[Iterable[str]]:
         if header := next(table, None):
-            yield [header_line(header, delimiter)]
-            yield cell_lines(table, delimiter, output.location)
+            yield [joiner.header(header)]
+            yield joiner.lines(table, output.location)
 
     end = "\r\n" if spreadsheet else "\n"
     return output.write(chain.from_iterable(lines()), end=end, header_lines=1)

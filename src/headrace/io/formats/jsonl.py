@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import Any, NoReturn, TypeVar, overload
+from typing import Any, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
@@ -17,31 +17,28 @@ from headrace.io.records.render import as_json
 from headrace.io.records.schema import Schema, reasons
 from headrace.io.records.values import JsonNumber, json_float, untyped
 from headrace.io.text import MAX_LINE, Text, TextInput
+from headrace.io.unpack import Members
 
 T = TypeVar("T")
 
 
+class _Options(TypedDict, total=False):
+    encoding: str
+    password: str | None
+    members: str | None
+    max_line: int
+    allow_empty: bool
+    rejects: RejectsSink | None
+    max_rejects: float | None
+
+
 @overload
 def read_jsonl(
-    location: Where,
-    into: None = None,
-    *,
-    encoding: str = ...,
-    password: str | None = ...,
-    max_line: int = ...,
-    rejects: RejectsSink | None = ...,
-    max_rejects: float | None = ...,
+    location: Where, into: None = None, **options: Unpack[_Options]
 ) -> Extract[object, Iterator[dict[str, Any]]]: ...
 @overload
 def read_jsonl(
-    location: Where,
-    into: type[T],
-    *,
-    encoding: str = ...,
-    password: str | None = ...,
-    max_line: int = ...,
-    rejects: RejectsSink | None = ...,
-    max_rejects: float | None = ...,
+    location: Where, into: type[T], **options: Unpack[_Options]
 ) -> Extract[object, Iterator[T]]: ...
 def read_jsonl(
     location: Where,
@@ -49,7 +46,9 @@ def read_jsonl(
     *,
     encoding: str = "utf-8",
     password: str | None = None,
+    members: str | None = None,
     max_line: int = MAX_LINE,
+    allow_empty: bool = False,
     rejects: RejectsSink | None = None,
     max_rejects: float | None = None,
 ) -> Extract[object, Iterator[Any]]:
@@ -61,13 +60,14 @@ def read_jsonl(
 
     In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
     """
-    origin = TextInput(locate(location), encoding, password, max_line)
+    origin = TextInput(locate(location), encoding, password, max_line, Members(members))
     return source(
         partial(_read, origin, None if into is None else Schema(into)),
         name="read_jsonl",
         place=str(origin.location),
         rejects=rejects,
         max_rejects=max_rejects,
+        allow_empty=allow_empty,
     )
 
 

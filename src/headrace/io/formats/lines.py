@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
@@ -11,6 +12,7 @@ from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, rendered
 from headrace.io.records.render import as_text
 from headrace.io.text import MAX_LINE, TextInput
+from headrace.io.unpack import Members
 
 
 def read_lines(
@@ -18,7 +20,9 @@ def read_lines(
     *,
     encoding: str = "utf-8",
     password: str | None = None,
+    members: str | None = None,
     max_line: int = MAX_LINE,
+    allow_empty: bool = False,
 ) -> Extract[object, Iterator[str]]:
     """Stream a text's lines, blank ones included, without their ends.
 
@@ -26,8 +30,18 @@ def read_lines(
     >>> (read_lines("notes.txt.gz") >> list).run()
     ['one', '', 'three']
     """
-    origin = TextInput(locate(location), encoding, password, max_line)
-    return source(partial(_read, origin), name="read_lines", place=str(origin.location))
+    found = locate(location)
+    origin = TextInput(
+        found, encoding, password, max_line, Members(members), takes_html=may_be_a_page(found)
+    )
+    return source(
+        partial(_read, origin), name="read_lines", place=str(found), allow_empty=allow_empty
+    )
+
+
+def may_be_a_page(location: object) -> bool:
+    """The lines of a web page can be just what is wanted, but not if its name promises data."""
+    return not re.search(r"\.(txt|log|dat|csv|tsv|jsonl?|ndjson)(\.gz)?$", str(location), re.I)
 
 
 def write_lines(location: Where, *, encoding: str = "utf-8") -> Load[Iterable[object], Written]:

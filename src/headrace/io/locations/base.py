@@ -1,5 +1,7 @@
 """What a store must provide: bytes in, and bytes out that stay unseen until published."""
 
+from __future__ import annotations
+
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -7,13 +9,13 @@ from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import IO, Any, NamedTuple
 
-from headrace.io.errors import translated
+from headrace.io.errors import StoreError, translated
 
 
 class Content(NamedTuple):
     """An open location."""
 
-    stream: io.BufferedReader
+    stream: io.BufferedReader[Any]
     size: int | None
     gzipped: bool = False  # for transport, whatever its name says
 
@@ -76,6 +78,16 @@ def claim(shared: dict[Any, Any], target: str) -> None:
     if ("claimed", target) in shared:
         raise ValueError(f"two sinks write {target}; give each a location of its own")
     shared["claimed", target] = True
+
+
+def is_gzipped(place: object, coding: str, *handled: str) -> bool:
+    """What a `Content-Encoding` says. One that we cannot undo is refused, not read as text."""
+    codings = {each.strip() for each in coding.lower().split(",")}
+    if coding not in handled and (unknown := codings & {"br", "compress", "deflate", "zstd"}):
+        raise StoreError(
+            f"{place}: the content is encoded as {min(unknown)}, and only gzip is read"
+        )
+    return "gzip" in coding.lower()
 
 
 def download(

@@ -2,7 +2,9 @@
 
 import errno
 import glob
+import io
 import os
+import re
 import shutil
 import stat
 import sys
@@ -13,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.io.locations.base import Content, Draft, Location, claim
-
-_STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
+from headrace.io.locations.steady import SteadyFile
 
 
 class LocalFile(Location):
@@ -30,7 +31,7 @@ class LocalFile(Location):
 
     @contextmanager
     def open(self) -> Iterator[Content]:
-        with open(self._path, "rb") as file:
+        with io.BufferedReader(SteadyFile(self._path)) as file:
             yield Content(file, os.fstat(file.fileno()).st_size if file.seekable() else None)
 
     def exists(self) -> bool:
@@ -42,7 +43,7 @@ class LocalFile(Location):
     @property
     def is_device(self) -> bool:
         path = self._path
-        return path in _STANDARD or (os.path.exists(path) and not os.path.isfile(path))
+        return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
 
     def draft(self) -> Draft:
         path = self._path
@@ -56,6 +57,55 @@ class LocalFile(Location):
         return filter(os.path.isfile, glob.iglob(self._path, recursive=True))
 
 
+def _descriptor(path: str) -> int | None:
+    """The open file of this process that `path` names, as /dev/stdout and /dev/fd/1 do."""
+    for _ in range(10):
+        path = os.path.abspath(path)
+        if found := re.fullmatch(rf"/(?:dev|proc/self|proc/{os.getpid()})/fd/(\d+)", path):
+            return int(found[1])
+        if not os.path.islink(path):
+            break
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    return None
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Let those read `new` who could read `old`, or else fewer of them."""
+    try:
+        was = old.stat()
+    except FileNotFoundError:
+        return
+    mode = stat.S_IMODE(was.st_mode)
+    # Anyone may keep a group that they are in; only root may keep another owner.
+    with suppress(OSError, AttributeError):
+        os.chown(new, -1, was.st_gid)
+        os.chown(new, was.st_uid, -1)
+    is_copied = _copy_attributes(old, new)
+    if not is_copied or new.stat().st_gid != was.st_gid:
+        # The group's bits now speak of other people, so give them only what everyone had.
+        shared = mode & mode >> 3 & 0o7 if is_copied else 0
+        mode = mode & 0o700 | shared << 3 | shared
+    new.chmod(mode)
+
+
+def _copy_attributes(old: Path, new: Path) -> bool:
+    """Copy the extended attributes, and tell whether the access control list is the same."""
+    try:
+        names, inherited = os.listxattr(old), os.listxattr(new)
+    except (AttributeError, OSError):  # Neither this system nor this disk has any.
+        return True
+    is_same = True
+    for name in {*names, *(name for name in inherited if "acl" in name)} - {"security.capability"}:
+        try:
+            if name in names:
+                os.setxattr(new, name, os.getxattr(old, name))
+            else:
+                os.removexattr(new, name)
+        except OSError:
+            is_same &= "acl" not in name
+    return is_same
+
+
 class _FileDraft(Draft):
     """A hidden file beside the target, which takes its place in one rename."""
 
@@ -66,11 +116,7 @@ class _FileDraft(Draft):
         # Missing folders are made only on publishing, so that a failed run leaves nothing.
         folder = next(parent for parent in target.parents if parent.exists())
         self._path = folder / f".{target.name[:40]}.{os.urandom(8).hex()}.tmp"
-        try:
-            self._old: os.stat_result | None = target.stat()
-        except FileNotFoundError:
-            self._old = None
-        mode = 0o600 if self._old else 0o666
+        mode = 0o600 if target.exists() else 0o666
         self.file = open(  # noqa: SIM115
             self._path, "xb", opener=lambda path, flags: os.open(path, flags, mode)
         )
@@ -79,12 +125,7 @@ class _FileDraft(Draft):
         self.file.flush()
         os.fsync(self.file.fileno())
         self.file.close()
-        if self._old:
-            # Anyone may keep a group that they are in; only root may keep another owner.
-            with suppress(OSError, AttributeError):
-                os.chown(self._path, -1, self._old.st_gid)
-                os.chown(self._path, self._old.st_uid, -1)
-            self._path.chmod(stat.S_IMODE(self._old.st_mode))
+        _copy_access(self._target, self._path)
 
     def prepare(self, shared: dict[Any, Any]) -> None:
         claim(shared, str(self._target))
@@ -121,10 +162,13 @@ class _DeviceDraft(Draft):
 
     def publish(self) -> None:
         # Opened anew, a redirected stdout would have a position of its own, and be overwritten.
-        own = _STANDARD.get(self._target)
-        if own:
+        own = _descriptor(self._target)
+        if own in (1, 2):
             (sys.stdout if own == 1 else sys.stderr).flush()
-        with self.file, open(own or self._target, "wb", closefd=not own) as device:
+        with (
+            self.file,
+            open(self._target if own is None else own, "wb", closefd=own is None) as device,
+        ):
             shutil.copyfileobj(self.file, device)
 
     def discard(self) -> None:

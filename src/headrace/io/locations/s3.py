@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
+from hashlib import md5
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, quote, urlencode
 
 from headrace.extend import check_cancelled, require
 from headrace.io.errors import StoreError, status_error, translated
-from headrace.io.locations.base import Content, Draft, Location, claim, download, fits
+from headrace.io.locations.base import Content, Draft, Location, claim, download, fits, is_gzipped
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 # S3 takes up to 10,000 parts, each but the last of at least 5 MiB.
 _PART_SIZE = 8 * 2**20
 _MAX_PARTS = 10_000
+_KEPT = "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled", "ContentType", "CacheControl"
 
 
 class S3Object(Location):
@@ -48,7 +52,7 @@ class S3Object(Location):
             answer = client.get_object(Bucket=self.bucket, Key=self.key)
         with closing(answer["Body"]) as body:
             stream = download(body.read, self._translate)
-            gzipped = "gzip" in answer.get("ContentEncoding", "")
+            gzipped = is_gzipped(self, answer.get("ContentEncoding", ""))
             yield Content(stream, answer.get("ContentLength"), gzipped)
 
     def exists(self) -> bool:
@@ -56,8 +60,34 @@ class S3Object(Location):
             with self.client() as client:
                 client.head_object(Bucket=self.bucket, Key=self.key)
         except FileNotFoundError:
+            self._check_bucket()
             return False
         return True
+
+    def _check_bucket(self) -> None:
+        try:
+            with suppress(PermissionError), self.client() as client:
+                client.head_bucket(Bucket=self.bucket)
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self}: there is no bucket {self.bucket}") from None
+
+    def settings_to_keep(self) -> dict[str, Any]:
+        """What a new version needs, to be no easier to read. Empty if there is no object yet."""
+        names: dict[str, Any] = {"Bucket": self.bucket, "Key": self.key}
+        try:
+            with self.client() as client:
+                old: dict[str, Any] = dict(client.head_object(**names))
+        except FileNotFoundError:
+            return {}
+        kept = {name: old[name] for name in _KEPT if old.get(name)}
+        # The type of an encoded object is that of its content, which ours need not be.
+        if "ContentEncoding" in old or kept.get("ContentType", "").endswith("octet-stream"):
+            kept.pop("ContentType", None)
+        # Policies can go by tags. Whoever may not see them, or a store that has none, gives none.
+        with suppress(PermissionError), self.client() as client:
+            if tags := _tags(client, names):
+                kept["Tagging"] = urlencode(tags, quote_via=quote)
+        return kept
 
     def draft(self) -> Draft:
         return _Upload(self)
@@ -82,6 +112,10 @@ class S3Object(Location):
             code = error.response.get("Error", {}).get("Code", "")
             if code == "RequestTimeout":  # which S3 sends as a 400
                 status = 408
+            if code == "InvalidObjectState":
+                return StoreError(
+                    f"{self}: the object is archived; restore it first", status=status
+                )
             return status_error(self, status, "" if code.isdigit() else code)
         if isinstance(error, aws.NoCredentialsError | aws.PartialCredentialsError):
             return PermissionError(
@@ -103,8 +137,26 @@ class S3Object(Location):
 def _client(process: int, settings: object) -> S3Client:
     """A client is slow to make and safe to share, until a fork or a change of settings."""
     import boto3
+    from botocore.config import Config
 
-    return boto3.Session().client("s3")
+    # We send an MD5 for each part, which every store checks, and not all know boto3's checksums.
+    return boto3.Session().client("s3", config=Config(request_checksum_calculation="when_required"))
+
+
+def _tags(client: S3Client, names: dict[str, Any]) -> dict[str, str]:
+    try:
+        tags = client.get_object_tagging(**names).get("TagSet", ())
+        return {tag["Key"]: tag["Value"] for tag in tags}
+    except client.exceptions.ClientError as error:
+        if error.response["Error"]["Code"] != "NotImplemented":
+            raise
+    return {}
+
+
+def _content_type(key: str) -> str:
+    types = {".csv": "text/csv", ".tsv": "text/tab-separated-values", ".gz": "application/gzip"}
+    types |= dict.fromkeys([".jsonl", ".ndjson"], "application/x-ndjson")
+    return types.get(os.path.splitext(key)[1].lower(), "text/plain")
 
 
 class _Upload(Draft):
@@ -114,9 +166,19 @@ class _Upload(Draft):
         self._target = target
         self._upload: dict[str, Any] = {"Bucket": target.bucket, "Key": target.key}
         self._parts: list[CompletedPartTypeDef] = []
+        settings: dict[str, Any] = {"ContentType": _content_type(target.key)}
+        self._condition: dict[str, Any] = {}
+        try:
+            settings |= target.settings_to_keep()
+        except (
+            PermissionError
+        ):  # We may still add an object, but not replace one that we can't see.
+            self._condition = {"IfNoneMatch": "*"}
         # Begun at once, so that a wrong bucket or key shows before the rows are made.
         with target.client() as client:
-            self._upload["UploadId"] = client.create_multipart_upload(**self._upload)["UploadId"]
+            begun = client.create_multipart_upload(**self._upload, **settings)
+        self._upload["UploadId"] = begun["UploadId"]
+        self._tags = dict(parse_qsl(settings.get("Tagging", ""), keep_blank_values=True))
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def finish(self) -> None:
@@ -130,14 +192,34 @@ class _Upload(Draft):
         with self.file, self._target.client() as client:
             for number, _ in enumerate(range(0, size or 1, part_size), 1):
                 check_cancelled()
+                part = self.file.read(part_size)
+                digest = b64encode(md5(part, usedforsecurity=False).digest()).decode()
                 answer = client.upload_part(
-                    **self._upload, PartNumber=number, Body=self.file.read(part_size)
+                    **self._upload, PartNumber=number, Body=part, ContentMD5=digest
                 )
                 self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
 
     def publish(self) -> None:
-        with self._target.client() as client:
-            client.complete_multipart_upload(**self._upload, MultipartUpload={"Parts": self._parts})
+        try:
+            with self._target.client() as client:
+                client.complete_multipart_upload(
+                    **self._upload, **self._condition, MultipartUpload={"Parts": self._parts}
+                )
+                self._restore_tags(client)
+        except StoreError as error:
+            if error.status != 412:
+                raise
+            raise PermissionError(
+                f"{self._target}: to replace this object, and keep its encryption, these "
+                "credentials also need to read it (s3:GetObject)"
+            ) from None
+
+    def _restore_tags(self, client: S3Client) -> None:
+        """Ceph forgets those that an upload in parts began with."""
+        names: dict[str, Any] = {"Bucket": self._target.bucket, "Key": self._target.key}
+        if self._tags and _tags(client, names) != self._tags:
+            tags: Any = [{"Key": key, "Value": value} for key, value in self._tags.items()]
+            client.put_object_tagging(**names, Tagging={"TagSet": tags})
 
     def discard(self) -> None:
         with suppress(OSError):

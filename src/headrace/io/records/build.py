@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,8 +13,9 @@ from operator import itemgetter
 from typing import Any, Literal, TypeAlias, get_origin
 
 from headrace.extend import generate
+from headrace.io.errors import excerpt
 from headrace.io.records.schema import Field, Schema, reasons
-from headrace.io.records.values import Notation
+from headrace.io.records.values import CURRENCY, Notation
 
 Batch: TypeAlias = tuple[Sequence[int], Sequence[Sequence[Any]]]  # line numbers, and columns
 Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
@@ -46,9 +48,11 @@ def records(
     is left to the schema, which decides what is valid and words the errors.
     """
     shortcuts = [_shortcut(field, schema.notation) for field in schema.fields]
-    make = schema.make
+    make, currencies = schema.make, _Currencies(schema, header, positions)
     for lines, columns in batches:
         bad: set[int] = set()
+        foreign = currencies.foreign(columns)
+        bad.update(foreign)
         values = [
             [field.default() for _ in lines if field.default]
             if position is None
@@ -60,11 +64,42 @@ def records(
                 if bad and n in bad:
                     # Raises all of the row's problems.
                     schema.values(header, positions, [column[n] for column in columns])
+                    raise ValueError(foreign[n])
                 record = make(*row)
             except ValueError as error:
                 refuse(lines[n], [column[n] for column in columns], reasons(error))
             else:
                 yield record
+
+
+class _Currencies:
+    """`thousands=` lets a currency sign pass, but not two in a column, where they tell a value."""
+
+    def __init__(
+        self, schema: Schema, header: Sequence[str], positions: Sequence[int | None]
+    ) -> None:
+        self._header = header
+        self._signs: dict[int, str | None] = {
+            position: None
+            for field, position in zip(schema.fields, positions, strict=True)
+            if schema.notation.thousands
+            and position is not None
+            and field.kind in (int, float, Decimal)
+        }
+
+    def foreign(self, columns: Sequence[Sequence[str]]) -> dict[int, str]:
+        """The problem of each row that has another sign than the column's first."""
+        problems = {}
+        for position in self._signs:
+            for n, found in enumerate(map(CURRENCY.search, columns[position])):
+                if found:
+                    usual = self._signs[position] = self._signs[position] or found[0].strip()
+                    if found[0].strip() != usual:
+                        problems[n] = (
+                            f"column {self._header[position]!r}: {excerpt(found.string)} is not in "
+                            f"{usual}, as the amounts above are; read it as str, to keep the sign"
+                        )
+        return problems
 
 
 def _column(
@@ -95,7 +130,7 @@ def _shortcut(field: Field, notation: Notation) -> Shortcut:
         return lambda cells: cells
     if kind is int or (kind in (float, Decimal) and notation.decimal == "."):
         return partial(_numbers, kind)
-    if kind in (date, datetime) and not notation.date_format:
+    if kind in (date, datetime) and not notation.date_formats:
         return partial(_dates, kind)
     is_enum = isinstance(kind, type) and issubclass(kind, Enum)
     if is_enum or kind in (bool, date, datetime) or get_origin(kind) is Literal:
@@ -119,6 +154,7 @@ def _dates(kind: type[date], cells: Sequence[str]) -> list[date] | None:
         is_usual = set(map(itemgetter(10), cells)) <= {"T", " "} and "W" not in text
         if "." in text or "," in text:  # which only the seconds may have
             is_usual = is_usual and set(map(itemgetter(13, 16), cells)) == {(":", ":")}
+            is_usual = is_usual and not re.search(r"[.,]\d{7}", " ".join(cells))
     else:
         is_usual = set(map(itemgetter(7), cells)) == {"-"} and max(map(len, cells)) == 10
     return list(map(kind.fromisoformat, cells)) if is_usual else None

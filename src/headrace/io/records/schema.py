@@ -18,9 +18,12 @@ from typing_extensions import get_type_hints, is_typeddict
 from headrace.io.errors import excerpt
 from headrace.io.records.columns import listed
 from headrace.io.records.render import field_names
-from headrace.io.records.values import JSON, JsonNumber, Notation, Parse, choice, untyped
+from headrace.io.records.values import JSON, MARKERS, JsonNumber, Notation, Parse, choice, untyped
 
 _ABSENT = object()  # the default of a TypedDict's key that is not required
+_LIKE_A_MARKER = re.compile(
+    r"#?n[/.]?a\.?|nan|nil|null|none|missing|\\n|[-.?\u2014]+", re.IGNORECASE
+)
 
 
 class Problems(ValueError):
@@ -155,9 +158,11 @@ class Schema:
         return positions
 
     def knows_any(self, columns: Sequence[str]) -> bool:
-        return not {spelling(field.name) for field in self.fields}.isdisjoint(
-            map(spelling, columns)
-        )
+        return not self._spellings.isdisjoint(map(spelling, columns))
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        return {spelling(field.name) for field in self.fields}
 
     def values(
         self, columns: Sequence[str], positions: Sequence[int | None], cells: Sequence[Any]
@@ -193,7 +198,16 @@ class Schema:
                 raise ValueError("the value is missing") from None
         if self._from_text and field.optional and not cell:
             return None
-        return _shown(field.parse, cell)
+        try:
+            return _shown(field.parse, cell)
+        except ValueError as error:
+            marker = cell.strip() if self._from_text and (field.optional or field.default) else None
+            if field.optional and self.notation.knows_markers and marker in MARKERS:
+                return None
+            if marker and _LIKE_A_MARKER.fullmatch(marker):
+                hint = f"if that means no value, pass missing={[marker]!r}"
+                raise ValueError(f"{error}; {hint}") from None
+            raise
 
     def _parser(self, kind: Any) -> Parse:
         origin, args = get_origin(kind) or kind, get_args(kind)

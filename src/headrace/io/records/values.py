@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeAlias
 from uuid import UUID
 
@@ -22,6 +24,10 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])|\d{8}($|T)")
 # Python reads the ".30" of "10.30" and "9:10.30" as a fraction of a second.
 _FALSE_FRACTION = re.compile(r"(^|[Tt ])\d\d(:?\d\d)?[.,]")
 
+CURRENCY = re.compile(r"\s*[$\xa2-\xa5\u20a0-\u20c0]\s*")
+MARKERS = frozenset({"NA", "NULL", "\\N"})
+_GROUPING = {",": ",", ".": r"\.", " ": r"[ \xa0\u202f]", "'": r"['\u2019]", "_": "_"}
+
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
@@ -32,17 +38,25 @@ class Notation:
     """How a source writes numbers and dates."""
 
     decimal: str = "."
-    date_format: str | None = None
-    has_options: bool = True  # whether the source takes decimal= and date_format=
+    thousands: str | None = None
+    date_formats: tuple[str, ...] = ()
+    has_options: bool = True  # whether the source takes decimal= and the like
+    knows_markers: bool = False  # whether NA and its kin stand for None where text cannot
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
-        if self.date_format is not None and not _is_date_format(self.date_format):
+        if self.thousands not in (None, *_GROUPING) or self.thousands == self.decimal:
             raise ValueError(
-                "date_format must be a strptime format with a year, such as '%d/%m/%Y %H:%M' "
-                f"(%m is the month, %M the minute), not {self.date_format!r}"
+                f"thousands must be ',', '.', ' ', '_' or \"'\", and not the decimal mark; "
+                f"it is {self.thousands!r}, with decimal={self.decimal!r}"
             )
+        for pattern in self.date_formats:
+            if not _is_date_format(pattern):
+                raise ValueError(
+                    "date_format must be a strptime format with a year, such as '%d/%m/%Y %H:%M' "
+                    f"(%m is the month, %M the minute), not {pattern!r}"
+                )
 
     @cached_property
     def parsers(self) -> dict[object, Parse]:
@@ -89,19 +103,39 @@ class Notation:
         return int(number)
 
     def _with_point(self, text: str) -> str:
+        if self.thousands is not None:
+            text = self._ungrouped(text, _GROUPING[self.thousands])
         # Swapped, so that the other mark is refused whichever it is.
         return (text if self.decimal == "." else text.translate({44: 46, 46: 44})).strip()
 
+    def _ungrouped(self, text: str, mark: str) -> str:
+        text = CURRENCY.sub("", text, count=1)
+        # In threes, or as in India; anything else may be a decimal mark, and is left to be refused.
+        groups = rf"[1-9]\d{{0,2}}({mark}\d{{3}})+|[1-9]\d?({mark}\d\d)+{mark}\d{{3}}"
+        is_grouped = re.fullmatch(rf"\s*[+-]?({groups})(\{self.decimal}\d*)?\s*", text)
+        return re.sub(mark, "", text) if is_grouped else text
+
     def _number_hint(self, text: str) -> str:
-        grouped = "; remove the thousands separators"
-        if self.decimal == "." and re.fullmatch(r"\s*[+-]?\d*,\d+\s*", text) and self.has_options:
-            may_group = re.search(r"\d,\d{3}\b", text)
-            return "; for a decimal comma pass decimal=','" + (
-                ", or else remove the thousands separators" if may_group else ""
+        if not self.has_options:
+            is_grouped = re.fullmatch(
+                r"\s*[+-]?\d{1,3}([,.'_\s]\d{2,3})*[,.'_\s]\d{3}([.,]\d+)?\s*", text
             )
-        if re.fullmatch(r"\s*[+-]?\d{1,3}([,.'_\s]\d{2,3})*[,.'_\s]\d{3}([.,]\d+)?\s*", text):
-            return grouped
-        return " with a decimal comma" if self.decimal == "," and "." in text else ""
+            return "; remove the thousands separators" if is_grouped else ""
+        if self.thousands is not None:
+            return f" with thousands={self.thousands!r} and decimal={self.decimal!r}"
+        bare, hints = CURRENCY.sub("", text, count=1), []
+        if self.decimal == "." and re.fullmatch(r"\s*[+-]?\d*,\d+\s*", bare):
+            hints.append("for a decimal comma pass decimal=','")
+        for mark, decimal in product(_GROUPING, self.decimal + ".,"):
+            other = Notation(decimal, mark) if mark != decimal else None
+            is_marked = bare != text or re.search(_GROUPING[mark], bare.strip())
+            if other and is_marked and _NUMBER.fullmatch(other._with_point(text)):
+                also = f", decimal={decimal!r}" * (decimal != self.decimal)
+                hints.append(f"for separators or a currency sign pass thousands={mark!r}{also}")
+                break
+        if not hints and self.decimal == "," and "." in text:
+            return " with a decimal comma"
+        return "".join(f"; {hint}" for hint in hints)
 
     def _datetime(self, value: object) -> datetime:
         if isinstance(value, datetime):
@@ -110,29 +144,51 @@ class Notation:
             return datetime.combine(value, time())
         if isinstance(value, str):
             text = value.strip()
-            if self.date_format:
-                try:
-                    return datetime.strptime(text, self.date_format)
-                except ValueError:
-                    # A file may mix the two, unless the format could be taken for ISO.
-                    if self.date_format.startswith("%Y"):
-                        text = ""
+            if self.date_formats and (moment := self._by_format(text)):
+                return moment
+            # A file may mix a format with ISO, unless the format could be taken for that.
+            is_excluded = any(pattern.startswith("%Y") for pattern in self.date_formats)
             # The pattern keeps fromisoformat from reading a timestamp as a date.
-            if _ISO_DATE.match(text) and not _FALSE_FRACTION.search(text):
+            if not is_excluded and _ISO_DATE.match(text) and not _FALSE_FRACTION.search(text):
+                if re.search(r"[.,]\d{6}0*[1-9]", text):  # which Python would cut short
+                    raise ValueError(
+                        "has a finer fraction of a second than a datetime keeps; use str"
+                    )
                 try:
-                    return datetime.fromisoformat(text)
+                    return datetime.fromisoformat(
+                        re.sub(r"(?<=:\d\d)([.,]\d+)? ?(UTC|GMT)$", r"\1Z", text)
+                    )
                 except ValueError:
                     raise ValueError("is not a valid date or time") from None
-        if self.date_format:
-            raise ValueError(f"is not a date in the format {self.date_format!r}")
+        if self.date_formats:
+            known = " or ".join(map(repr, self.date_formats))
+            raise ValueError(f"is not a date in the format {known}; date_format= takes a list too")
         hint = "; say how it is written with date_format=, such as '%d/%m/%Y'"
         raise ValueError(f"is not an ISO date (2024-01-31){hint if self.has_options else ''}")
+
+    def _by_format(self, text: str) -> datetime | None:
+        found = {}
+        for pattern in self.date_formats:
+            with suppress(ValueError):
+                found[_strptime(text, pattern)] = pattern
+        if len(found) > 1:
+            first, second, *_ = found.values()
+            raise ValueError(f"is one date in the format {first!r}, and another in {second!r}")
+        return next(iter(found), None)
 
     def _date(self, value: object) -> date:
         moment = self._datetime(value)
         if moment.time() != time() or moment.tzinfo:
             raise ValueError("has a time, which a date would lose; use a datetime")
         return moment.date()
+
+
+def _strptime(text: str, pattern: str) -> datetime:
+    """Left to itself, `%Z` takes the name of the local zone or of UTC, and then drops it."""
+    if "%Z" in pattern and "%z" not in pattern:
+        text = re.sub(r"(?<![a-z])(UTC|GMT)(?![a-z])", "+0000", text, flags=re.IGNORECASE)
+        pattern = pattern.replace("%Z", "%z")
+    return datetime.strptime(text, pattern)
 
 
 def _is_date_format(pattern: str) -> bool:

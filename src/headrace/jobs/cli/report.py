@@ -66,7 +66,8 @@ def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
         if writers := [step for step in sinks if output.location.startswith(step.place or "")]:
             sinks.remove(max(writers, key=lambda s: (s.place or "", s.rows_in == output.rows)))
     for step in sinks:
-        yield f"wrote {_count(step.rows_in)} to {_where(step)}"
+        if (rows := step.rows_in - step.discarded) or not step.discarded:
+            yield f"wrote {_count(rows)} to {_where(step)}"
 
 
 def _outermost(steps: Sequence[Step], kind: str) -> list[Step]:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from headrace import Node, Reader
+from headrace.extend import step_needing_input
 from headrace.jobs import load
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.errors import JobError
@@ -66,4 +67,9 @@ def _imported(arguments: Namespace) -> AnyNode:
             "call .provide(config) on it" if isinstance(found, Reader) else "wrap it in Extract"
         )
         raise JobError(f"{job} is a {type(found).__name__}, not a pipeline; {advice}")
+    if step := step_needing_input(found):
+        raise JobError(
+            f"{job}: the step {step!r} needs an input, and the command has none to give; start "
+            "the pipeline with a source, such as Extract(value)"
+        )
     return found

@@ -46,7 +46,7 @@ def translate(url: str, database: str | None, user: str | None, password: str | 
             raise ValueError("expected jdbc:sqlite: and the path of a file, with no options")
         return URL.create("sqlite", database=rest.removeprefix("file:"))
     try:
-        parts = urlsplit(rest)
+        parts = urlsplit(rest, allow_fragments=False)
         port = parts.port
     except ValueError:
         raise ValueError(f"expected jdbc:{kind}://host:port/database, with one host") from None

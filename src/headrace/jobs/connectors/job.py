@@ -1,6 +1,5 @@
 """The vocabulary of a connector job, checked and turned into steps."""
 
-import os
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -54,6 +53,7 @@ class _Typed(Schema):
 class _Files(Schema):
     path: Annotated[list[str], BeforeValidator(list_of)] = Field(min_length=1)
     encoding: str = "utf-8"
+    allow_empty: bool = False
 
 
 class _Folder(Schema):
@@ -143,7 +143,7 @@ def _reader(document: Document, at: Path, kind: str) -> AnyNode | None:
         table = check(document, at, _Jdbc)
         return read_sql(_url(table), _query(table)) if table else None
     if files := check(document, at, _Files):
-        read = partial(read_lines, encoding=files.encoding)
+        read = partial(read_lines, encoding=files.encoding, allow_empty=files.allow_empty)
         first, *others = map(read, files.path)
         place = ", ".join(str(locate(path)) for path in files.path)
         return read_all(files.path.copy, read, place) if others else first
@@ -160,7 +160,7 @@ def _writer(document: Document, at: Path, kind: str, several: bool) -> Writer | 
             raise ValueError("`where` is for a reader; a writer appends every row")
         return partial(_to_table, _url(table), table.tablename, several) if table else None
     if folder := check(document, at, _Folder):
-        TextOutput(locate(os.path.join(folder.path, "x")))  # refuses a place that can't be written
+        TextOutput(locate(f"{folder.path.rstrip('/')}/x"))  # refuses a place that can't be written
         return partial(_to_folder, folder.path)
     return None
 

@@ -16,6 +16,10 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
+def escape_variables(text: str) -> str:
+    return re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", text)
+
+
 def read_text(file: str) -> str:
     try:
         with open(file, encoding="utf-8-sig") as stream:

@@ -6,7 +6,7 @@ from typing import Any
 
 import hocon
 
-from headrace.jobs.documents.document import TOO_DEEP, Document, Path, read_text
+from headrace.jobs.documents.document import TOO_DEEP, Document, Path, escape_variables, read_text
 from headrace.jobs.errors import JobError
 
 _CUT_URL = re.compile(r"(?:[a-z][a-z0-9+]*:)+", re.IGNORECASE)
@@ -15,7 +15,10 @@ _CUT_URL = re.compile(r"(?:[a-z][a-z0-9+]*:)+", re.IGNORECASE)
 def read_hocon(file: str) -> Document:
     text = read_text(file)
     try:
-        document = Document(file, hocon.parse(text, base_dir=os.path.dirname(file)).to_object())
+        # Escaped, since `Document.expand` will look for variables in what HOCON has filled in.
+        env = {name: escape_variables(value) for name, value in os.environ.items()}
+        parsed = hocon.parse(text, base_dir=os.path.dirname(file), env=env)
+        document = Document(file, parsed.to_object())
         _find_cut_urls(document, document.data, (), text)
     except (hocon.ParseError, hocon.ResolveError) as error:
         place = (error.file or file) + (f":{error.line}:{error.col}" if error.line else "")

@@ -14,6 +14,8 @@ from headrace.jobs.errors import JobError
 
 MAX_VALUES = 200_000
 _TAG = "tag:yaml.org,2002:"
+# As a number, a code such as 007 would lose its zeros. Ruby reads 12E3 and 0o17 as text too.
+_CODE = re.compile(r"[+-]?(0[\do].*|[\d_]+[eE][+-]?\d+|[\d_]*\.[\d_]*[eE]\d+)")
 _SYMBOL = re.compile(r""":(?:"(.*)"|'(.*)'|(\w.*))""")
 
 
@@ -125,8 +127,7 @@ class _Builder:
 
     def scalar(self, node: ScalarNode) -> Any:
         kind = str(node.tag).removeprefix(_TAG)
-        # As a number, a code such as 007 would lose its zeros.
-        if kind in ("str", "value", "merge", "!ruby/symbol") or re.match(r"0\d", node.value):
+        if kind in ("str", "value", "merge", "!ruby/symbol") or _CODE.fullmatch(node.value):
             return _text(node)
         if kind not in ("null", "bool", "int", "float", "timestamp"):
             self.refuse(node, "YAML tags are not supported; put text that starts with ! in quotes")

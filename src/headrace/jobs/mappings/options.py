@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator, model_validator
 
-from headrace.io.formats.table import MAX_FIELD
+from headrace.io.formats.layout import MAX_FIELD
 from headrace.io.text import MAX_LINE
 from headrace.jobs.documents.schema import Name, Schema
 from headrace.jobs.transforms.rows import list_of
@@ -24,6 +24,8 @@ Converter = Literal["integer", "float", "numeric", "date", "date_time", "all"]
 class TextOptions(Schema):
     encoding: str = "utf-8"
     max_line: int = Field(default=MAX_LINE, ge=1)
+    members: str | None = None
+    allow_empty: bool = False
 
     @field_validator("encoding")
     @classmethod
@@ -70,7 +72,10 @@ class CsvOptions(TextOptions):
     liberal_parsing: bool = False
     nil_value: Any = None
     skip_rows: int = Field(0, ge=0)
-    allow_empty: bool = False
+    escape: str | None = Field(None, min_length=1, max_length=1)
+    pad: bool = False
+    unique_names: bool = False
+    missing: Annotated[list[Name], _ONE_OR_MORE] | None = None
     max_field: int = Field(MAX_FIELD, ge=1)
 
     write_headers: bool = False
@@ -89,6 +94,11 @@ class CsvOptions(TextOptions):
     def _unambiguous(self) -> Self:
         if set(self.col_sep or ",") & {self.quote_char, "\r", "\n"}:
             raise ValueError("col_sep cannot hold a line end or the quote_char")
+        if (
+            self.escape is not None
+            and self.escape in f"{self.quote_char or ''}{self.col_sep or ','}\r\n"
+        ):
+            raise ValueError("escape cannot be a line end, the quote_char or a part of col_sep")
         if isinstance(self.headers, list) and len(set(self.headers)) < len(self.headers):
             raise ValueError("headers names a column twice")
         return self

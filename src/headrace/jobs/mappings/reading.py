@@ -13,13 +13,16 @@ from typing import Any
 from headrace import Extract
 from headrace.extend import Reading, source
 from headrace.io import DataError
-from headrace.io.errors import excerpt
+from headrace.io.errors import Terms, excerpt
 from headrace.io.formats.jsonl import json_values, unique_keys
-from headrace.io.formats.table import DELIMITERS
+from headrace.io.formats.layout import CSV_SUFFIXES, DELIMITERS, USUAL_QUOTE, Layout
+from headrace.io.formats.lines import may_be_a_page
+from headrace.io.formats.splitting import QUOTED_EMPTY
+from headrace.io.formats.table import Table
 from headrace.io.locations import locate
 from headrace.io.records.values import json_float
 from headrace.io.text import Text, TextInput
-from headrace.jobs.mappings.csv_splitting import QUOTED_EMPTY, RubyTable
+from headrace.io.unpack import Members
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 from headrace.jobs.mappings.resolving import Transforms, symbol
 from headrace.jobs.transforms.scalars import to_float
@@ -29,29 +32,54 @@ from headrace.jobs.transforms.times import to_date, to_datetime
 def read(
     location: str, options: TextOptions, password: str | None, transforms: Transforms
 ) -> Extract[object, Iterator[Any]]:
-    origin = TextInput(locate(location), options.encoding, password, options.max_line)
-    name, records = _FORMATS[type(options)]
+    name, records, suffixes = _FORMATS[type(options)]
+    origin = TextInput(
+        found := locate(location),
+        options.encoding,
+        password,
+        options.max_line,
+        Members(options.members, suffixes),
+        _JobTerms(),
+        takes_html=records is _lines and may_be_a_page(found),
+    )
     opener = partial(_read, origin, partial(records, options, transforms))
     name += " and map" if transforms != Transforms() else ""
-    return source(opener, name=name, place=str(origin.location))
+    return source(opener, name=name, place=str(found), allow_empty=options.allow_empty)
 
 
 def _read(
     origin: TextInput, records: Callable[[Text, Reading], Iterator[Any]], reading: Reading
 ) -> Generator[Any, None, None]:
-    try:
-        with origin.open(reading) as texts:
-            for text in texts:
-                yield from records(text, reading)
-    except DataError as error:
-        raise DataError(error.place, *map(_in_job_terms, error.problems)) from None
+    with origin.open(reading) as texts:
+        for text in texts:
+            yield from records(text, reading)
 
 
-def _in_job_terms(problem: str) -> str:
-    """`headrace.io` gives advice in terms of its keyword arguments."""
-    problem = problem.replace("delimiter=", "opts.col_sep").replace("password=", "source.password")
-    problem = re.sub(r"\b(skip_rows|encoding|max_line|max_field)=", r"opts.\1", problem)
-    return problem.replace("pass the file's ", "set ").replace("pass opts", "set opts")
+class _JobTerms(Terms):
+    def advice(self, option: str, *value: object) -> str:
+        names = {"delimiter": "col_sep", "quote": "quote_char", "header": "headers"}
+        key = "source.password" if option == "password" else f"opts.{names.get(option, option)}"
+        return f"set {key}" + "".join(f" to {json.dumps(each)}" for each in value)
+
+
+def _layout(options: CsvOptions) -> Layout:
+    # Only a header line can be trusted to show the separator.
+    is_judged = options.headers is True and not (options.strip or options.skip_lines)
+    return Layout(
+        options.col_sep or (None if is_judged else ","),
+        options.skip_rows,
+        options.headers,
+        options.quote_char if "quote_char" in options.model_fields_set else USUAL_QUOTE,
+        options.escape,
+        options.pad,
+        options.unique_names,
+        options.missing,
+        options.max_field,
+        strip=" \t\f\v" if options.strip is True else options.strip or "",
+        skip_lines=options.skip_lines,
+        is_ruby=True,
+        is_liberal=options.liberal_parsing,
+    )
 
 
 def _lines(
@@ -94,8 +122,9 @@ def _depth(value: object) -> int:
 def _csv(
     options: CsvOptions, transforms: Transforms, text: Text, reading: Reading
 ) -> Iterator[Any]:
-    table = RubyTable(text, options, reading)
-    if table.header and table.header_line and not table.is_judged:
+    table = Table(text, layout := _layout(options), reading)
+    table.check_names()
+    if table.header and table.header_line and layout.delimiter:
         _check_separator(table.header, options.col_sep or ",", text.at(table.header_line))
     header = table.header and _names(table.header, options, text.at(table.header_line or 1))
     records = iter(table)
@@ -188,8 +217,8 @@ _CONVERTERS: dict[str, list[Callable[[str], Any]]] = {
     "date_time": [_date_time],
     "all": [_date_time, _integer, _float],
 }
-_FORMATS: dict[type, tuple[str, Callable[..., Iterator[Any]]]] = {
-    CsvOptions: ("read_csv", _csv),
-    JsonOptions: ("read_jsonl", _json),
-    TextOptions: ("read_lines", _lines),
+_FORMATS: dict[type, tuple[str, Callable[..., Iterator[Any]], tuple[str, ...]]] = {
+    CsvOptions: ("read_csv", _csv, CSV_SUFFIXES),
+    JsonOptions: ("read_jsonl", _json, ()),
+    TextOptions: ("read_lines", _lines, ()),
 }
