@@ -103,8 +103,8 @@ def python(code, **options):
     )
 
 
-def output_of(code):
-    with python(code) as process:
+def output_of(code, **options):
+    with python(code, **options) as process:
         out, err = process.communicate(timeout=PATIENCE * 2)
     assert (process.returncode, err) == (0, "")
     return out

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 
 from headrace._combinators.etl import Extract, Load
 from headrace._engine.handlers.source import Reading
+from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
 from headrace._engine.rules.empty_input import empty_source
+from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.codegen import generate
 from headrace._engine.runtime.region import current
 from headrace._node.node import Node, holding
@@ -20,8 +22,10 @@ from headrace._plan import build
 from headrace._plan import records as r
 
 __all__ = [
+    "Block",
     "Reading",
     "RejectsSink",
+    "blocks",
     "check_cancelled",
     "discard_on_failure",
     "empty_source",
@@ -38,7 +42,7 @@ B = TypeVar("B")
 
 
 def source(
-    read: Callable[[Reading], Iterable[A]],
+    read: Callable[[Reading], Iterable[A | Block]],
     /,
     *,
     name: str,
@@ -83,6 +87,18 @@ def sink(
     return holding(
         Load, r.Call((), None, write, name, is_sink=True, place=place, replaces=replaces)
     )
+
+
+def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
+    """A sink's input, with each `Block` of the source just before it left whole.
+
+    >>> stock = source(lambda reading: [Block(["n"], [[1, 2]]), {"n": 3}], name="stock")
+    >>> (stock >> (lambda rows: list(blocks(rows)))).run()
+    [<block of 2 rows and 1 columns>, {'n': 3}]
+    """
+    if isinstance(rows, Stream):
+        rows.reader.takes_blocks = True
+    return iter(rows)
 
 
 def step_needing_input(node: Node[Any, Any], /) -> str | None:

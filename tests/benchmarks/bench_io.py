@@ -1,4 +1,4 @@
-"""Reading and writing 500,000 rows of 8 columns.
+"""Reading and writing 500,000 rows of 8 columns, with empty and quoted cells and blank lines.
 
 The figure for PostgreSQL needs `.ci/services start postgresql`.
 """
@@ -40,9 +40,9 @@ class Sale:
     sold_at: datetime
     status: Status
     product: str
-    quantity: int
+    quantity: int | None
     price: Decimal
-    note: str
+    note: str | None
 
 
 NAMES = list(Sale.__annotations__)
@@ -53,14 +53,18 @@ def make_rows(count):
     for n in range(count):
         sold_at = (start + timedelta(minutes=n)).isoformat()
         price = n * 7919 % 100_000 / 100
-        yield n, n % 9973, sold_at, statuses[n % 3], f"product {n % 811}", n % 12, price, f"n{n}"
+        product = f'{n % 811}" tin, red' if n % 20 == 0 else f"product {n % 811}"
+        quantity, note = n % 12 if n % 20 != 7 else None, f"n{n}" if n % 3 else None
+        yield n, n % 9973, sold_at, statuses[n % 3], product, quantity, price, note
 
 
 def make_file(path, count, quoting=csv.QUOTE_MINIMAL):
     with path.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=quoting)
         writer.writerow(NAMES)
-        writer.writerows(make_rows(count))
+        for n, row in enumerate(make_rows(count)):
+            writer.writerow(row)
+            file.write("\n" * (n % 10_000 == 9_999))
     return path
 
 
@@ -77,9 +81,9 @@ def sales_by_hand(path):
                 datetime.fromisoformat(row["sold_at"]),
                 Status(row["status"]),
                 row["product"],
-                int(row["quantity"]),
+                int(row["quantity"]) if row["quantity"] else None,
                 Decimal(row["price"]),
-                row["note"],
+                row["note"] or None,
             )
 
 

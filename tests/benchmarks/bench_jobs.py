@@ -33,18 +33,32 @@ job:
 """
 
 
-def make_job(folder: Path, rows: int) -> tuple[Path, Path]:
-    """The data and the job file. One title in twenty has a comma, and so needs quotes."""
-    source, job = folder / f"{rows}.tsv", folder / f"{rows}.yml"
+def make_job(folder: Path, rows: int, quoting=csv.QUOTE_MINIMAL) -> tuple[Path, Path]:
+    """The data and the job file.
+
+    One title in twenty has a comma and one in fifty has quotes. One total or quantity in twenty is
+    empty, and there is a blank line after every 10,000 rows.
+    """
+    source, job = folder / f"{rows}-{quoting}.tsv", folder / f"{rows}-{quoting}.yml"
     pick = random.Random(0)
-    with source.open("w", encoding="utf-8") as file:
-        file.write("id\tdesc\ttotal\tquantity\tcountry\tday\tchannel\tnote\n")
+    with source.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=quoting)
+        writer.writerow(["id", "desc", "total", "quantity", "country", "day", "channel", "note"])
         for row in range(rows):
             title = "Oats, rolled" if row % 20 == 0 else f"Rye flour no. {pick.randrange(999)}"
-            file.write(
-                f"r{row}\t{title}\t{pick.randrange(100_000) / 100:.2f}\t{pick.randrange(50)}\t"
-                f"{pick.choice(['NO', 'PT', 'JP'])}\t2031-04-{row % 28 + 1:02}\tweb\tn{row % 97}\n"
+            writer.writerow(
+                [
+                    f"r{row}",
+                    '12" tin' if row % 50 == 1 else title,
+                    f"{pick.randrange(100_000) / 100:.2f}" if row % 20 != 7 else "",
+                    pick.randrange(50) if row % 20 != 13 else "",
+                    pick.choice(["NO", "PT", "JP"]),
+                    f"2031-04-{row % 28 + 1:02}",
+                    "web",
+                    f"n{row % 97}" if row % 3 else "",
+                ]
             )
+            file.write("\n" * (row % 10_000 == 9_999))
     job.write_text(JOB.format(source=source.as_posix(), target=(folder / "job.csv").as_posix()))
     return source, job
 
@@ -61,21 +75,31 @@ def by_hand(source: Path, target: Path) -> None:
                 {
                     "record_id": row["id"],
                     "title": row["desc"],
-                    "amount": float(row["total"]),
-                    "quantity": int(row["quantity"]),
+                    "amount": float(row["total"]) if row["total"] else None,
+                    "quantity": int(row["quantity"]) if row["quantity"] else None,
                     "country": row["country"],
                 }
             )
 
 
 def with_petl(source: Path, target: Path) -> None:
-    table = petl.fromtsv(str(source), encoding="utf-8").rename(RENAMES).cut(*KEPT)
-    table = table.convert({"amount": float, "quantity": int}, failonerror=True)
-    table.tocsv(str(target), encoding="utf-8", lineterminator="\n")
+    table = petl.fromtsv(str(source), encoding="utf-8").select(len).rename(RENAMES).cut(*KEPT)
+    numbers = {
+        "amount": lambda text: text and float(text),
+        "quantity": lambda text: text and int(text),
+    }
+    table.convert(numbers, failonerror=True).tocsv(
+        str(target), encoding="utf-8", lineterminator="\n"
+    )
+
+
+def own_integer(text):
+    return int(text) if text else None
 
 
 def with_polars(source: Path, target: Path) -> None:
     frame = polars.scan_csv(source, separator="\t", infer_schema=False).rename(RENAMES).select(KEPT)
+    frame = frame.drop_nulls("record_id")
     frame.cast({"amount": polars.Float64, "quantity": polars.Int64}).sink_csv(target)
 
 
@@ -99,11 +123,22 @@ def measure() -> Iterator[Figure]:
         output = (folder / "job.csv").read_bytes()
         assert all(target.read_bytes() == output for target in peers.values())
         rate = f"{ROWS / ours:,.0f} rows/s"
-        yield Figure("mapping job, speed ÷ a DictReader loop's", loop / ours, ">= 1.5", rate)
-        yield Figure("the same by `headrace run`, which counts rows", loop / command)
+        yield Figure("mapping job, speed ÷ a DictReader loop's", loop / ours, ">= 3.5", rate)
+        yield Figure("the same by `headrace run`, which counts rows", loop / command, ">= 3.5")
         yield Figure("mapping job, speed ÷ petl's", petl_time / ours, "> 1")
         yield Figure("petl, speed ÷ the loop's", loop / petl_time)
         yield Figure("Polars, speed ÷ the loop's", loop / polars_time)
+
+        own = folder / "own.yml"
+        own.write_text(job.read_text().replace("to_integer", f"{__name__}:own_integer"))
+        quoted, quoted_job = make_job(folder, ROWS, csv.QUOTE_ALL)
+        for work, file, data, target in (
+            ("with a user's own function", own, source, "> 1"),
+            ("with every cell quoted", quoted_job, quoted, ">= 2"),
+        ):
+            ours, loop = best(lambda f=file: load(f).run(), partial(by_hand, data, peers[by_hand]))
+            assert (folder / "job.csv").read_bytes() == output
+            yield Figure(f"mapping job {work}, speed ÷ the loop's", loop / ours, target)
 
         small, large = (
             peak_memory(f"from headrace.jobs import load; load({str(file)!r}).run()")

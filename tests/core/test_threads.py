@@ -260,3 +260,24 @@ def test_a_wait_too_short_to_measure_ends():
     box = Mailbox()
     assert not any(box.wait(1e-6 * (n % 10)) for n in range(5000))
     assert (each(abs, rate=1e6) >> sum).run([1] * 5000) == 5000
+
+
+def test_a_stream_that_is_collected_while_a_context_variable_is_set_does_no_harm():
+    code = """
+        import contextvars, gc
+        from headrace import each
+
+        variables = [contextvars.ContextVar(str(n)) for n in range(40)]
+        for allocations in range(1, 60):
+            gc.disable()
+            gc.collect(0)
+            cycle = [each(abs, workers=2).run(iter(range(9)))]
+            next(cycle[0])
+            cycle.append(cycle)
+            del cycle
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            tokens = [variable.set(allocations) for variable in variables]
+        print({variable.get() for variable in variables})
+    """
+    assert output_of(code, env={**os.environ, "PYTHONMALLOC": "debug"}) == "{59}\n"

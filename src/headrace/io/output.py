@@ -5,19 +5,19 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from headrace import Load
-from headrace.extend import discard_on_failure, sink, stage
+from headrace.extend import Block, blocks, discard_on_failure, sink, stage
 from headrace.io.errors import DataError, naming, refuse_emptying, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
 from headrace.io.unpack import check_suffix, has_suffix
 
 T = TypeVar("T")
-U = TypeVar("U")
 
-_BLOCK = 32 * 1024
+_BATCH = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class TextOutput:
         location = self.location
         return sink(write, name=name, place=str(location), replaces=not location.is_device)
 
-    def write(self, lines: Iterable[str], *, end: str = "\n", header_lines: int = 0) -> Written:
-        """Write every line followed by `end`, and stage the result with the commit scope.
+    def write(
+        self, lines: Iterable[str | list[str]], *, end: str = "\n", header_lines: int = 0
+    ) -> Written:
+        """Write every line, alone or in a list, followed by `end`, and stage the result.
 
         The first `header_lines` are not counted as rows.
         """
@@ -80,26 +82,26 @@ class TextOutput:
         except PermissionError:
             return True
 
-    def _fill(self, draft: Draft, lines: Iterable[str], end: str) -> tuple[int, bytes]:
+    def _fill(self, draft: Draft, lines: Iterable[str | list[str]], end: str) -> tuple[int, bytes]:
         """Gives the number of lines and, if there is at most one, all that was written."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
         # zlib's gzip header holds no name or time, so the same rows give the same bytes.
         gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
         file = str(self.location) if draft.is_in_place else temporary_file_for(self.location)
         count, first = 0, b""
-        for block in _blocks(lines):
+        for batch in _batches(lines):
             try:
-                data = encode(end.join(block) + end)
+                data = encode(end.join(batch) + end)
             except UnicodeEncodeError as error:
                 character = error.object[error.start]
-                line = count + next(n for n, text in enumerate(block, 1) if character in text)
+                line = count + next(n for n, text in enumerate(batch, 1) if character in text)
                 raise DataError(
                     f"{self.location}, line {line}",
                     f"{character!r} cannot be written as {self.encoding}",
                 ) from None
             with naming(file):
                 draft.file.write(data := gzip.compress(data) if gzip else data)
-            count += len(block)
+            count += len(batch)
             first = data if count == 1 else b""
         with naming(file):
             data = encode("", True) if count else b""
@@ -108,37 +110,72 @@ class TextOutput:
         return count, first + data
 
 
-def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
-    block: list[str] = []
+def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:
+    batch: list[str] = []
     size = 0
     for line in lines:
-        block.append(line)
-        size += len(line) + 1
-        if size > _BLOCK:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+        if isinstance(line, str):
+            batch.append(line)
+            if (size := size + len(line) + 1) <= _BATCH:
+                continue
+        else:
+            batch += line
+        if batch:
+            yield batch
+        batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def each_row(rows: Iterable[T], place: object) -> Iterator[T]:
     """A sink's rows, having caught the slip of handing it a single one."""
+    _refuse_one_row(rows, place)
+    return iter(rows)
+
+
+def first_and_all(rows: Iterable[T], place: object) -> tuple[list[Any], Iterator[T | Block]]:
+    """A sink's first row in a list, if it has one, and then all of its input, with blocks whole."""
+    _refuse_one_row(rows, place)
+    items = blocks(rows)
+    for item in items:
+        if first := list(islice(item, 1)) if isinstance(item, Block) else [item]:
+            return first, chain(iter([item]), items)
+    return [], items
+
+
+def _refuse_one_row(rows: object, place: object) -> None:
     if isinstance(rows, str | bytes | Mapping):
         way_out = "pass [row] or, for all of its entries, .items() or .values()"
         raise TypeError(
             f"the sink for {place} takes an iterable of rows, not a {type(rows).__name__}: "
             + (way_out if isinstance(rows, Mapping) else "pass [text] or text.splitlines()")
         )
-    return iter(rows)
 
 
-def rendered(rows: Iterable[T], render: Callable[[T], U], place: object) -> Iterator[U]:
-    """Apply `render` to a sink's rows, and say which row it refuses."""
-    for number, row in enumerate(each_row(rows, place), 1):
-        try:
-            result = render(row)
-        except ValueError as error:
-            raise DataError(f"{place}, row {number}", str(error)) from None
-        except RecursionError:
-            raise DataError(f"{place}, row {number}", "the value is nested too deeply") from None
-        yield result
+def rendered(
+    rows: Iterable[Any],
+    render: Callable[[Any], str],
+    place: object,
+    render_block: Callable[[Block], list[str] | None] = lambda block: None,
+) -> Iterator[str | list[str]]:
+    """Apply `render` to a sink's rows, and say which row it refuses.
+
+    `render_block` gives the same for all the rows of a block, or leaves them to `render`.
+    """
+    number = 0
+    for item in each_row(rows, place):
+        if type(item) is Block and (lines := render_block(item)) is not None:
+            number += len(item)
+            yield lines
+            continue
+        for row in item if type(item) is Block else (item,):
+            number += 1
+            try:
+                line = render(row)
+            except ValueError as error:
+                raise DataError(f"{place}, row {number}", str(error)) from None
+            except RecursionError:
+                raise DataError(
+                    f"{place}, row {number}", "the value is nested too deeply"
+                ) from None
+            yield line

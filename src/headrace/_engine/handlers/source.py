@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items
+from headrace._engine.rules.block import Block
 from headrace._engine.rules.empty_input import note_empty
 from headrace._engine.rules.open_stream import OpenStream, close, stream
-from headrace._engine.rules.stream import END
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
@@ -57,12 +57,21 @@ def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
     opened.at_end(lambda reason: close(rows, reason))
     reading, token = Reading(site, opened), opened.region.token
     rows, rejects = iter(plan.fn(reading)), reading._rejects
-    row = END
-    for row in rows:
-        if token.cancelled:
+    is_empty = True
+    for item in rows:
+        if type(item) is Block and opened.reader.takes_blocks:
             token.check()
-        if rejects is not None:
-            rejects.seen += 1
-        yield row
-    if row is END and not plan.allow_empty:
+            is_empty = is_empty and not item
+            if rejects is not None:
+                rejects.seen += len(item)
+            yield item
+            continue
+        for row in item if type(item) is Block else (item,):
+            if token.cancelled:
+                token.check()
+            is_empty = False
+            if rejects is not None:
+                rejects.seen += 1
+            yield row
+    if is_empty and not plan.allow_empty:
         note_empty(plan.place or plan.name, opened.item_region(), opened.home)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from headrace._engine.observe.observer import Observer, tell
 from headrace._engine.observe.step import Status, Step
 from headrace._engine.rules import notes
+from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.stream import Stream, wrapped_by
@@ -177,8 +178,9 @@ class _Meter:
                 consumer = self.consumer
                 producer._seconds += spent
                 consumer._seconds -= spent
-                producer.rows_out += 1
-                consumer.rows_in += 1
+                count = len(row) if type(row) is Block else 1
+                producer.rows_out += count
+                consumer.rows_in += count
                 began = None
                 yield row
                 began = clock()

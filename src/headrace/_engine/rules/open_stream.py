@@ -13,11 +13,18 @@ from typing import Any, Self
 
 from headrace._engine.rules import notes
 from headrace._engine.rules.cleanup import Cleanup
-from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
+from headrace._engine.rules.stream import Appetite, Demand, Stop, Stream, stop, wrapped_by
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, Token
 from headrace._engine.runtime.effects import Job, off_loop
-from headrace._engine.runtime.region import OUTSIDE, Region, Run, Within, current
+from headrace._engine.runtime.region import (
+    OUTSIDE,
+    Region,
+    Run,
+    Within,
+    current,
+    outlast_collection,
+)
 from headrace._plan import one_shot, text
 from headrace._plan.records import MAX_DEPTH
 from headrace._values.errors import StreamAborted, WiringError
@@ -37,6 +44,7 @@ class OpenStream:
 
     def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:
         self.site = site
+        self.reader = Appetite()
         self.home = self.region = region
         self._sources = list(sources)
         self._endings: list[Callable[[BaseException | None], object]] = []
@@ -68,6 +76,7 @@ class OpenStream:
         self.is_cut_short = isinstance(error, GeneratorExit | Stop)
         self.is_dropped = isinstance(error, GeneratorExit)
         if self.is_dropped:  # Perhaps by a step's own generator, which a failure has closed.
+            outlast_collection()
             demand = current().find(Demand)
             self.end(demand.failure if demand else None)
         else:
@@ -138,7 +147,8 @@ def stream(
     guard = _guard(opened, body, closer, has_work=bool(sources))
     next(guard)  # Now even a stream that is never read cleans up after itself.
     closer.guard = weakref.ref(guard)
-    return Stream(site.plan, depth, guard, chain.from_iterable(guard) if chunked else guard)
+    rows = chain.from_iterable(guard) if chunked else guard
+    return Stream(site.plan, depth, guard, rows, opened.reader)
 
 
 class _Closer(Cleanup):

@@ -30,6 +30,12 @@ class Demand:
         self.unwanted = Token()  # Cancelled by one that reads ahead, once nobody wants more.
 
 
+class Appetite:
+    """What a stream's reader can take, beyond rows."""
+
+    takes_blocks = False
+
+
 class Stop(BaseException):
     """Thrown into a stream to end it: for the failure `reason`, or else because enough was read.
 
@@ -62,12 +68,18 @@ def own_copy(row: Any) -> Any:
 class Stream(Lazy, Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
-    __slots__ = ("__weakref__", "_plan", "_taken", "depth", "guard", "rows")
+    __slots__ = ("__weakref__", "_plan", "_taken", "depth", "guard", "reader", "rows")
 
     def __init__(
-        self, plan: Plan, depth: int, guard: Generator[Any, None, None], rows: Iterator[Any]
+        self,
+        plan: Plan,
+        depth: int,
+        guard: Generator[Any, None, None],
+        rows: Iterator[Any],
+        reader: Appetite,
     ) -> None:
         self._plan = plan
+        self.reader = reader
         self._taken = False
         self.depth = depth
         self.guard = guard

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from headrace._engine.runtime import shared_loop
@@ -178,6 +178,17 @@ class Within:
 
     def __exit__(self, *error: object) -> None:
         ambient.reset(self._outer)
+
+
+def outlast_collection() -> None:
+    """Call this first in code that the garbage collector may run, and that may enter a region.
+
+    Python 3.11 can collect in the middle of a `ContextVar.set`, and crashes if another `set` then
+    frees the context's old values (CPython's gh-148891). A cycle keeps them to the next collection.
+    """
+    if sys.version_info < (3, 12):
+        cycle: list[object] = [copy_context()]
+        cycle.append(cycle)
 
 
 if hasattr(os, "register_at_fork"):

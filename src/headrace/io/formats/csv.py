@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
-from headrace.extend import Reading, RejectsSink, source
+from headrace.extend import Block, Reading, RejectsSink, source
 from headrace.io.errors import DataError, refuse
 from headrace.io.formats.header import made_unique
 from headrace.io.formats.joining import Joiner
@@ -23,9 +23,9 @@ from headrace.io.formats.layout import (
 )
 from headrace.io.formats.table import Table
 from headrace.io.locations import Where, locate
-from headrace.io.output import TextOutput, Written, each_row
-from headrace.io.records.build import dicts, records
-from headrace.io.records.columns import Columns, cells_of, column_names, names_of, quick_getter
+from headrace.io.output import TextOutput, Written, first_and_all, rendered
+from headrace.io.records.build import records
+from headrace.io.records.columns import Columns, cell_getter, column_names, columns_of, names_of
 from headrace.io.records.render import as_text
 from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.values import Notation
@@ -176,7 +176,7 @@ def _rows(
 ) -> Iterator[Any]:
     if schema is None:
         table.check_names()
-        return dicts(header, table)
+        return (Block(header, columns) for _, columns in table.batches())
     unique = made_unique(header) if len(set(header)) < len(header) else header
 
     def refuse_row(line: int, cells: Sequence[str], problems: Sequence[str]) -> None:
@@ -200,46 +200,26 @@ def _write(
     spreadsheet: bool,
     rows: Iterable[object],
 ) -> Written:
-    table = _tabulate(each_row(rows, output.location), columns, output.location)
+    first, items = first_and_all(rows, output.location)
+    try:
+        names = columns or (names_of(first[0]) if first else ())
+        header = (
+            [joiner.header(list(map(_defuse, names)) if spreadsheet else names)] if names else []
+        )
+    except ValueError as error:
+        raise DataError(f"{output.location}, row 1", str(error)) from None
+    selected, line = columns is not None, joiner.liner()
+    cells = cell_getter(names, selected=selected)
     if spreadsheet:
-        table = (list(map(_defuse, cells)) for cells in table)
-
-    def lines() -> Iterator[Iterable[str]]:
-        if header := next(table, None):
-            yield [joiner.header(header)]
-            yield joiner.lines(table, output.location)
-
-    end = "\r\n" if spreadsheet else "\n"
-    return output.write(chain.from_iterable(lines()), end=end, header_lines=1)
-
-
-def _tabulate(
-    rows: Iterator[Any], columns: Sequence[str] | None, place: object
-) -> Iterator[Sequence[Any]]:
-    """The header, and then each row's cells."""
-    names, selected = columns or (), columns is not None
-    if selected:
-        yield names
-    usual = get = None  # the type of the last row, and the quick way to take one apart
-    for number, row in enumerate(rows, 1):
-        if get and type(row) is usual and (usual is not dict or selected or len(row) == len(names)):
-            try:
-                cells = get(row)
-            except KeyError:
-                pass
-            else:
-                yield cells
-                continue
-        try:
-            if not names:
-                names = names_of(row)
-                yield names
-            cells = cells_of(row, names, selected=selected)
-        except ValueError as error:
-            raise DataError(f"{place}, row {number}", str(error)) from None
-        if type(row) is not usual:
-            usual, get = type(row), quick_getter(row, names)
-        yield cells
+        lines = rendered(items, lambda row: line(list(map(_defuse, cells(row)))), output.location)
+    else:
+        lines = rendered(
+            items,
+            lambda row: line(cells(row)),
+            output.location,
+            lambda block: joiner.lines(columns_of(block, names, selected=selected)),
+        )
+    return output.write(chain(header, lines), end="\r\n" if spreadsheet else "\n", header_lines=1)
 
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

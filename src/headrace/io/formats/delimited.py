@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError
+from headrace.io.formats.cutting import cut_into_columns, may_have_blank_rows
 from headrace.io.formats.layout import (
     DELIMITERS,
     Layout,
@@ -24,6 +25,7 @@ from headrace.io.text import Text
 
 _SPACES = " \t\r\n\xa0"
 _PEEK_LINES, _PEEK_LENGTH = 20, 2**20
+_LONGEST_BLOCK = 2**21  # cutting one takes many times its memory
 
 
 class BadLine(NamedTuple):
@@ -49,9 +51,10 @@ class Records:
             reading.skip("skip_rows")
         self._judge()
         self._blank = self.delimiter + _SPACES
-        is_usual = len(self.delimiter) == 1 and not (layout.strip or layout.skip_lines)
-        is_usual &= not (self.is_spaced or self.is_undivided)
-        self._plain_length = layout.max_field if is_usual else 0
+        self._is_usual = len(self.delimiter) == 1 and not (
+            layout.strip or layout.skip_lines or self.is_undivided
+        )
+        self._plain_length = layout.max_field if self._is_usual and not self.is_spaced else 0
         self._marks = [mark for mark in (layout.quote, layout.escape) if mark is not None]
         kind = QuickSplitter if QuickSplitter.knows(layout) else Splitter
         self._split = kind(iter(self._next_line, ""), layout, self.delimiter, self.is_spaced)
@@ -78,14 +81,22 @@ class Records:
 
     def columns(self, block: str) -> Sequence[Sequence[str]] | None:
         """A block's columns, if none of its rows needs a closer look."""
-        columns: Sequence[Sequence[str]] | None = None
-        if self.width and self._is_plain(block):
-            columns = self._plain_columns(block, self.width)
-        elif self.width and isinstance(self._split, QuickSplitter) and not self.is_undivided:
-            columns = self._split.columns(block)
-        # A row whose first cell is empty may be blank.
-        fits = columns and len(columns) == self.width and all(map(str.strip, columns[0]))
-        return columns if fits else None
+        layout = self._layout
+        if not (
+            self.width and self._is_usual and len(block) <= min(layout.max_field, _LONGEST_BLOCK)
+        ):
+            return None
+        if layout.escape and layout.escape in block:
+            return None
+        columns = cut_into_columns(
+            block,
+            self.width,
+            self.delimiter,
+            layout.quote,
+            spaced=self.is_spaced,
+            ruby=layout.is_ruby,
+        )
+        return None if columns is None or may_have_blank_rows(columns) else columns
 
     def put_back_latest(self) -> None:
         self.lines.put_back(list(enumerate(self.spanned, self._first)))
@@ -116,17 +127,6 @@ class Records:
     def _is_plain(self, text: str) -> bool:
         """Whether `str.split` will do, which is far quicker than a parser."""
         return len(text) <= self._plain_length and not any(map(text.__contains__, self._marks))
-
-    def _plain_columns(self, block: str, width: int) -> list[list[str]] | None:
-        if "\r" in block:
-            block = block.replace("\r\n", "\n").replace("\r", "\n")
-        # One split for the whole block. Each line's end becomes a cell, to check the widths by.
-        cells = block.replace("\n", f"{self.delimiter}\n{self.delimiter}").split(self.delimiter)
-        step, count = width + 1, block.count("\n")
-        if cells.pop() or len(cells) != step * count:
-            return None
-        *columns, ends = (cells[n::step] for n in range(step))
-        return columns if ends.count("\n") == count else None
 
     def _next_line(self) -> str:
         """One more line of the record, which has limits as a line does."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from headrace.io.errors import DataError
+from headrace.io.formats.cutting import may_have_blank_rows
 from headrace.io.formats.header import kind_of
 from headrace.io.formats.layout import DELIMITERS
 from headrace.io.formats.splitting import could_be_rows
-from headrace.io.records.render import as_text
+from headrace.io.records.columns import Spelled
+from headrace.io.records.render import as_text, as_texts
 
 
 @dataclass(frozen=True)
@@ -32,32 +33,60 @@ class Joiner:
         quoted = [n for n, text in enumerate(texts) if awkward(text) or kind_of(text) != "text"]
         return self._carefully(texts, quoted)
 
-    def lines(self, rows: Iterable[Sequence[Any]], place: object) -> Iterator[str]:
-        """Each row as a line without its end. Cells are quoted only where they must be."""
+    def liner(self) -> Callable[[Sequence[Any]], str]:
+        """The function that gives a row as a line without its end. It quotes only where it must."""
         delimiter, quote, join = self.delimiter, self.quote or "\n", self.delimiter.join
-        blank, quotes_empty = f"{delimiter} \t\xa0", self.quotes_empty
-        is_usual = len(delimiter) == 1 and not self.always_quoted and self.for_none is None
-        all_text = True
-        for number, cells in enumerate(rows, 1):
-            try:
-                if all_text:
-                    try:
-                        line = join(cells)
-                    except TypeError:
-                        all_text = False  # and later rows are likely to be the same
-                if not all_text:
-                    line = join([cell if type(cell) is str else as_text(cell) for cell in cells])
-                if not (
-                    is_usual
-                    and line.count(delimiter) == len(cells) - 1 > 0
-                    and line.strip(blank)
-                    and not (quote in line or "\n" in line or "\r" in line)
-                    and not (quotes_empty and "" in cells)
-                ):
-                    line = self._carefully(cells)
-            except ValueError as error:
-                raise DataError(f"{place}, row {number}", str(error)) from None
-            yield line
+        blank, quotes_empty, carefully = f"{delimiter} \t\xa0", self.quotes_empty, self._carefully
+
+        def line(cells: Sequence[Any]) -> str:
+            text = join([cell if type(cell) is str else as_text(cell) for cell in cells])
+            if (
+                text.count(delimiter) == len(cells) - 1 > 0
+                and text.strip(blank)
+                and not (quote in text or "\n" in text or "\r" in text)
+                and not (quotes_empty and "" in cells)
+            ):
+                return text
+            return carefully(cells)
+
+        return line if self._is_usual else carefully
+
+    def lines(self, columns: Sequence[Collection[Any]] | None) -> list[str] | None:
+        """The same for all the rows of a block; None if one of them needs a closer look."""
+        if not (columns and len(columns) > 1 and self._is_usual and self.quote):
+            return None
+        try:
+            texts = [self._column(column, self.quote) for column in columns]
+        except ValueError:
+            return None
+        if may_have_blank_rows(texts):
+            return None
+        lines = list(map(self.delimiter.join, zip(*texts, strict=True)))
+        if "\n" in (text := "".join(lines)) or "\r" in text:
+            for n, cells in enumerate(zip(*columns, strict=True)):
+                if "\n" in lines[n] or "\r" in lines[n]:
+                    lines[n] = self._carefully(cells)
+        return lines
+
+    def _column(self, column: Collection[Any], quote: str) -> Sequence[str]:
+        texts = column.texts if isinstance(column, Spelled) else as_texts(column)
+        text, delimiter = "".join(texts), self.delimiter
+        if quote in text:
+            texts = [
+                f"{quote}{t.replace(quote, quote * 2)}{quote}"
+                if quote in t or delimiter in t
+                else t
+                for t in texts
+            ]
+        elif delimiter in text:
+            texts = [f"{quote}{t}{quote}" if delimiter in t else t for t in texts]
+        if self.quotes_empty and not isinstance(column, Spelled) and not all(texts):
+            texts = [t or quote * 2 * (cell == "") for t, cell in zip(texts, column, strict=True)]
+        return texts
+
+    @property
+    def _is_usual(self) -> bool:
+        return len(self.delimiter) == 1 and not self.always_quoted and self.for_none is None
 
     def _carefully(self, cells: Sequence[Any], awkward: Collection[int] = ()) -> str:
         if not cells:

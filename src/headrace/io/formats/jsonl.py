@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
@@ -13,13 +15,16 @@ from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, rendered
-from headrace.io.records.render import as_json
-from headrace.io.records.schema import Schema, reasons
+from headrace.io.records.build import records_from_dicts
+from headrace.io.records.schema import Schema
+from headrace.io.records.shapes import json_renderer
 from headrace.io.records.values import JsonNumber, json_float, untyped
 from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
 
 T = TypeVar("T")
+
+_SPACED_COLONS = " :", "\t:", "\r:"
 
 
 class _Options(TypedDict, total=False):
@@ -83,10 +88,10 @@ def write_jsonl(location: Where) -> Load[Iterable[object], Written]:
 
 
 def json_values(
-    text: Text, decode: Callable[[str], Any], reading: Reading
+    text: Text, decode: Callable[[str], Any], reading: Reading, lines: Iterable[tuple[int, str]]
 ) -> Iterator[tuple[int, Any]]:
     """Each line's number and value. Blank lines are counted, and bad ones refused."""
-    for number, line in enumerate(text.lines(only_lf=True), 1):
+    for number, line in lines:
         if line.isspace():
             reading.skip("blank")
             continue
@@ -121,23 +126,54 @@ def _no_constant(name: str) -> NoReturn:
 
 
 def _read(origin: TextInput, schema: Schema | None, reading: Reading) -> Generator[Any, None, None]:
-    decoder = json.JSONDecoder(
+    decoder = partial(
+        json.JSONDecoder,
         parse_float=JsonNumber if schema else json_float,
         parse_constant=_no_constant,
-        object_pairs_hook=unique_keys,
     )
+    careless, careful = decoder(), decoder(object_pairs_hook=unique_keys)
     with origin.open(reading) as texts:
         for text in texts:
-            for number, value in json_values(text, decoder.decode, reading):
-                try:
-                    if type(value) is not dict:
-                        raise ValueError(f"expected one JSON object, not {excerpt(value)}")
-                    row = schema.from_mapping(value) if schema else value
-                except ValueError as error:
-                    refuse(reading, untyped(value), text.at(number), *reasons(error))
+            first = 1
+            for block in text.blocks(only_lf=True):
+                if (objects := _objects(block, careless, careful)) is None:
+                    lines = enumerate(io.StringIO(block, newline="\n"), first)
+                    for number, value in json_values(text, careful.decode, reading, lines):
+                        yield from _rows(text, schema, reading, number, [value])
                 else:
-                    yield row
+                    yield from _rows(text, schema, reading, first, objects) if schema else objects
+                first += block.count("\n")
+
+
+def _objects(block: str, careless: Any, careful: Any) -> Sequence[dict[str, Any]] | None:
+    """The object on each line of a block, if none needs a closer look."""
+    lines = block.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    # Where no object holds another, counting the keys is quicker than the hook at finding repeats.
+    is_flat = block.count("{") == len(lines) and not any(map(block.__contains__, _SPACED_COLONS))
+    scan = (careless if is_flat else careful).scan_once
+    try:
+        # A line that does not start with a value raises StopIteration, and so ends this early.
+        objects, ends = zip(*map(scan, lines, repeat(0)), strict=True)
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+    if list(ends) != list(map(len, lines)) or set(map(type, objects)) != {dict}:
+        return None
+    return None if is_flat and sum(map(len, objects)) != block.count('":') else objects
+
+
+def _rows(
+    text: Text, schema: Schema | None, reading: Reading, first: int, values: Sequence[Any]
+) -> Iterator[Any]:
+    """The rows for the values of successive lines."""
+
+    def refuse_row(n: int, problems: Sequence[str]) -> None:
+        refuse(reading, untyped(values[n]), text.at(first + n), *problems)
+
+    if type(values[0]) is not dict:
+        refuse_row(0, [f"expected one JSON object, not {excerpt(values[0])}"])
+        return iter(())
+    return records_from_dicts(schema, values, refuse_row) if schema else iter(values)
 
 
 def _write(output: TextOutput, rows: Iterable[object]) -> Written:
-    return output.write(rendered(rows, as_json, output.location))
+    return output.write(rendered(rows, json_renderer(), output.location))

@@ -17,6 +17,14 @@ class NumberedLines:
         while self.waiting or self.begin(next(self.blocks, "")):
             yield self.waiting.popleft()
 
+    def take(self, length: int) -> str:
+        """The next block, made to be at least `length` long if the text goes on so far."""
+        pieces = []
+        while length > 0 and (piece := next(self.blocks, "")):
+            pieces.append(piece)
+            length -= len(piece)
+        return "".join(pieces)
+
     def begin(self, block: str) -> bool:
         """Queue the lines of a block that was taken, and tell whether it has any."""
         self.waiting.extend(enumerate(io.StringIO(block, newline=""), self._number))

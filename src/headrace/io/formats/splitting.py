@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -105,17 +104,16 @@ class QuickSplitter:
 
     def __init__(self, more: Iterator[str], layout: Layout, delimiter: str, spaced: bool) -> None:
         self._csv = csv = _csv_with_limit(layout.max_field)
-        self._new = partial(
-            csv.reader,
+        first: list[str] = []
+        self._first = first
+        self._reader = csv.reader(
+            iter(lambda: first.pop() if first else next(more, None), None),
             delimiter=delimiter,
             quotechar=layout.quote,
             quoting=csv.QUOTE_NONE if layout.quote is None else csv.QUOTE_MINIMAL,
             skipinitialspace=spaced,
             strict=True,
         )
-        first: list[str] = []
-        self._first = first
-        self._reader = self._new(iter(lambda: first.pop() if first else next(more, None), None))
 
     @staticmethod
     def knows(layout: Layout) -> bool:
@@ -129,15 +127,6 @@ class QuickSplitter:
             if "field limit" in str(error):
                 raise BadSyntax("too long") from None
             raise BadSyntax("unclosed" if "end of data" in str(error) else "after quote") from None
-
-    def columns(self, block: str) -> list[tuple[str, ...]] | None:
-        """A block's columns, if each of its lines is a sound record, and all are of one width."""
-        reader = self._new(io.StringIO(block, newline=""))
-        try:
-            columns = list(zip(*reader, strict=True))
-        except (self._csv.Error, ValueError):
-            return None
-        return columns if columns and len(columns[0]) == reader.line_num else None
 
 
 def could_be_rows(lines: Sequence[str], delimiter: str, width: int) -> bool:

@@ -88,7 +88,10 @@ class Table:
 
     def _batches(self) -> Iterator[Batch]:
         records, lines = self._records, self._records.lines
-        while lines.waiting or (block := next(lines.blocks, "")):
+        # Some work is done once for each column of a block, so a wide one needs its share of rows.
+        width = records.width or 0
+        length = min(width * 128, _BATCH_LENGTH) if width > 128 else 1
+        while lines.waiting or (block := lines.take(length)):
             if lines.waiting:
                 yield from self._line_by_line()
             elif self._first_cells == records.width and (columns := records.columns(block)):

@@ -1,4 +1,4 @@
-"""Turn rows of cells into dicts or records."""
+"""Turn many rows into records, converting their values a column at a time."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from functools import partial
+from itertools import repeat
 from operator import itemgetter
+from types import NoneType
 from typing import Any, Literal, TypeAlias, get_origin
 
 from headrace.extend import generate
 from headrace.io.errors import excerpt
 from headrace.io.records.schema import Field, Schema, reasons
-from headrace.io.records.values import CURRENCY, Notation
+from headrace.io.records.values import CURRENCY, JsonNumber, Notation
 
 Batch: TypeAlias = tuple[Sequence[int], Sequence[Sequence[Any]]]  # line numbers, and columns
 Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
@@ -72,6 +74,67 @@ def records(
                 yield record
 
 
+def records_from_dicts(
+    schema: Schema, rows: Sequence[dict[str, Any]], refuse: Callable[[int, Sequence[str]], None]
+) -> Iterator[Any]:
+    """The same for rows of JSON's values. `refuse` is given a bad row's place among them."""
+    bad: set[int] = set()
+    values = _by_column(schema, rows, bad) if len(rows) > 1 else None
+    make = schema.make
+    for n, row in enumerate(zip(*values, strict=True) if values else repeat((), len(rows))):
+        try:
+            record = make(*row) if row and n not in bad else schema.from_mapping(rows[n])
+        except ValueError as error:
+            refuse(n, reasons(error))
+        else:
+            yield record
+
+
+def _by_column(
+    schema: Schema, rows: Sequence[dict[str, Any]], bad: set[int]
+) -> list[Sequence[Any]] | None:
+    """Each field's values, unless rows may differ in the key that they have for a field."""
+    if (keys := schema.keys_among(frozenset().union(*rows))) is None:
+        return None
+    values: list[Sequence[Any]] = []
+    for field, key in zip(schema.fields, keys, strict=True):
+        absent = []
+        try:
+            cells = list(map(itemgetter(key), rows))
+        except KeyError:
+            absent = [n for n, row in enumerate(rows) if key not in row]
+            cells = [row[key] for row in rows if key in row]
+        wrong: set[int] = set()
+        column = list(_json_column(schema, field, cells, wrong)) if cells else []
+        if wrong:
+            present = [n for n, row in enumerate(rows) if key in row]
+            bad.update(present[n] for n in wrong)
+        for n in absent:
+            column.insert(n, field.default() if field.default else None)
+        if not (field.default or field.optional):
+            bad.update(absent)
+        values.append(column)
+    return values
+
+
+def _json_column(schema: Schema, field: Field, cells: list[Any], bad: set[int]) -> Sequence[Any]:
+    kinds, given = set(map(type, cells)), cells
+    if field.optional and NoneType in kinds:
+        kinds.remove(NoneType)
+        given = [cell for cell in cells if cell is not None]
+    found = None
+    if kinds <= {field.kind} and field.kind in (str, int, bool):
+        return cells
+    if kinds <= {JsonNumber, int} and field.kind in (float, Decimal):
+        found = _tried(partial(_finite, field.kind), given)
+    elif kinds == {str} and field.kind not in (Any, object):
+        found = _tried(_shortcut(field, schema.notation), given)
+    if found is None:
+        return _one_by_one(schema, field, cells, bad)
+    rest = iter(found)
+    return found if given is cells else [None if cell is None else next(rest) for cell in cells]
+
+
 class _Currencies:
     """`thousands=` lets a currency sign pass, but not two in a column, where they tell a value."""
 
@@ -107,13 +170,21 @@ def _column(
 ) -> Sequence[Any]:
     """A column's values. The places of cells that have none are added to `bad`."""
     has_gaps = field.optional and "" in cells
+    found = _tried(shortcut, list(filter(None, cells)) if has_gaps else cells)
+    if found is None:
+        return _one_by_one(schema, field, cells, bad)
+    rest = iter(found)
+    return [next(rest) if cell else None for cell in cells] if has_gaps else found
+
+
+def _tried(shortcut: Shortcut, cells: Sequence[Any]) -> Sequence[Any] | None:
     try:
-        found = shortcut(list(filter(None, cells)) if has_gaps else cells)
+        return shortcut(cells)
     except (ValueError, ArithmeticError, LookupError):
-        found = None
-    if found is not None:
-        rest = iter(found)
-        return [next(rest) if cell else None for cell in cells] if has_gaps else found
+        return None
+
+
+def _one_by_one(schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]) -> list[Any]:
     values = []
     for n, cell in enumerate(cells):
         try:
@@ -143,6 +214,10 @@ def _numbers(kind: Callable[[str], Any], cells: Sequence[str]) -> list[Any] | No
     # Python would also read "1_000", "NaN" and "inf", and exponents that we refuse.
     if any(mark in text for mark in "_nNeE"):
         return None
+    return _finite(kind, cells)
+
+
+def _finite(kind: Callable[[Any], Any], cells: Sequence[Any]) -> list[Any] | None:
     values = list(map(kind, cells))
     return None if kind is float and not math.isfinite(sum(values)) else values
 

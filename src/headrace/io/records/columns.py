@@ -1,17 +1,38 @@
 """Take rows of any kind apart into named cells, for sinks that have columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from typing_extensions import is_typeddict
 
 from headrace import Rejected
+from headrace.extend import Block
 from headrace.io.errors import excerpt
 from headrace.io.records.render import as_mapping, field_names
 
 Columns: TypeAlias = Sequence[str] | type
 Getter: TypeAlias = Callable[[Any], Sequence[Any]]
+
+
+class Spelled(Collection[Any]):
+    """A column whose values are written as `texts`, and are made only if someone looks at them.
+
+    Empty text stands for None.
+    """
+
+    def __init__(self, texts: Sequence[str], parse: Callable[[str], Any]) -> None:
+        self.texts, self._parse = texts, parse
+
+    def __iter__(self) -> Iterator[Any]:
+        parse = self._parse
+        return iter([parse(text) if text else None for text in self.texts])
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __contains__(self, value: object) -> bool:
+        return value in iter(self)
 
 
 def column_names(columns: Columns) -> tuple[str, ...]:
@@ -70,6 +91,37 @@ def cells_of(row: object, names: Sequence[Any], *, selected: bool) -> Sequence[A
     if selected and missing and (len(missing) == len(names) or not isinstance(row, Mapping)):
         raise ValueError(f"columns names {listed(missing)}, but the row has {listed(list(fields))}")
     return [fields.get(name) for name in names]
+
+
+def cell_getter(names: Sequence[Any], *, selected: bool) -> Getter:
+    """`cells_of` for row after row, which is quicker while they are of one type."""
+    usual: type | None = None
+    get: Getter | None = None
+
+    def cells(row: Any) -> Sequence[Any]:
+        nonlocal usual, get
+        if type(row) is not usual:
+            usual, get = type(row), quick_getter(row, names)
+        if get and (usual is not dict or selected or len(row) == len(names)):
+            try:
+                return get(row)
+            except KeyError:
+                pass
+        return cells_of(row, names, selected=selected)
+
+    return cells
+
+
+def columns_of(
+    block: Block, names: Sequence[Any], *, selected: bool
+) -> Sequence[Collection[Any]] | None:
+    """A block's named columns; None if it lacks one, or has others that were not `selected` out."""
+    if block.names == tuple(names):
+        return block.columns
+    columns = dict(zip(block.names, block.columns, strict=True))
+    if columns.keys() >= set(names) and (selected or len(columns) == len(names)):
+        return [columns[name] for name in names]
+    return None
 
 
 def listed(names: Sequence[object]) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -35,6 +35,18 @@ def as_text(value: Any) -> str:
             "make it text, a list or a dict first"
         )
     return str(value)
+
+
+def as_texts(column: Collection[Any]) -> Sequence[str]:
+    """`as_text` of each, which is quicker for values of one type."""
+    kinds = set(map(type, column))
+    if kinds == {str}:
+        return column if isinstance(column, list | tuple) else list(column)
+    kind, *others = kinds - {type(None)} or {str}
+    render = as_text if others else _TEXT.get(kind, as_text)
+    if len(kinds) == 1 and type(None) not in kinds:
+        return list(map(render, column))
+    return ["" if value is None else render(value) for value in column]
 
 
 def as_json(value: Any, *, allow_nan: bool = False) -> str:

@@ -87,6 +87,7 @@ class Schema:
         self.notation = notation
         self._from_text = from_text  # so there is no None, and an empty cell stands for it
         self._match_keys = lru_cache(64)(partial(self.match, sparse=True))
+        self.keys_among = lru_cache(8)(self._keys_among)
         self._nested = {} if nested is None else nested
         if nested is not None:
             nested[into] = self
@@ -156,6 +157,16 @@ class Schema:
         if problems:
             raise Problems(*problems)
         return positions
+
+    def _keys_among(self, keys: frozenset[str]) -> list[str] | None:
+        """Each field's key in any row that has some of `keys`; None if that depends on the row."""
+        alike: dict[str, list[str]] = {}
+        for key in keys:
+            alike.setdefault(spelling(key), []).append(key)
+        found = [alike.get(spelling(field.name), [field.name]) for field in self.fields]
+        if len(self._spellings) < len(self.fields) or any(len(each) > 1 for each in found):
+            return None
+        return [key for [key] in found]
 
     def knows_any(self, columns: Sequence[str]) -> bool:
         return not self._spellings.isdisjoint(map(spelling, columns))

@@ -212,6 +212,8 @@ class JsonNumber(Decimal):
 def json_float(text: str) -> float | Decimal:
     """A JSON fraction as a float, unless that would lose digits."""
     number = float(text)
+    if len(text) <= 16 and "e" not in text and "E" not in text:  # so 15 digits at most
+        return number
     if repr(number) == text or Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}")):
         return number
     return Decimal(text)

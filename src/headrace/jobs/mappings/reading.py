@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from headrace import Extract
 from headrace.extend import Reading, source
@@ -27,6 +27,8 @@ from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 from headrace.jobs.mappings.resolving import Transforms, symbol
 from headrace.jobs.transforms.scalars import to_float
 from headrace.jobs.transforms.times import to_date, to_datetime
+
+T = TypeVar("T")
 
 
 def read(
@@ -110,7 +112,8 @@ def _json(
             raise ValueError(f"the value is nested more than {limit} deep; raise opts.max_nesting")
         return value
 
-    return transforms.resolve(text.place, None)(json_values(text, decode, reading))
+    lines = enumerate(text.lines(only_lf=True), 1)
+    return transforms.resolve(text.place, None)(json_values(text, decode, reading, lines))
 
 
 def _depth(value: object) -> int:
@@ -127,20 +130,26 @@ def _csv(
     if table.header and table.header_line and layout.delimiter:
         _check_separator(table.header, options.col_sep or ",", text.at(table.header_line))
     header = table.header and _names(table.header, options, text.at(table.header_line or 1))
-    records = iter(table)
-    first = list(islice(records, 0 if table.header_line else 1))
-    if not (first or table.header_line or options.allow_empty):
-        raise DataError(text.place, "the file is empty; to allow that, set opts.allow_empty")
-    records = chain(first, records) if first else records
+    blank = partial(_blank, options.nil_value)
+    if header is not None and not options.converters:
+        batches = table.batches() if table.header_line else _some(table.batches(), options, text)
+        return transforms.resolve_blocks(text.place, header, blank)(batches)
+    records = iter(table) if table.header_line else _some(iter(table), options, text)
     if converters := [each for name in options.converters for each in _CONVERTERS[name]]:
         records = (
             (line, [cell and _converted(cell, converters) for cell in cells])
             for line, cells in records
         )
-    blank = partial(_blank, options.nil_value)
     if header is None:
         records = ((line, [cell or blank(cell) for cell in cells]) for line, cells in records)
     return transforms.resolve(text.place, header, blank)(records)
+
+
+def _some(records: Iterator[T], options: CsvOptions, text: Text) -> Iterator[T]:
+    first = list(islice(records, 1))
+    if not (first or options.allow_empty):
+        raise DataError(text.place, "the file is empty; to allow that, set opts.allow_empty")
+    return chain(first, records)
 
 
 def _blank(nil: object, cell: object) -> object:

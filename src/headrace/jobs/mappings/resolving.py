@@ -8,14 +8,17 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from headrace.extend import generate
 from headrace.io import DataError
 from headrace.io.errors import excerpt
+from headrace.io.records.build import Batch
 from headrace.jobs.errors import Unfit, hint
+from headrace.jobs.mappings import by_column
 from headrace.jobs.transforms import rows, scalars
-from headrace.jobs.transforms.registry import TRANSFORMS, Step
+from headrace.jobs.transforms.registry import TRANSFORMS, Step, in_turn
 
 _NAME_COLUMNS = rows.rename_keys, rows.copy_keys, rows.accept_keys, rows.reject_keys
 _MOVE_COLUMNS = (
@@ -72,6 +75,27 @@ class Transforms:
             raise DataError(place, str(error)) from None
         return code.function()
 
+    def resolve_blocks(
+        self, place: str, header: Sequence[str], blank: Callable[[Any], Any]
+    ) -> Callable[[Iterable[Batch]], Iterator[Any]]:
+        """The same for batches of cells, which are mapped by column if the transforms allow."""
+        by_row = self.resolve(place, header, blank)
+        chains = dict(self.values)
+        positions: dict[str, int] = {}
+        if all(step.function in _MOVE_COLUMNS for step in self.row) and all(
+            map(by_column.is_pure, chain.from_iterable(chains.values()))
+        ):
+            positions = in_turn({name: n for n, name in enumerate(header)}, self.row)
+
+        def mapped(batches: Iterable[Batch]) -> Iterator[Any]:
+            for lines, columns in batches:
+                if positions and (whole := by_column.block_of(columns, positions, chains, blank)):
+                    yield whole
+                else:
+                    yield from by_row(zip(lines, zip(*columns, strict=True), strict=True))
+
+        return mapped
+
     def _on_columns(self, code: "_Code", columns: dict[str, str]) -> None:
         for index, (key, steps) in enumerate(self.values):
             value = _column(columns, key)
@@ -89,11 +113,11 @@ class Transforms:
             row = code.call("row", step, row)
         if self.values:
             row = code.call("row", Step("values", _own_copy), row)
-        for key, chain in self.values:
+        for key, on_value in self.values:
             value = code.call(
                 "value", Step("values", _column if has_header else _cell, (key,)), row
             )
-            for step in chain:
+            for step in on_value:
                 value = code.call("value", step, value, column=key)
             code.lines.append(f"row[{code.name(_position)}(row, {code.name(key)})] = {value}")
         code.lines.append(f"row = {row}")

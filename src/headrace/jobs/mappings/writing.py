@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -11,8 +11,10 @@ from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
 from headrace.io.formats.joining import Joiner
 from headrace.io.locations import locate
-from headrace.io.output import TextOutput, rendered
+from headrace.io.output import TextOutput, first_and_all, rendered
+from headrace.io.records.columns import columns_of
 from headrace.io.records.render import as_json
+from headrace.io.records.shapes import json_renderer
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 
 
@@ -26,23 +28,27 @@ def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
 
 
 def _write_json(output: TextOutput, options: JsonOptions, rows: Iterable[Any]) -> Written:
-    encode = partial(as_json, allow_nan=options.allow_nan)
+    encode = partial(as_json, allow_nan=True) if options.allow_nan else json_renderer()
     return output.write(rendered(rows, encode, output.location))
 
 
 def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> Written:
-    rows = iter(rows)
-    first = list(islice(rows, 1))
+    first, items = first_and_all(rows, output.location)
     try:
         labels, keys = _columns(options, first[0] if first else [])
         joiner = _joiner(options, labels, has_rows=bool(first))
         header = [joiner.header(labels)] if options.write_headers and labels else []
     except ValueError as error:
         raise DataError(str(output.location), str(error)) from None
-    table = rendered(chain(first, rows), _taking_apart(keys), output.location)
+    cells, line = _taking_apart(keys), joiner.liner()
+    lines = rendered(
+        items,
+        lambda row: line(cells(row)),
+        output.location,
+        lambda block: joiner.lines(columns_of(block, keys, selected=False)),
+    )
     end = "\n" if options.row_sep == "auto" else options.row_sep
-    lines = chain(header, joiner.lines(table, output.location))
-    return output.write(lines, end=end, header_lines=len(header))
+    return output.write(chain(header, lines), end=end, header_lines=len(header))
 
 
 def _columns(options: CsvOptions, first: object) -> tuple[list[str], list[str]]:

@@ -96,7 +96,7 @@ def _find(name: object) -> Any:
 def _checked(name: str, parameter: inspect.Parameter, argument: Any) -> Any:
     if parameter.annotation is rows.Function:
         steps = tuple(bind(name, args) for _, name, args in calls(argument))
-        return steps[0] if len(steps) == 1 else Step(name, _in_turn, (steps,))
+        return steps[0] if len(steps) == 1 else Step(name, in_turn, (steps,))
     if parameter.annotation == list[str]:
         argument = rows.list_of(argument)
     try:
@@ -115,7 +115,7 @@ def _adapter(annotation: Any) -> TypeAdapter[list[Any]]:
     return TypeAdapter(list[annotation], config=_ARGUMENTS)
 
 
-def _in_turn(value: Any, steps: Sequence[Step]) -> Any:
+def in_turn(value: Any, steps: Sequence[Step]) -> Any:
     for step in steps:
         value = step(value)
     return value
