@@ -3,25 +3,13 @@
 import json
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 from headrace.io import read_jsonl, write_jsonl
-from tests.benchmarks.bench_io import NAMES, ROWS, Status, drain, make_rows
+from tests.benchmarks.bench_io import NAMES, ROWS, Sale, Status, drain, make_rows
 from tests.benchmarks.harness import Figure, best
-
-
-@dataclass
-class Sale:
-    id: int
-    client_id: int
-    sold_at: datetime
-    status: Status
-    product: str
-    quantity: int | None
-    price: float
-    note: str | None
 
 
 def dicts_by_hand(path):
@@ -31,8 +19,16 @@ def dicts_by_hand(path):
                 yield json.loads(line)
 
 
-def sales_by_hand(path):
-    for row in dicts_by_hand(path):
+def exact_dicts_by_hand(path):
+    with path.open(encoding="utf-8") as file:
+        for line in file:
+            if not line.isspace():
+                yield json.loads(line, parse_float=Decimal)
+
+
+def sales_by_hand(path, is_exact=True):
+    """Unless `is_exact`, a price passes through a float, which is quicker and may lose digits."""
+    for row in exact_dicts_by_hand(path) if is_exact else dicts_by_hand(path):
         yield Sale(
             row["id"],
             row["client_id"],
@@ -40,7 +36,7 @@ def sales_by_hand(path):
             Status(row["status"]),
             row["product"],
             row["quantity"],
-            row["price"],
+            row["price"] if is_exact else Decimal(str(row["price"])),
             row["note"],
         )
 
@@ -61,19 +57,20 @@ def compare(folder, rows, kind, targets):
     pairs = {
         "read_jsonl": (lambda: drain(dicts_by_hand(path)), dicts.run),
         "read_jsonl(into=)": (lambda: drain(sales_by_hand(path)), sales.run),
+        "the same, where the loop rounds": (lambda: drain(sales_by_hand(path, False)), sales.run),
         "write_jsonl": (lambda: write_by_hand(copy, rows), lambda: write_jsonl(copy).run(rows)),
     }
     for (work, pair), target in zip(pairs.items(), targets, strict=True):
         hand, ours = best(*pair, rounds=3)
         rate = f"{len(rows) / ours:,.0f} rows/s"
-        yield Figure(f"{work}{kind}, speed ÷ a json loop's", hand / ours, target, rate)
+        yield Figure(f"{work}{kind}: speed ÷ a json loop's", hand / ours, target, rate)
     assert list(dicts_by_hand(copy)) == rows
 
 
 def measure() -> Iterator[Figure]:
     rows = [dict(zip(NAMES, row, strict=True)) for row in make_rows(ROWS)]
     with tempfile.TemporaryDirectory() as name:
-        yield from compare(Path(name), rows, "", [">= 0.95", ">= 1.4", ">= 1.6"])
+        yield from compare(Path(name), rows, "", [">= 0.95", ">= 1.4", "", ">= 1.6"])
         for row in rows:
             row["client"] = {"tags": ["new", "web"], "score": row["id"] % 7}
-        yield from compare(Path(name), rows, " with a nested object", ["", "", ""])
+        yield from compare(Path(name), rows, ", nested", [""] * 4)

@@ -22,7 +22,7 @@ class Shortcuts:
             quick = work()
         with self._replaced(lambda name, real: lambda *args, **options: None):
             plain = work()
-        assert quick == plain
+        assert quick == plain, (quick, plain)
         return quick
 
     def each_was_taken_and_declined(self, times):

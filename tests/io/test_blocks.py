@@ -36,7 +36,7 @@ class Stock(NamedTuple):
 def with_rejects(random, read, *args, **options):
     kept = []
     if random.random() < 0.7:
-        options |= {"rejects": kept.extend, "max_rejects": 1.0}
+        options |= {"rejects": lambda rows: kept.extend(list(rows)), "max_rejects": 1.0}
     return read(*args, **options), kept
 
 
@@ -162,7 +162,7 @@ def random_line(random, oddness):
 
 def test_json_lines_are_read_the_same(save, monkeypatch):
     random, shortcuts = Random(0), Shortcuts((jsonl, "_objects"), (build, "_by_column"))
-    for _ in range(600):
+    for _ in range(1000):
         monkeypatch.setattr(unpack, "_BLOCK", random.randint(200, 900))
         oddness, end = random.choice([0, 0.01, 0.03]), random.choice(["\n", "\r\n"])
         lines = [random_line(random, oddness) for _ in range(random.randint(1, 12))]
@@ -218,7 +218,7 @@ def test_rows_are_written_as_the_same_json(monkeypatch):
     for _ in range(3000):
         row = random.choice(shapes_of_rows)(*random_column(random, 2))
         assert attempt(render, row) == attempt(as_json, row)
-    assert 10 < len(generated) <= 32
+    assert 10 < len(generated) <= 64
     assert json.loads(render({"a": None, 'b"{}\\': 1.5})) == {"a": None, 'b"{}\\': 1.5}
 
 

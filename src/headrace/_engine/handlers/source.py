@@ -59,19 +59,20 @@ def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
     rows, rejects = iter(plan.fn(reading)), reading._rejects
     is_empty = True
     for item in rows:
-        if type(item) is Block and opened.reader.takes_blocks:
+        if token.cancelled:
             token.check()
-            is_empty = is_empty and not item
-            if rejects is not None:
-                rejects.seen += len(item)
-            yield item
-            continue
-        for row in item if type(item) is Block else (item,):
-            if token.cancelled:
-                token.check()
+        if type(item) is not Block:
             is_empty = False
             if rejects is not None:
                 rejects.seen += 1
-            yield row
+            yield item
+            continue
+        is_empty = is_empty and not item
+        for part in (item,) if opened.reader.takes_blocks else item:
+            if token.cancelled:
+                token.check()
+            if rejects is not None:
+                rejects.seen += len(item) if part is item else 1
+            yield part
     if is_empty and not plan.allow_empty:
         note_empty(plan.place or plan.name, opened.item_region(), opened.home)

@@ -6,7 +6,8 @@ This takes only what `Splitter` would read in the same way, and gives up on the 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import itemgetter
+from itertools import compress
+from operator import itemgetter, not_
 
 from headrace.io.formats.splitting import QUOTED_EMPTY
 
@@ -20,56 +21,69 @@ def cut_into_columns(
     """The columns, if each line of the block is a sound record of `width` cells."""
     if "\r" in block:
         block = block.replace("\r\n", "\n").replace("\r", "\n")
-    count, has_quoted_empty = block.count("\n"), False
-    # Each line's end becomes a cell, to check the widths by.
+    if not block.endswith("\n"):
+        return None
     if not spaced and (quote is None or quote not in block):
-        cells = block.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)
-    elif (text := _unquoted(block, delimiter, quote, spaced, ruby)) is not None:
-        cells, has_quoted_empty = text.split(_CUT), _HOLE in text
-        del cells[0]
-    else:
+        return _columns(block, width, delimiter)
+    if quote and block[0] == quote and (columns := _all_quoted(block, width, delimiter, quote)):
+        return [_as_quoted_empty(column, "") for column in columns] if ruby else columns
+    text = _unquoted(block, delimiter, quote, spaced, ruby)
+    columns = None if text is None else _columns(text, width, _CUT)
+    if text and columns and _HOLE in text:
+        return [_as_quoted_empty(column, _HOLE) for column in columns]
+    return columns
+
+
+def _columns(text: str, width: int, delimiter: str, quote: str = "") -> list[list[str]] | None:
+    """One split for all the lines. Each line's end becomes a cell, to check the widths by."""
+    end = f"{delimiter}{quote}\n{quote}{delimiter}"
+    joined = text.replace("\n", end)
+    count, step = (len(joined) - len(text)) // (len(end) - 1), width + 1
+    cells = f"{quote}{delimiter}{joined}{quote}".split(f"{quote}{delimiter}{quote}")
+    if cells[0] or cells[-1] or len(cells) != step * count + 2:
         return None
-    step = width + 1
-    if cells.pop() or len(cells) != step * count:
-        return None
-    *columns, ends = (cells[n::step] for n in range(step))
-    if ends.count("\n") != count:
-        return None
-    return list(map(_with_quoted_empty, columns)) if has_quoted_empty else columns
+    *columns, ends = (cells[n:-1:step] for n in range(1, step + 1))
+    return columns if ends.count("\n") == count else None
+
+
+def _all_quoted(block: str, width: int, delimiter: str, quote: str) -> list[list[str]] | None:
+    columns = _columns(block, width, delimiter, quote)
+    for column in columns or ():
+        if quote in "".join(column):
+            for n, cell in enumerate(column):
+                if quote in cell:
+                    if quote in cell.replace(quote * 2, ""):
+                        return None
+                    column[n] = cell.replace(quote * 2, quote)
+    return columns
 
 
 def _unquoted(
     block: str, delimiter: str, quote: str | None, spaced: bool, ruby: bool
 ) -> str | None:
-    """The block's cells, each after a `_CUT`. With `ruby`, a cell written as "" is a `_HOLE`."""
-    parts = block.split(quote) if quote else [block]
-    if _CUT in block or _HOLE in block or len(parts) % 2 == 0:
+    """The lines with `_CUT` between their cells. With `ruby`, a cell written as "" is a `_HOLE`."""
+    parts = f"\n{block}".split(quote) if quote else [f"\n{block}"]
+    if _CUT in block or _HOLE in block or len(parts) % 2 == 0 or "\n" in "".join(parts[1::2]):
         return None
-    text = _HOLE.join(parts[::2])
-    if text.count("\n") != block.count("\n"):
-        return None
-    text = _CUT + text.replace(delimiter, _CUT).replace("\n", f"{_CUT}\n{_CUT}")
-    if spaced and f"{_CUT} " in (text := text.replace(f"{_CUT} ", _CUT)):
+    text = _HOLE.join(parts[::2]).replace(delimiter, _CUT)
+    if spaced and (f"{_CUT} " in (text := text.replace(f"{_CUT} ", _CUT)) or "\n " in text):
         return None
     outside = text.split(_HOLE)
     # A quote must open or close a whole cell, or else be doubled, with nothing between the two.
-    if set(map(itemgetter(0, -1), filter(None, outside))) != {(_CUT, _CUT)}:
+    between = list(filter(None, outside))
+    if not {*map(itemgetter(0), between), *map(itemgetter(-1), between)} <= {_CUT, "\n"}:
         return None
-    if not all(outside):
-        outside = [part or quote or "" for part in outside]
     if ruby and not all(inside := parts[1::2]):
-        parts[1::2] = [
-            part or _HOLE * (quote not in (outside[n], outside[n + 1]))
-            for n, part in enumerate(inside)
-        ]
-    parts[::2] = outside
-    return "".join(parts)
-
-
-def _with_quoted_empty(column: list[str]) -> list[str]:
-    return (
-        [QUOTED_EMPTY if cell == _HOLE else cell for cell in column] if _HOLE in column else column
+        for n in compress(range(len(inside)), map(not_, inside)):
+            parts[2 * n + 1] = _HOLE if outside[n] and outside[n + 1] else ""
+    parts[::2] = (
+        outside if len(between) == len(outside) else [each or quote or "" for each in outside]
     )
+    return "".join(parts)[1:]
+
+
+def _as_quoted_empty(column: list[str], mark: str) -> list[str]:
+    return [QUOTED_EMPTY if cell == mark else cell for cell in column] if mark in column else column
 
 
 def may_have_blank_rows(columns: Sequence[Sequence[str]]) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import repeat
+from secrets import token_hex
 from typing import Any, NoReturn, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
+from headrace.io.formats.numbered import NumberedLines
 from headrace.io.locations import Where, locate
 from headrace.io.output import TextOutput, Written, rendered
 from headrace.io.records.build import records_from_dicts
@@ -23,8 +23,6 @@ from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
 
 T = TypeVar("T")
-
-_SPACED_COLONS = " :", "\t:", "\r:"
 
 
 class _Options(TypedDict, total=False):
@@ -131,34 +129,45 @@ def _read(origin: TextInput, schema: Schema | None, reading: Reading) -> Generat
         parse_float=JsonNumber if schema else json_float,
         parse_constant=_no_constant,
     )
-    careless, careful = decoder(), decoder(object_pairs_hook=unique_keys)
+    decode = decoder(object_pairs_hook=unique_keys).decode
     with origin.open(reading) as texts:
         for text in texts:
-            first = 1
-            for block in text.blocks(only_lf=True):
-                if (objects := _objects(block, careless, careful)) is None:
-                    lines = enumerate(io.StringIO(block, newline="\n"), first)
-                    for number, value in json_values(text, careful.decode, reading, lines):
+            lines = NumberedLines(text.blocks(only_lf=True), newline="\n")
+            while block := lines.take():
+                if (objects := _objects(block, decoder)) is not None:
+                    yield from _rows(text, schema, reading, lines.numbers(len(objects))[0], objects)
+                elif not lines.divide(block):
+                    lines.begin(block)
+                    for number, value in json_values(text, decode, reading, lines.waiting):
                         yield from _rows(text, schema, reading, number, [value])
-                else:
-                    yield from _rows(text, schema, reading, first, objects) if schema else objects
-                first += block.count("\n")
+                    lines.waiting.clear()
 
 
-def _objects(block: str, careless: Any, careful: Any) -> Sequence[dict[str, Any]] | None:
+def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[str, Any]] | None:
     """The object on each line of a block, if none needs a closer look."""
-    lines = block.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    # Where no object holds another, counting the keys is quicker than the hook at finding repeats.
-    is_flat = block.count("{") == len(lines) and not any(map(block.__contains__, _SPACED_COLONS))
-    scan = (careless if is_flat else careful).scan_once
+    if any(space in block and f"{space}:" in block for space in " \t\r"):
+        return None
+    keys = 0
+
+    def count_keys(found: dict[str, Any]) -> dict[str, Any]:
+        nonlocal keys
+        keys += len(found)
+        return found
+
+    # One array, with a value between the lines that no line can forge or swallow unnoticed.
+    mark, lines = token_hex(8), block.removesuffix("\n")
+    joint = f',"{mark}",'
+    joined = lines.replace("\n", joint)
+    joints = (len(joined) - len(lines)) // (len(joint) - 1)
     try:
-        # A line that does not start with a value raises StopIteration, and so ends this early.
-        objects, ends = zip(*map(scan, lines, repeat(0)), strict=True)
+        values = decoder(object_hook=count_keys).decode(f"[{joined}]")
     except (ValueError, ArithmeticError, RecursionError):
         return None
-    if list(ends) != list(map(len, lines)) or set(map(type, objects)) != {dict}:
+    objects: list[Any] = values[::2]
+    if len(objects) != joints + 1 or values[1::2] != [mark] * joints:
         return None
-    return None if is_flat and sum(map(len, objects)) != block.count('":') else objects
+    # With a repeated key, fewer are left than were written.
+    return objects if set(map(type, objects)) == {dict} and keys == block.count('":') else None
 
 
 def _rows(

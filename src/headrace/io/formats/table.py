@@ -96,7 +96,7 @@ class Table:
                 yield from self._line_by_line()
             elif self._first_cells == records.width and (columns := records.columns(block)):
                 yield lines.numbers(len(columns[0])), columns
-            else:
+            elif not lines.divide(block):
                 lines.begin(block)
 
     def _line_by_line(self) -> Iterator[Batch]:

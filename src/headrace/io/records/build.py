@@ -9,10 +9,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from itertools import repeat
+from itertools import chain, starmap
 from operator import itemgetter
 from types import NoneType
-from typing import Any, Literal, TypeAlias, get_origin
+from typing import Any, Literal, NoReturn, TypeAlias, get_origin
 
 from headrace.extend import generate
 from headrace.io.errors import excerpt
@@ -50,28 +50,28 @@ def records(
     is left to the schema, which decides what is valid and words the errors.
     """
     shortcuts = [_shortcut(field, schema.notation) for field in schema.fields]
-    make, currencies = schema.make, _Currencies(schema, header, positions)
-    for lines, columns in batches:
-        bad: set[int] = set()
+    currencies = _Currencies(schema, header, positions)
+
+    def of_batch(lines: Sequence[int], columns: Sequence[Sequence[str]]) -> Iterator[Any]:
         foreign = currencies.foreign(columns)
-        bad.update(foreign)
+        bad = set(foreign)
         values = [
             [field.default() for _ in lines if field.default]
             if position is None
             else _column(schema, field, shortcut, columns[position], bad)
             for field, position, shortcut in zip(schema.fields, positions, shortcuts, strict=True)
         ]
-        for n, row in enumerate(zip(*values, strict=True)):
-            try:
-                if bad and n in bad:
-                    # Raises all of the row's problems.
-                    schema.values(header, positions, [column[n] for column in columns])
-                    raise ValueError(foreign[n])
-                record = make(*row)
-            except ValueError as error:
-                refuse(lines[n], [column[n] for column in columns], reasons(error))
-            else:
-                yield record
+
+        def look_closer(n: int) -> NoReturn:
+            schema.values(header, positions, [column[n] for column in columns])
+            raise ValueError(foreign[n])
+
+        def refuse_row(n: int, problems: Sequence[str]) -> None:
+            refuse(lines[n], [column[n] for column in columns], problems)
+
+        return _made(schema.make, values, bad, look_closer, refuse_row)
+
+    return chain.from_iterable(starmap(of_batch, batches))
 
 
 def records_from_dicts(
@@ -79,11 +79,22 @@ def records_from_dicts(
 ) -> Iterator[Any]:
     """The same for rows of JSON's values. `refuse` is given a bad row's place among them."""
     bad: set[int] = set()
-    values = _by_column(schema, rows, bad) if len(rows) > 1 else None
-    make = schema.make
-    for n, row in enumerate(zip(*values, strict=True) if values else repeat((), len(rows))):
+    if len(rows) == 1 or (values := _by_column(schema, rows, bad)) is None:
+        values, bad = [rows], set(range(len(rows)))
+    return _made(schema.make, values, bad, lambda n: schema.from_mapping(rows[n]), refuse)
+
+
+def _made(
+    make: Callable[..., Any],
+    values: Sequence[Sequence[Any]],
+    bad: set[int],
+    look_closer: Callable[[int], Any],
+    refuse: Callable[[int, Sequence[str]], None],
+) -> Iterator[Any]:
+    """A record from each row of `values`; for the `bad` ones, what `look_closer` gives or raises."""
+    for n, row in enumerate(zip(*values, strict=True)):
         try:
-            record = make(*row) if row and n not in bad else schema.from_mapping(rows[n])
+            record = look_closer(n) if bad and n in bad else make(*row)
         except ValueError as error:
             refuse(n, reasons(error))
         else:
@@ -94,37 +105,43 @@ def _by_column(
     schema: Schema, rows: Sequence[dict[str, Any]], bad: set[int]
 ) -> list[Sequence[Any]] | None:
     """Each field's values, unless rows may differ in the key that they have for a field."""
-    if (keys := schema.keys_among(frozenset().union(*rows))) is None:
+    columns = _transposed(rows)
+    if (keys := schema.keys_among(frozenset(columns or set().union(*rows)))) is None:
         return None
-    values: list[Sequence[Any]] = []
+    values = []
     for field, key in zip(schema.fields, keys, strict=True):
-        absent = []
-        try:
-            cells = list(map(itemgetter(key), rows))
-        except KeyError:
-            absent = [n for n, row in enumerate(rows) if key not in row]
-            cells = [row[key] for row in rows if key in row]
-        wrong: set[int] = set()
-        column = list(_json_column(schema, field, cells, wrong)) if cells else []
-        if wrong:
-            present = [n for n, row in enumerate(rows) if key in row]
-            bad.update(present[n] for n in wrong)
-        for n in absent:
-            column.insert(n, field.default() if field.default else None)
+        if key in columns:
+            values.append(_json_column(schema, field, columns[key], bad))
+            continue
+        present, wrong = [n for n, row in enumerate(rows) if key in row], set[int]()
+        found = iter(_json_column(schema, field, [rows[n][key] for n in present], wrong))
+        default = field.default or NoneType
+        values.append([next(found) if key in row else default() for row in rows])
+        bad.update(present[n] for n in wrong)
         if not (field.default or field.optional):
-            bad.update(absent)
-        values.append(column)
+            bad.update(set(range(len(rows))).difference(present))
     return values
 
 
-def _json_column(schema: Schema, field: Field, cells: list[Any], bad: set[int]) -> Sequence[Any]:
-    kinds, given = set(map(type, cells)), cells
-    if field.optional and NoneType in kinds:
+def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
+    """Each key's values, if all the rows have the same keys."""
+    if len(keys := rows[0].keys()) < 2 or sum(map(len, rows)) != len(keys) * len(rows):
+        return {}
+    try:
+        return dict(zip(keys, zip(*map(itemgetter(*keys), rows), strict=True), strict=True))
+    except KeyError:
+        return {}
+
+
+def _json_column(
+    schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]
+) -> Sequence[Any]:
+    kinds, found = set(map(type, cells)), None
+    if has_gaps := field.optional and NoneType in kinds:
         kinds.remove(NoneType)
-        given = [cell for cell in cells if cell is not None]
-    found = None
-    if kinds <= {field.kind} and field.kind in (str, int, bool):
+    if field.kind in (str, int, bool) and kinds <= {field.kind}:
         return cells
+    given = [cell for cell in cells if cell is not None] if has_gaps else cells
     if kinds <= {JsonNumber, int} and field.kind in (float, Decimal):
         found = _tried(partial(_finite, field.kind), given)
     elif kinds == {str} and field.kind not in (Any, object):
@@ -132,7 +149,7 @@ def _json_column(schema: Schema, field: Field, cells: list[Any], bad: set[int]) 
     if found is None:
         return _one_by_one(schema, field, cells, bad)
     rest = iter(found)
-    return found if given is cells else [None if cell is None else next(rest) for cell in cells]
+    return [None if cell is None else next(rest) for cell in cells] if has_gaps else found
 
 
 class _Currencies:

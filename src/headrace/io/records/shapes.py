@@ -16,7 +16,12 @@ from headrace.extend import generate
 from headrace.io.records.render import as_json, field_names
 
 # Writing the code for a shape takes as long as a few hundred rows do.
-_MOST_SHAPES, _WIDEST = 32, 200
+_MOST_SHAPES, _WIDEST = 64, 200
+
+_MEMBER = (
+    "{k#}{text(c#) if type(c#) is str else c# if type(c#) is int "
+    "else 'null' if c# is None else by_type(type(c#), other)(c#)}"
+)
 
 
 def json_renderer() -> Callable[[Any], str]:
@@ -28,13 +33,19 @@ def json_renderer() -> Callable[[Any], str]:
         if (found := known.get(shape)) is None:
             if len(known) >= _MOST_SHAPES:
                 return as_json(row)
-            found = known[shape] = _for_shape(shape)
+            found = known[shape] = _for_shape(shape, by_type, render)
         return found(row)
 
+    def render_list(items: list[Any]) -> str:
+        return f"[{','.join([by_type(type(item), render)(item) for item in items])}]"
+
+    by_type = {**_BY_TYPE, list: render_list}.get
     return render
 
 
-def _for_shape(shape: tuple[Any, ...] | type) -> Callable[[Any], str]:
+def _for_shape(
+    shape: tuple[Any, ...] | type, by_type: object, other: Callable[[Any], str]
+) -> Callable[[Any], str]:
     names = shape if isinstance(shape, tuple) else field_names(shape)
     if not names or not 1 < len(names) <= _WIDEST or set(map(type, names)) != {str}:
         return as_json
@@ -42,15 +53,12 @@ def _for_shape(shape: tuple[Any, ...] | type) -> Callable[[Any], str]:
         return as_json  # which is not written by its fields
     places = range(len(names))
     cells = "".join(f"c{n}, " for n in places)
-    members = "".join(
-        f"{{k{n}}}{{'null' if c{n} is None else by(type(c{n}), slow)(c{n})}}" for n in places
-    )
+    members = "".join(_MEMBER.replace("#", str(n)) for n in places)
     source = f'def to_json(row):\n    {cells} = values(row)\n    return f"{members}}}}}"\n'
     keys = {f"k{n}": f"{',' if n else '{'}{encode_basestring(names[n])}:" for n in places}
     values = dict.values if isinstance(shape, tuple) else attrgetter(*names)
-    return generate(
-        "to_json", source, {**keys, "values": values, "by": _BY_TYPE.get, "slow": as_json}
-    )
+    helpers = {"values": values, "text": encode_basestring, "by_type": by_type, "other": other}
+    return generate("to_json", source, keys | helpers)
 
 
 def _float(value: float) -> str:

@@ -208,6 +208,8 @@ JSON = Notation(has_options=False)
 class JsonNumber(Decimal):
     """A JSON fraction, kept exact until a field's type says what it should be."""
 
+    __slots__ = ()
+
 
 def json_float(text: str) -> float | Decimal:
     """A JSON fraction as a float, unless that would lose digits."""
