@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from headrace._combinators.etl import Extract, Load
+from headrace._engine.handlers.sink import Writing
 from headrace._engine.handlers.source import Reading
 from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import discard_on_failure
@@ -25,6 +26,7 @@ __all__ = [
     "Block",
     "Reading",
     "RejectsSink",
+    "Writing",
     "blocks",
     "check_cancelled",
     "discard_on_failure",
@@ -70,6 +72,7 @@ def source(
     return holding(Extract, r.Source(parts, None, max_rejects, read, name, place, allow_empty))
 
 
+@overload
 def sink(
     write: Callable[[Iterable[A]], B],
     /,
@@ -77,16 +80,50 @@ def sink(
     name: str,
     place: str | None = None,
     replaces: bool = False,
-) -> Load[Iterable[A], B]:
+) -> Load[Iterable[A], B]: ...
+@overload
+def sink(
+    write: Callable[[Iterable[A], Writing], B],
+    /,
+    *,
+    name: str,
+    place: str | None = None,
+    replaces: bool = False,
+    rejects: RejectsSink | None,
+    max_rejects: float | None = None,
+) -> Load[Iterable[A], B]: ...
+def sink(
+    write: Callable[..., B],
+    /,
+    *,
+    name: str,
+    place: str | None = None,
+    replaces: bool = False,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Load[Iterable[Any], B]:
     """A node for a function that writes rows somewhere unseen, and then calls `stage`.
 
     Any function may call `stage`. Declaring it a sink puts its place in traces and diagrams, and
     lets a step that wrongly follows it in a commit scope be refused before anything runs. Say
     `replaces=True` if each run takes the place of the last, so that `each(sink)` is refused too.
+
+    If there is a `rejects` sink, and only then, `write` is given a `Writing` after the rows:
+
+    >>> def shelve(rows, writing=None):
+    ...     with writing:
+    ...         for row in rows:
+    ...             writing.accept() if row > 0 else writing.reject(row, "not positive")
+    >>> sink(shelve, name="shelve", rejects=list).trace([3, -1])["shelve"].rejected
+    1
+
+    A sink that learns of bad rows only in its `prepare` opens the block there; see `stage`.
     """
-    return holding(
-        Load, r.Call((), None, write, name, is_sink=True, place=place, replaces=replaces)
-    )
+    parts = build.rejects_parts(rejects, max_rejects)
+    plan = r.Call(parts, None, write, name, is_sink=True, place=place, replaces=replaces)
+    if parts:
+        plan = r.RejectingSink(**plan._values(), max_rejects=max_rejects)
+    return holding(Load, plan)
 
 
 def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:

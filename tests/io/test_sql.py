@@ -164,7 +164,7 @@ def test_a_value_that_a_column_would_round_is_refused(database, column, value, w
 )
 def test_a_value_that_a_server_would_cut_is_refused(database, column, value):
     execute(database, f"CREATE TABLE t (x {column})")
-    with pytest.raises((DataError, StoreError), match=r"would|finer|too long"):
+    with pytest.raises(DataError, match=r"row 1: column 'x': .*(would|finer|too long)"):
         write_sql(database, "t").run([{"x": value}])
 
 
@@ -251,7 +251,7 @@ def test_sinks_on_one_database_share_a_transaction(database):
         write_sql(database, "fresh"),
         write_sql(database, "keyed", key="n"),
     )
-    with pytest.raises(StoreError, match="table keyed") as caught:
+    with pytest.raises(DataError, match="table keyed, row 1201") as caught:
         sinks.run([*NUMBERS, {"n": 0}])
     assert not is_transient(caught.value)
     assert table(database) == [(-1,)]
@@ -281,7 +281,7 @@ def test_a_refusal_by_one_database_leaves_another_as_it_was(database, tmp_path):
     other = f"sqlite:///{tmp_path}/other.sqlite"
     both = (write_sql(other, "t") & write_sql(database, "t", key="n")).atomic()
     both.run([{"n": 1}])
-    with pytest.raises(StoreError):
+    with pytest.raises(DataError):
         both.run([{"n": 1}])
     assert table(other) == table(database) == [(1,)]
 
@@ -428,7 +428,7 @@ def test_a_column_is_read_into_the_same_field_everywhere(database):
 
 
 def test_half_a_character_is_a_data_error(database):
-    with pytest.raises(DataError, match=r"table t: '\\ud800' cannot be written"):
+    with pytest.raises(DataError, match=r"row 1: column 'x': '\\ud800' cannot be written"):
         write_sql(database, "t").run([{"x": "\ud800"}])
 
 

@@ -80,6 +80,7 @@ def pipelines() -> None:
         (sales >> fork(write_csv("b.csv"), write_sql(db, "t"))).run(), tuple[Written, Written]
     )
     assert_type(write_sql(db, "t", "upsert", ["a", "b"]).run([Sale(1)]), Written)
+    assert_type(write_sql(db, "t", rejects=write_jsonl("b"), max_rejects=3).run([]), Written)
 
 
 def mistakes() -> None:
@@ -90,4 +91,5 @@ def mistakes() -> None:
     read_csv("a.csv", into=Sale(1))  # type: ignore[call-overload]
     read_csv("a.csv", sep=";")  # type: ignore[call-overload]
     read_csv("a.csv", rejects="bad.csv")  # type: ignore[call-overload]
+    write_sql(db, "t", rejects="bad.csv")  # type: ignore[arg-type]
     write_sql(db, "t", mode="merge")  # type: ignore[arg-type]

@@ -18,14 +18,15 @@ from headrace._plan.walk import members
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[["Site", Any, Region], Job]
+H = TypeVar("H", bound=Handler)
 
 _HANDLERS: dict[type[r.Plan], Handler] = {}
 
 
-def handles(*kinds: type[r.Plan]) -> Callable[[Handler], Handler]:
+def handles(*kinds: type[r.Plan]) -> Callable[[H], H]:
     """Make `handler(site, value, region)` the job that runs records of these kinds."""
 
-    def register(handler: Handler) -> Handler:
+    def register(handler: H) -> H:
         _HANDLERS.update(dict.fromkeys(kinds, handler))
         return handler
 
@@ -84,8 +85,8 @@ class Site:
         ]
 
     @cached
-    def function(self) -> Callable[[Any], Any]:
-        """A call's function, taking exactly one argument."""
+    def function(self) -> Callable[..., Any]:
+        """A call's function, taking its input as exactly one argument."""
         assert isinstance(self.plan, r.Call)
         function = adapt(self.plan.fn, self.plan.passing)
         return function if self.watch is None else self.watch.surround(function, self)

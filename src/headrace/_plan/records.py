@@ -226,6 +226,15 @@ class Source(Rejecting):
         return False
 
 
+class RejectingSink(Call, Rejecting):
+    max_rejects: float | None
+
+    def __post_init__(self) -> None:
+        Plan.__post_init__(self)
+        replaced = (self.place or self.name) if self.replaces else self.replaced
+        vars(self).update(awaits=is_async(self.fn), has_sink=True, replaced=replaced)
+
+
 class Each(Rejecting):
     kind = "each"
     functions = 1

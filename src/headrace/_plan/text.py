@@ -101,7 +101,7 @@ def _unlabelled(plan: r.Plan) -> str:
             return f"{_operand(parts[0])}.{plan.kind}({', '.join(arguments)})"
         case r.Call(passing="spread"):
             return f"spread({plan.name})"
-        case r.Call(place=None) | r.Constant() | r.Reshape(parts=(), options=()):
+        case r.Call(place=None, parts=()) | r.Constant() | r.Reshape(parts=(), options=()):
             return name(plan)
     arguments = list(map(expression, parts))
     if isinstance(plan, r.Fold) and isinstance(parts[-1], r.Call):

@@ -6,10 +6,12 @@ from headrace.io.formats.jsonl import read_jsonl, write_jsonl
 from headrace.io.formats.lines import read_lines, write_lines
 from headrace.io.locations import Url, exists, list_files
 from headrace.io.output import Written
+from headrace.io.records.render import JSON_NULL
 from headrace.io.sql.read import read_sql
 from headrace.io.sql.write import write_sql
 
 __all__ = [
+    "JSON_NULL",
     "DataError",
     "StoreError",
     "Url",

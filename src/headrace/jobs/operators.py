@@ -44,6 +44,11 @@ class _Blocks(Schema):
     output: Any = None
 
 
+class _BlocksWithRejects(_Blocks):
+    rejects: Any = None
+    max_rejects: Any = None
+
+
 class _File(Schema):
     path: str = Field(min_length=1)
     frequency: Literal["hourly", "daily"] | None = None
@@ -92,11 +97,11 @@ class _SqlOut(Schema):
     key: _Names | None = None
 
 
-def _block(section: Section, name: str, schema: type[S]) -> S:
+def _block(section: Section, name: str, schema: type[S], blocks: type[Schema] = _Blocks) -> S:
     document = Document("", {name: {}, **section})
     block = check(document, (name,), schema)
     if name != "rejects":
-        check(document, (), _Blocks)
+        check(document, (), blocks)
     document.finish()
     assert block is not None
     return block
@@ -152,8 +157,10 @@ def _read_sql(section: Section) -> AnyNode:
 
 
 def _write_sql(section: Section) -> AnyNode:
-    block = _block(section, "output", _SqlOut)
-    return io.write_sql(block.path, **_keywords(block))
+    block = _block(section, "output", _SqlOut, _BlocksWithRejects)
+    rejects = write_rejects(section) if "rejects" in section else None
+    limit = max_rejects(section)
+    return io.write_sql(block.path, **_keywords(block), rejects=rejects, max_rejects=limit)
 
 
 def write_rejects(section: Section) -> AnyNode:

@@ -10,6 +10,7 @@ from headrace._engine.handlers import (
     rows,
     scope,
     sequence,
+    sink,
     source,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "rows",
     "scope",
     "sequence",
+    "sink",
     "source",
 ]

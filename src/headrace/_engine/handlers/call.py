@@ -17,7 +17,7 @@ from headrace._values.errors import RunningLoopError
 
 
 @handles(r.Call)
-def call(site: Site, value: Any, region: Region) -> Job:
+def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     run = region.run
     if not site.plan.awaits and run.on_loop():
         yield LeaveLoop()
@@ -28,7 +28,7 @@ def call(site: Site, value: Any, region: Region) -> Job:
     try:
         outer = ambient.set(inside)
         try:
-            result = site.function(value)
+            result = site.function(value, *more)
         finally:
             ambient.reset(outer)
         while (found := usage(type(result))) == "coroutine":

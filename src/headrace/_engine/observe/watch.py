@@ -32,10 +32,12 @@ class Watched(notes.Located, Protocol):
 def watched(handler: Callable[..., Job], site: Watched, value: Any, region: Region) -> Job:
     """Run `handler`, and account for it in the site's step."""
     step, watch = cast(Step, site.step), cast(Watch, site.watch)
-    visit = _Execution(site, region.run)
+    visit = Execution(site, region.run)
     rows_before = step.rows_in
     if step._has_own_time:
         region = Region(region).provide(visit.host)
+        if isinstance(site.plan, r.RejectingSink):
+            region.provide(visit)
         if site.plan.takes_input:
             value = watch.receive(value, visit.host)
     began = perf_counter()
@@ -80,7 +82,7 @@ class Host:
         return self
 
 
-class _Execution:
+class Execution:
     """One execution of a step. It lasts until the step has returned and its streams have ended."""
 
     def __init__(self, site: Watched, run: Run) -> None:
@@ -145,14 +147,14 @@ class _Meter:
     def __init__(self, producer: Step) -> None:
         self.producer = producer
         self.consumer = _NOBODY
-        self._visits: list[_Execution] = []
+        self._visits: list[Execution] = []
         self._generator: Callable[[], Any] = lambda: None
 
     def pulled_host(self) -> Host | None:
         is_pulled = getattr(self._generator(), "gi_running", False)
         return next((visit.host for visit in self._visits[:1] if is_pulled), None)
 
-    def hold(self, visit: _Execution) -> None:
+    def hold(self, visit: Execution) -> None:
         visit.holds += 1
         self._visits.append(visit)
 
@@ -251,7 +253,7 @@ class Watch:
             step._share = lambda: step.rows_in / total
         return _counted(rows, step)
 
-    def surround(self, function: Callable[[Any], Any], site: Watched) -> Callable[[Any], Any]:
+    def surround(self, function: Callable[..., Any], site: Watched) -> Callable[..., Any]:
         """`function`, called inside the contexts that observers ask for."""
         asking = [each for each in self.observers if type(each).around is not Observer.around]
         step = next((outer.step for outer in site.lineage() if outer.step), None)
@@ -262,9 +264,9 @@ class Watch:
             with _Contexts(asking, step):
                 return await coroutine
 
-        def surrounded(value: Any) -> Any:
+        def surrounded(*values: Any) -> Any:
             with _Contexts(asking, step):
-                result = function(value)
+                result = function(*values)
             return awaited(result) if one_shot.usage(type(result)) == "coroutine" else result
 
         return surrounded

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -26,6 +27,7 @@ class Output(Frozen):
     appends: bool
     phase: int
     transaction: Hashable
+    may_reject: bool = False
     holds_rejects: bool = False
 
 
@@ -88,6 +90,10 @@ class Scope:
             discard_all([output], error)
 
 
+class _LateRejects(list[Output]):
+    """The outputs of rejects sinks that ran during a `prepare`, and join the others."""
+
+
 _LEFT_BEHIND = (
     "this sink ran in a task that a failed or timed-out step left behind, so it may not publish. "
     "To start a task that is on its own, give create_task context=contextvars.Context()."
@@ -108,6 +114,7 @@ def stage(
     first: bool = False,
     last: bool = False,
     transaction: Hashable = None,
+    may_reject: bool = False,
 ) -> None:
     """Hand over a sink's finished but still invisible output. Call it last in the sink.
 
@@ -134,18 +141,24 @@ def stage(
     it. Say `first=True` if `publish` itself can fail, as a commit can, to publish ahead of the
     others; appends do so anyway. Say `last=True` for what must appear only once the others have,
     such as a marker file. `name` identifies the target, also in errors, so keep secrets out of it.
+
+    Say `may_reject=True` if `prepare` uses the sink's `Writing`. The outputs of the scope's rejects
+    sinks are then prepared in a later round, with the same dict, and published with the rest.
     """
     if first and last:
         discard()
         raise ValueError("an output is published first or last, not both")
     phase = _LAST if last else _FIRST if first or appends else _NORMAL
-    submit([Output(name, publish, discard, prepare, appends, phase, transaction)], current())
+    output = Output(name, publish, discard, prepare, appends, phase, transaction, may_reject)
+    submit([output], current())
 
 
 def submit(outputs: list[Output], region: Region) -> None:
     """Publish now, or leave it to the scope that `region` is in."""
     if scope := region.find(Scope):
         return scope.add(outputs, region)
+    if (late := region.find(_LateRejects)) is not None and outputs[0].holds_rejects:
+        return late.extend(outputs)
     # A task that has outlived its step is free only of a scope or a timeout that ended well.
     origin = region
     while outlived := origin.find(Outlived):
@@ -162,12 +175,11 @@ def submit(outputs: list[Output], region: Region) -> None:
 def publish_all(outputs: list[Output], region: Region) -> None:
     from headrace._engine.runtime.uninterrupted import Uninterrupted
 
+    outputs = _prepared(outputs, region)
     in_order = sorted(outputs, key=lambda output: output.phase)
     waiting = {output: ledger.Receipt(output.name) for output in in_order}
     receipts = list(waiting.values())
     try:
-        with Within(region):
-            _prepare(outputs, region)
         with Uninterrupted(hold_signals=len(outputs) > 1):
             region.token.check()
             # Recorded before a last check, so that either we stop or whoever cancels knows of it.
@@ -193,11 +205,41 @@ def _unstoppable(region: Region) -> Region:
     return inside
 
 
-def _prepare(outputs: list[Output], region: Region) -> None:
-    # A stream that was dropped half-read may have found too many rejects as it closed.
-    if not all(output.holds_rejects for output in outputs):
-        region.run.raise_late_error()
+def _prepared(outputs: list[Output], region: Region) -> list[Output]:
+    """The outputs, with the rejects that preparing them gave. On failure none is left staged."""
+    begun: list[Output] = []
+    later = _LateRejects(outputs)
     shared: dict[Any, Any] = {}
+    try:
+        # A stream that was dropped half-read may have found too many rejects as it closed.
+        if not all(output.holds_rejects for output in outputs):
+            region.run.raise_late_error()
+        while later:
+            now, inside = list(later), region
+            if any(output.may_reject for output in now):
+                # Rejects stay out of a transaction that may yet be undone for too many of them.
+                now = [each for each in now if not each.holds_rejects] or [
+                    each for each in now if each.may_reject
+                ]
+                inside = Region(region).provide(later)
+                inside.provided.pop(Scope, None)
+            begun += now
+            later[:] = filterfalse(set(now).__contains__, later)
+            with Within(inside):
+                _prepare(now, shared, region)
+    except BaseException as error:
+        keeps_rejects = bool(begun and later) and too_many_rejects(error)
+        discard_all(begun if keeps_rejects else begun + later, error)
+        try:
+            if keeps_rejects:
+                publish_all(later, region)
+        except Exception as problem:
+            notes.also_failed(error, [problem])
+        raise
+    return begun
+
+
+def _prepare(outputs: list[Output], shared: dict[Any, Any], region: Region) -> None:
     work = [partial(output.prepare, shared) for output in outputs if output.prepare]
     for prepare in work:
         region.token.check()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableSequence, Sequence, Set
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -14,14 +14,43 @@ from uuid import UUID
 from headrace import Rejected
 
 
+class JsonNull(Enum):
+    """JSON's `null` as the whole value of a database's column, where None is SQL's NULL."""
+
+    JSON_NULL = None
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+JSON_NULL = JsonNull.JSON_NULL
+
+
+class JsonString(str):
+    """A JSON string from a database. Other text that goes into a JSON column is taken for JSON."""
+
+
+class SpelledFloat(float):
+    """A JSON number whose `text`, such as 1.10, is not how Python prints it."""
+
+    text: str
+
+
 def as_text(value: Any) -> str:
     """A value as the text of one cell. Lists, dicts and records become JSON."""
     if render := _TEXT.get(type(value)):
         return render(value)
     if isinstance(value, Enum):
         return as_text(value.value)
+    if is_missing(value):
+        return ""
     if is_nested(value):
         return as_json(value)
+    if hasattr(value, "lower_inc"):  # a PostgreSQL driver's range, whose str says "None"
+        return _range(value)
     for kind, render in _TEXT.items():
         if isinstance(value, kind):
             return render(value)
@@ -53,7 +82,7 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
     """A value as one line of JSON. A `Decimal` is a number with all of its digits."""
     if type(value) is str:
         return encode_basestring(value)
-    if value is None:
+    if value is None or is_missing(value):
         return "null"
     if isinstance(value, Enum):
         return as_json(value.value, allow_nan=allow_nan)
@@ -71,15 +100,42 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
             for key, item in fields.items()
         )
         return f"{{{','.join(members)}}}"
-    if isinstance(value, list | tuple | Set):
+    if _is_list(value):
         return f"[{','.join([as_json(item, allow_nan=allow_nan) for item in value])}]"
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
-        return as_json(value.tolist(), allow_nan=allow_nan)
+        return as_json(from_numpy(value), allow_nan=allow_nan)
     return encode_basestring(as_text(value))
 
 
+def is_missing(value: Any) -> bool:
+    """Whether it is pandas' or NumPy's mark for no value. NaT would pass for a date."""
+    name = type(value).__name__
+    return name in _MARKS and (name == "NAType" or bool(value != value))
+
+
+_MARKS = {"NAType", "NaTType", "datetime64", "timedelta64"}
+
+
+def from_numpy(value: Any) -> object:
+    """A NumPy value as Python's. By itself, `tolist` makes an int of a time in nanoseconds."""
+    if getattr(getattr(value, "dtype", None), "kind", None) not in ("m", "M"):
+        return value.tolist()
+    if value.ndim:
+        return list(value)
+    if not isinstance(found := value.tolist(), int):
+        return found
+    coarse = value.astype(f"{value.dtype.kind}8[us]")
+    return coarse.tolist() if coarse == value else str(value)
+
+
 def is_nested(value: object) -> bool:
-    return isinstance(value, list | tuple | Set) or as_mapping(value) is not None
+    return _is_list(value) or as_mapping(value) is not None
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | Set | MutableSequence) and not isinstance(
+        value, bytearray
+    )
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
@@ -126,12 +182,20 @@ def _decimal(value: Decimal) -> str:
     return format(value, "f") if "E" in text and abs(value.adjusted()) < 40 else text
 
 
+def _range(value: Any) -> str:
+    if value.isempty:
+        return "empty"
+    lower, upper = ("" if bound is None else bound for bound in (value.lower, value.upper))
+    return f"{'(['[value.lower_inc]}{lower}, {upper}{')]'[value.upper_inc]}"
+
+
 # A subclass comes before its base.
 _TEXT: dict[type, Callable[[Any], str]] = {
     str: str.__str__,
     type(None): lambda _: "",
     bool: lambda value: "true" if value else "false",
     int: int.__repr__,
+    SpelledFloat: lambda value: value.text,
     float: float.__repr__,
     Decimal: _decimal,
     datetime: lambda value: value.isoformat(),

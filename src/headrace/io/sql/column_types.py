@@ -8,13 +8,18 @@ from enum import Enum
 from typing import Any, get_args, get_origin
 from uuid import UUID
 
-from headrace.io.records.render import as_json, as_text, is_nested
+from headrace.io.records.render import (
+    JsonNull,
+    JsonString,
+    SpelledFloat,
+    as_mapping,
+    as_text,
+    from_numpy,
+    is_missing,
+    is_nested,
+)
 from headrace.io.sql.database import Family
-
-
-class Json(str):
-    """A list, a dict or a record, already rendered."""
-
+from headrace.io.sql.exact_values import SpelledInterval
 
 _KINDS: dict[object, str] = {
     str: "text",
@@ -28,9 +33,14 @@ _KINDS: dict[object, str] = {
     time: "time",
     timedelta: "interval",
     UUID: "uuid",
-    Json: "json",
+    list: "json",
+    dict: "json",
+    JsonString: "json string",
+    JsonNull: "json null",
+    SpelledFloat: "float",
+    SpelledInterval: "interval",
 }
-PLAIN = {*_KINDS, type(None)}
+PLAIN = {*_KINDS, type(None)} - {list, dict}
 
 # "long" numbers have more digits than SQLite keeps, and "huge" ones more than MariaDB does.
 _TYPES = {
@@ -55,7 +65,7 @@ _TYPES = {
 
 def column_type(kinds: Set[str], family: Family, *, is_key: bool) -> str:
     """The type for a new column. Values of kinds that do not mix are kept as text."""
-    kinds = kinds - {"nan"}
+    kinds = {"text" if k == "json string" else k for k in kinds} - {"not finite", "json null"}
     kind = next(iter(kinds)) if len(kinds) == 1 else "text"
     if kinds and kinds <= {"int", "wide", "float", "decimal", "long", "huge"}:
         kind = next(k for k in ("huge", "long", "decimal", "float", "int") if k in kinds)
@@ -68,19 +78,31 @@ def column_type(kinds: Set[str], family: Family, *, is_key: bool) -> str:
 
 
 def plain(value: Any) -> object:
-    """The value as one of the types in `PLAIN`."""
+    """The value as one of the types in `PLAIN`, or as a new list or dict of such values."""
     if type(value) in PLAIN:
         return value
     if isinstance(value, Enum):
         return plain(value.value)
+    if is_missing(value):
+        return None
+    if (fields := as_mapping(value)) is not None:
+        if len(members := {as_text(key): plain(item) for key, item in fields.items()}) < len(
+            fields
+        ):
+            raise ValueError("has two keys that are the same as text")
+        return members
     if is_nested(value):
-        return Json(as_json(value))
+        return list(map(plain, value))
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas' times
+        return as_text(value)
     if isinstance(value, datetime):
         return datetime.combine(value.date(), value.timetz())
+    if isinstance(value, timedelta):
+        return timedelta(value.days, value.seconds, value.microseconds)
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
-        return plain(value.tolist())
+        return plain(from_numpy(value))
     bases: tuple[type, ...] = (int, float, Decimal, bytes)
     for kind in bases:
         if isinstance(value, kind):
@@ -102,7 +124,7 @@ def kinds_of(values: list[Any], types: Set[type]) -> set[str]:
 
 def _closer_look(kind: type, values: list[Any]) -> set[str]:
     if kind is float:
-        return {"float", "nan"} if math.isnan(sum(values)) else {"float"}
+        return {"float"} if math.isfinite(sum(values)) else {"float", "not finite"}
     if kind is datetime:
         return {"datetime" if value.utcoffset() is None else "zoned" for value in values}
     if kind is time:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from headrace.extend import require
 from headrace.io.errors import DataError, StoreError, translated
-from headrace.io.records.values import json_float
+from headrace.io.sql.exact_values import read_json
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection
@@ -78,7 +76,8 @@ class Database:
     def connect(self, *, to_write: bool) -> Connection:
         from sqlalchemy import NullPool, create_engine
 
-        url = self._with_driver()
+        # Whatever the URL says, a write is one transaction and a read commits nothing.
+        url = self._with_driver().difference_update_query(["autocommit"])
         options: dict[str, Any] = {}
         if path := self._path():
             url = url.set(database=path)
@@ -91,7 +90,7 @@ class Database:
             options["connect_args"] = {"isolation_level": None, "check_same_thread": False}
             url = url.update_query_dict({"timeout": url.query.get("timeout", "30")})
         elif self.family == "postgresql":
-            options["json_deserializer"] = partial(json.loads, parse_float=json_float)
+            options["json_deserializer"] = read_json
         try:
             engine = create_engine(url, poolclass=NullPool, hide_parameters=True, **options)
         except ImportError as error:
@@ -113,12 +112,12 @@ class Database:
             raise DataError(place, f"{character!r} cannot be written as {error.encoding}") from None
         except StatementError as error:
             lost = getattr(error, "connection_invalidated", False)
-            transient = lost or _may_pass(error.orig)
-            raise StoreError(f"{place}: {_words(error.orig)}", transient=transient) from error.orig
+            transient = lost or may_pass(error.orig)
+            raise StoreError(f"{place}: {reason(error.orig)}", transient=transient) from error.orig
         except Exception as error:
             if type(error).__module__.partition(".")[0] not in ("sqlite3", "pymysql", "psycopg"):
                 raise
-            raise StoreError(f"{place}: {_words(error)}", transient=_may_pass(error)) from error
+            raise StoreError(f"{place}: {reason(error)}", transient=may_pass(error)) from error
 
     def _path(self) -> str | None:
         if self.family == "sqlite" and "uri" not in self._url.query:
@@ -135,7 +134,7 @@ class Database:
 
     def _connection_error(self, error: Exception) -> Exception:
         cause = getattr(error, "orig", error)
-        words = _words(cause)
+        words = reason(cause)
         query = self._url.normalized_query
         secrets = [self._url.password, *query.get("password", ()), *query.get("passwd", ())]
         for user in filter(None, (self._url.username, *query.get("user", ()))):
@@ -147,7 +146,7 @@ class Database:
         if re.search("authentication failed|access denied|no password", words, re.IGNORECASE):
             return PermissionError(message)
         passing = "refused|timeout|timed out|reset|closed|starting up|shutting down|too many"
-        return StoreError(message, transient=_may_pass(cause) or bool(re.search(passing, words)))
+        return StoreError(message, transient=may_pass(cause) or bool(re.search(passing, words)))
 
 
 def split_table(table: str) -> tuple[str | None, str]:
@@ -170,14 +169,14 @@ def _install(url: URL, error: ImportError) -> str:
     return f"pip install {package or error.name or url.get_driver_name()}"
 
 
-def _words(error: BaseException | None) -> str:
-    """The driver's reason, without the code that MySQL's put first or PostgreSQL's caret."""
+def reason(error: BaseException | None) -> str:
+    """The driver's words, without the code that MySQL's put first or PostgreSQL's caret."""
     args: Any = getattr(error, "args", ())
     text = str(args[1] if len(args) == 2 and isinstance(args[0], int) else error)
     return " ".join(re.split(r"\nLINE \d+:", text)[0].split())
 
 
-def _may_pass(error: BaseException | None) -> bool:
+def may_pass(error: BaseException | None) -> bool:
     """Whether the error is a deadlock, a lock held too long, or a lost or refused connection."""
     if (code := getattr(error, "sqlite_errorcode", None)) is not None:
         return code & 0xFF in (5, 6)

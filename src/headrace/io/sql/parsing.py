@@ -5,55 +5,38 @@ among the numbers.
 """
 
 import re
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
 
 from headrace.io.records.values import JSON, Parse
-from headrace.io.sql.database import Family
-from headrace.io.sql.value_checks import TOO_FINE, Fit
+from headrace.io.sql.tables import ColumnType
+
+TOO_FINE = "has a finer fraction of a second than the column keeps; round it first"
+
+# As Python, MariaDB and PostgreSQL print one.
+_DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? )?(-?)(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 
 
-def reading_text(column: Any, family: Family, fit: Fit | None) -> Fit | None:
-    """`fit`, preceded by reading any text as the column's type. Empty text is then NULL."""
-    if (parse := _parser(column, family)) is None:
-        return fit
-
-    def read_and_fit(value: Any) -> object:
-        if type(value) is str:
-            if not value.strip():
-                return None
-            value = parse(value)
-        return fit(value) if fit else value
-
-    return read_and_fit
-
-
-def _parser(column: Any, family: Family) -> Parse | None:
-    """None for a column that holds text, and `str` where only the database knows the forms."""
-    from sqlalchemy import types
-
-    if isinstance(column, types.Enum):
-        return None if "" in column.enums else str
-    if isinstance(column, types.String):
-        return None
-    if family == "sqlite":
-        if isinstance(column, types.NullType | types.LargeBinary):
-            return None
-        # Any unknown type, such as UUID or STRING, is reflected as this too.
-        if type(column) is types.NUMERIC and column.precision is None:
-            return str
-    if getattr(column, "display_width", None) == 1:
+def parser(kind: ColumnType) -> Parse | None:
+    """None for a column that takes text as it is."""
+    if kind.sql.startswith("tinyint(1)"):
         return _flag
-    parsers: dict[Any, Parse] = {
-        types.Boolean: JSON.parsers[bool],
-        types.Integer: JSON.parsers[int],
-        types.Float: _approximate,
-        types.Numeric: JSON.parsers[Decimal],
-        types.Date: JSON.parsers[date],
-        types.DateTime: _datetime,
-    }
-    return next((parse for kind, parse in parsers.items() if isinstance(column, kind)), str)
+    return _PARSERS.get(kind.holds)
+
+
+def is_too_fine(text: str) -> bool:
+    """Whether it has a fraction of a second that Python and the databases would cut short."""
+    return bool(re.search(r"[.,]\d{6}0*[1-9]", text))
+
+
+def duration(text: str) -> timedelta:
+    if is_too_fine(text):
+        raise ValueError(TOO_FINE)
+    if not (found := _DURATION.fullmatch(text.strip())):
+        raise ValueError("is not a time or a duration (09:30:00)")
+    days, minus, hours, minutes, seconds = found.groups("0")
+    clock = timedelta(hours=int(hours), minutes=int(minutes), seconds=float(seconds))
+    return timedelta(int(days)) + (-clock if minus else clock)
 
 
 def _flag(text: str) -> object:
@@ -69,6 +52,27 @@ def _approximate(text: str) -> object:
 
 
 def _datetime(text: str) -> object:
-    if re.search(r"[.,]\d{6}0*[1-9]", text):  # which Python would cut short
+    if is_too_fine(text):
         raise ValueError(TOO_FINE)
     return JSON.parsers[datetime](text)
+
+
+def _time(text: str) -> object:
+    if is_too_fine(text):
+        raise ValueError(TOO_FINE)
+    if found := re.fullmatch(r"\s*(\d\d?)(:[\d:.]+?)\s*([AaPp])[Mm]\s*", text):
+        hour = int(found[1])
+        text = f"{hour % 12 + 12 * (found[3] in 'Pp')}{found[2]}" if hour <= 12 else text
+    return JSON.parsers[time](re.sub(r"^\s*(?=\d:)", "0", text))
+
+
+_PARSERS: dict[str, Parse] = {
+    "bool": JSON.parsers[bool],
+    "int": JSON.parsers[int],
+    "year": JSON.parsers[int],
+    "float": _approximate,
+    "decimal": JSON.parsers[Decimal],
+    "date": JSON.parsers[date],
+    "datetime": _datetime,
+    "time": _time,
+}

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, get_args
 
 from headrace import Load
-from headrace.extend import sink, stage
+from headrace.extend import RejectsSink, Writing, sink, stage
 from headrace.io.output import Written, each_row
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
-from headrace.io.sql.filling import Mode, Target, fill_tables
+from headrace.io.sql.filling import Filling, Mode, Target, fill_tables
 from headrace.io.sql.spool import Spool
 from headrace.io.sql.transaction import Transaction
 
@@ -23,6 +23,8 @@ def write_sql(
     key: str | Sequence[str] | None = None,
     *,
     columns: Columns | None = None,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
 ) -> Load[Iterable[object], Written]:
     """Write dicts or records to a table, which is created if it is missing.
 
@@ -33,6 +35,9 @@ def write_sql(
     "replace" swaps the table's rows and keeps its definition. "upsert" updates the rows whose
     `key` is already there. `key` is also the primary key of a new table. `columns` (names, or a
     record class) selects what is written, and lets a table be created when there are no rows.
+
+    A row that a column would change, or that the database refuses, is a `DataError`, or goes to
+    the sink `rejects`.
     """
     database = Database(url)
     if database.family == "other":
@@ -47,21 +52,33 @@ def write_sql(
     record = columns if isinstance(columns, type) else None
     target = Target(database, table, mode, keys)
     write = partial(_write, target, names, record)
-    return sink(write, name="write_sql", place=str(target), replaces=mode == "replace")
+    return sink(
+        write,
+        name="write_sql",
+        place=str(target),
+        replaces=mode == "replace",
+        rejects=rejects,
+        max_rejects=max_rejects,
+    )
 
 
 def _write(
-    target: Target, columns: Sequence[str] | None, record: type | None, rows: Iterable[object]
+    target: Target,
+    columns: Sequence[str] | None,
+    record: type | None,
+    rows: Iterable[object],
+    writing: Writing | None = None,
 ) -> Written:
     if target.database.family != "sqlite":  # so that a wrong URL shows before the rows are made
         target.database.connect(to_write=True).close()
-    spool = Spool(columns, record, str(target))
+    spool = Spool(columns, record, str(target), keeps_bad_rows=writing is not None)
     try:
         spool.fill(each_row(rows, target))
     except BaseException:
         spool.close()
         raise
-    output = _Output(target, spool)
+    written = Written(str(target), spool.rows)
+    output = _Output(Filling(target, spool, writing, written))
     stage(
         prepare=output.prepare,
         publish=output.publish,
@@ -70,40 +87,43 @@ def _write(
         appends=target.mode == "append",
         first=True,
         transaction=(Transaction, target.database.identity()),
+        may_reject=writing is not None,
     )
-    return Written(str(target), spool.rows)
+    return written
 
 
 class _Output:
     """One run's rows, which join the transaction of the other sinks on their database."""
 
-    def __init__(self, target: Target, spool: Spool) -> None:
-        self._target = target
-        self._spool = spool
+    def __init__(self, filling: Filling) -> None:
+        self._filling = filling
         self._transaction: Transaction | None = None
 
     def prepare(self, shared: dict[Any, Any]) -> Callable[[], None] | None:
         """The first sink on a database fills the tables, once all the others have joined."""
-        database = self._target.database
-        identity = (Transaction, database.identity())
-        if is_first := identity not in shared:
-            shared[identity] = Transaction(database), []
-        transaction, outputs = shared[identity]
-        self._transaction = transaction
-        outputs.append((self._target, self._spool))
-        if not is_first:
-            return None
-        with database.errors(str(self._target)):
-            transaction.begin()
-        return partial(fill_tables, transaction, outputs)
+        target = self._filling.target
+        identity = (Transaction, target.database.identity())
+        if identity not in shared:
+            self._transaction = Transaction(target.database)
+            shared[identity] = self._transaction, []
+            with target.errors():
+                self._transaction.dialect.begin()
+        self._transaction, waiting = shared[identity]
+        waiting.append(self._filling)
+        return partial(self._fill, waiting) if len(waiting) == 1 else None
+
+    def _fill(self, waiting: list[Filling]) -> None:
+        assert self._transaction is not None
+        fill_tables(self._transaction, waiting)
+        waiting.clear()  # for the rejects sinks, which join in a later round
 
     def publish(self) -> None:
         assert self._transaction is not None
-        self._spool.close()
-        with self._target.database.errors(str(self._target)):
+        self._filling.spool.close()
+        with self._filling.target.errors():
             self._transaction.commit()
 
     def discard(self) -> None:
-        self._spool.close()
+        self._filling.spool.close()
         if self._transaction is not None:
             self._transaction.roll_back()

@@ -1,0 +1,118 @@
+"""What `write_sql` asks of a database, with the answers that two of the three share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from headrace.io.sql.database import Database, Family, quote
+from headrace.io.sql.tables import Column, ColumnType, Reference, Table
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+_CELLS_IN_A_STATEMENT = 4000
+
+
+class Refusal(ValueError):
+    """Why rows cannot be stored as they are. It does not know which of them is at fault."""
+
+
+class Dialect(ABC):
+    """One connection that writes."""
+
+    family: ClassVar[Family]
+    mark: ClassVar[str] = "%s"
+
+    def __init__(self, database: Database, connection: Connection) -> None:
+        self.database = database
+        self.connection = connection
+
+    def run(self, statement: str, parameters: Any = ()) -> Any:
+        return self.connection.exec_driver_sql(statement, parameters)
+
+    def quote(self, *parts: str | None) -> str:
+        return quote(self.connection, *parts)
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    @abstractmethod
+    def describe(self, schema: str | None, name: str) -> Table | None:
+        """None if there is no such table. A `Refusal` if it cannot be written safely."""
+
+    @abstractmethod
+    def references(self) -> list[Reference]:
+        """Every foreign key of the database."""
+
+    @abstractmethod
+    def lock_name(self, number: int) -> None:
+        """Wait for other runs that are creating or replacing the table with this number."""
+
+    @abstractmethod
+    def lock_rows(self, table: Table) -> None:
+        """Keep others from adding a row that refers to one of these."""
+
+    @abstractmethod
+    def is_about_a_row(self, error: Any) -> bool:
+        """Whether the driver's error is the fault of a row, rather than of the table or server."""
+
+    def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
+        self.run(f"CREATE TABLE IF NOT EXISTS {name} ({definition})")
+
+    def clear(self, table: Table, *, refers_to_itself: bool) -> None:
+        # Not DROP or TRUNCATE, which MariaDB cannot roll back.
+        self.run(f"DELETE FROM {self.quote(*table.id)}")
+
+    def may_dangle(self, reference: Reference) -> bool:
+        """Whether the parent's rows may be gone until the commit, with no harm to the child's."""
+        return False
+
+    def check_key(self, table: Table, key: Sequence[Column]) -> None:
+        """Fail unless the key is unique, which planning an upsert finds out."""
+        name, listed = self.quote(*table.id), ", ".join(self.quote(each.name) for each in key)
+        self.run(
+            f"EXPLAIN INSERT INTO {name} ({listed}) SELECT {listed} FROM {name} WHERE true "
+            f"ON CONFLICT ({listed}) DO NOTHING"
+        ).close()
+
+    def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
+        """The clause that makes an INSERT update the row with its key, and no other."""
+        changes = ", ".join(f"{column} = excluded.{column}" for column in others or key)
+        return f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+
+    def verb(self, verb: str, table: Table) -> str:
+        return verb
+
+    def insert(self, head: str, marks: Sequence[str], tail: str, cells: list[Any]) -> None:
+        """Many rows to a statement, which is much quicker than a statement for each."""
+        width, row = len(marks), f"({', '.join(marks)})"
+        for part in _parts(cells, max(1, _CELLS_IN_A_STATEMENT // width) * width):
+            self.change(f"{head} VALUES {', '.join([row] * (len(part) // width))}{tail}", part)
+
+    def change(self, statement: str, parameters: tuple[Any, ...]) -> int:
+        """Run an INSERT or an UPDATE, and give the number of rows that it matched."""
+        return int(self.run(statement, parameters).rowcount)
+
+    def stored_forms(self, kind: ColumnType, texts: list[str]) -> list[tuple[str, str]]:
+        """For each text, what it stands for and what a column of this type would give back."""
+        raise NotImplementedError
+
+    def position_at_fault(self, error: Any) -> int | None:
+        """Which parameter the driver's error is about, if it says so."""
+        return None
+
+    def follow(self, sequence: str, highest: int) -> None:
+        """Have a column's sequence go on after a number that was written."""
+        raise NotImplementedError
+
+    def check_deferred(self) -> None:  # noqa: B027
+        """Check now what would be checked at the commit."""
+
+    def undo(self) -> None:  # noqa: B027
+        """Remove what a rollback has left."""
+
+
+def _parts(cells: list[Any], size: int) -> Iterator[tuple[Any, ...]]:
+    return (tuple(cells[start : start + size]) for start in range(0, len(cells), size))

@@ -1,0 +1,199 @@
+"""MariaDB, which unless told otherwise cuts values, renumbers key 0 and updates the wrong row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from headrace.io.records.columns import listed
+from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
+
+_TYPES: dict[str, Holds] = {
+    "(var)?char|.*text": "text",
+    "(var)?binary|.*blob|geom.*|(multi)?(point|linestring|polygon)": "bytes",
+    "(tiny|small|medium|big)?int": "int",
+    "decimal": "decimal",
+    "float|double": "float",
+    "date": "date",
+    "datetime|timestamp": "datetime",
+    "time": "interval",
+    "year": "year",
+    "bit": "bits",
+    "enum": "enum",
+    "set": "set",
+    "json": "json",
+    "inet[46]|uuid": "literal",
+}
+# Those that are not an IntegrityError or a DataError: a subquery of many rows (see `on_conflict`),
+# bad values, no default, a view's check, a bad geometry, no partition, SIGNAL, overflow, CHECK.
+_ROW_ERRORS = {1242, 1292, 1364, 1367, 1369, 1416, 1526, 1644, 1690, 3819, 4025}
+_THE_TABLE = "table_schema = %s AND table_name = %s"
+
+
+class MariaDB(Dialect):
+    family = "mysql"
+
+    def begin(self) -> None:
+        self._created: list[str] = []
+        self.run(
+            "SET SESSION autocommit = 0, sql_mode = CONCAT(REPLACE(@@sql_mode, "
+            "'EMPTY_STRING_IS_NULL', ''), ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
+        )
+        self._schema, self._packet, logs_statements = self.run(
+            "SELECT DATABASE(), @@max_allowed_packet, @@log_bin AND @@binlog_format = 'STATEMENT'"
+        ).one()
+        # A snapshot would hide the tables that are created meanwhile, and others' latest rows.
+        if not logs_statements:
+            self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+    def describe(self, schema: str | None, name: str) -> Table | None:
+        if (found := self._find((schema or self._schema, name))) is None:
+            return None
+        checks = self.run(
+            "SELECT check_clause FROM information_schema.check_constraints "
+            "WHERE constraint_schema = %s" + " AND table_name = %s" * self._is_mariadb,
+            found[: 1 + self._is_mariadb],
+        )
+        # MariaDB's JSON is a LONGTEXT with such a check.
+        json = {m[1] for (c,) in checks if (m := re.fullmatch(r'json_valid\([`"](.*)[`"]\)', c))}
+        columns = []
+        for column, base, not_null, has_default, *details in self.run(
+            "SELECT column_name, data_type, is_nullable = 'NO', "
+            "column_default IS NOT NULL OR extra <> '', column_type, "
+            "COALESCE(character_maximum_length, numeric_precision), "
+            "COALESCE(numeric_scale, datetime_precision) "
+            f"FROM information_schema.columns WHERE {_THE_TABLE} ORDER BY ordinal_position",
+            found,
+        ):
+            kind = _column_type("json" if column in json else base, *details)
+            makes_up = not_null and (base == "timestamp" or (base == "enum" and not has_default))
+            columns.append(Column(column, kind, not_null and not has_default, makes_up))
+        return Table(found, columns, frozenset(self._stores(found)))
+
+    @property
+    def _is_mariadb(self) -> bool:
+        return getattr(self.connection.dialect, "is_mariadb", False)
+
+    def _find(self, table: TableId) -> TableId | None:
+        query = f"SELECT table_schema, table_name FROM information_schema.tables WHERE {_THE_TABLE}"
+        return next(((schema, name) for schema, name in self.run(query, table).all()), None)
+
+    def _stores(self, table: TableId) -> set[TableId]:
+        """The table and, if it is a view, all that it is made of. Each must roll back."""
+        engine, rolls_back = self.run(
+            "SELECT engine, transactions = 'YES' FROM information_schema.tables "
+            f"LEFT JOIN information_schema.engines USING (engine) WHERE {_THE_TABLE}",
+            table,
+        ).one()
+        if rolls_back:
+            return {table}
+        if engine:
+            raise Refusal(f"{engine} cannot roll back; convert {table[1]!r} to InnoDB")
+        query = f"SELECT view_definition FROM information_schema.views WHERE {_THE_TABLE}"
+        if not (definition := self.run(query, table).scalar()):
+            raise Refusal(
+                f"cannot tell whether the view {table[1]!r} can roll back; "
+                "grant SHOW VIEW on it, or write to its table"
+            )
+        # The server keeps a definition with every name in full.
+        pairs = set(re.findall(r"`((?:[^`]|``)+)`(?:\.`((?:[^`]|``)+)`)?", definition))
+        parts = {self._find((a.replace("``", "`"), b.replace("``", "`"))) for a, b in pairs if b}
+        return {table}.union(*(self._stores(part) for part in parts if part and part != table))
+
+    def references(self) -> list[Reference]:
+        keys: dict[object, Reference] = {}
+        for name, column, *tables in self.run(
+            "SELECT constraint_name, column_name, table_schema, table_name, "
+            "referenced_table_schema, referenced_table_name "
+            "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL"
+        ):
+            child, parent = (tables[0], tables[1]), (tables[2], tables[3])
+            keys.setdefault((child, name), Reference(child, [], parent)).columns.append(column)
+        return list(keys.values())
+
+    def lock_name(self, number: int) -> None:
+        self.run(f"SELECT GET_LOCK(MD5(CONCAT_WS('.', DATABASE(), {number})), 86400)")
+
+    def lock_rows(self, table: Table) -> None:
+        self.run(f"SELECT COUNT(*) FROM {self.quote(*table.id)} USE INDEX () FOR UPDATE")
+
+    def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
+        # CREATE commits all before it, so it gets a connection of its own. The collation keeps
+        # "a", "A" and "a " apart as keys.
+        collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
+        statement = f"CREATE TABLE IF NOT EXISTS {name} ({definition})"
+        with self.database.connect(to_write=True) as other:
+            other.exec_driver_sql(f"{statement} ENGINE=InnoDB COLLATE={collation}", ())
+        self._created.append(name)
+
+    def undo(self) -> None:
+        from sqlalchemy.exc import SQLAlchemyError
+
+        for table in getattr(self, "_created", ()):
+            with suppress(OSError, SQLAlchemyError), self.database.connect(to_write=True) as other:
+                other.exec_driver_sql(f"LOCK TABLES {table} WRITE", ())
+                # Another run may have found the table and filled it in the meantime.
+                if not other.exec_driver_sql(f"SELECT 1 FROM {table} LIMIT 1", ()).first():
+                    other.exec_driver_sql(f"DROP TABLE {table}", ())
+
+    def clear(self, table: Table, *, refers_to_itself: bool) -> None:
+        if not refers_to_itself:
+            return super().clear(table, refers_to_itself=False)
+        # MariaDB checks row by row, so it would not delete a row before those that refer to it.
+        self.run("SET @checks = @@foreign_key_checks, foreign_key_checks = 0")
+        super().clear(table, refers_to_itself=True)
+        self.run("SET foreign_key_checks = @checks")
+
+    def check_key(self, table: Table, key: Sequence[Column]) -> None:
+        indexes: dict[str, set[str]] = {}
+        for index, column in self.run(
+            "SELECT index_name, column_name FROM information_schema.statistics "
+            f"WHERE {_THE_TABLE} AND NOT non_unique",
+            table.id,
+        ):
+            indexes.setdefault(index, set()).add(column)
+        if set(names := [column.name for column in key]) not in indexes.values():
+            raise Refusal(f"upsert needs a primary key or a unique constraint on {listed(names)}")
+
+    def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
+        # This clause takes a row that matches any unique index. If its key is another, the
+        # subquery of two rows makes the statement fail.
+        same = " AND ".join(f"{column} = VALUES({column})" for column in key)
+        guard = f"IF({same}, 1, (SELECT 1 UNION ALL SELECT 2))"
+        changes = [f"{key[0]} = IF({guard}, {key[0]}, {key[0]})"]
+        changes += [f"{column} = VALUES({column})" for column in others]
+        return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
+
+    def change(self, statement: str, parameters: tuple[Any, ...]) -> int:
+        cursor: Any
+        with closing(self.connection.connection.cursor()) as cursor:
+            statement = cursor.mogrify(statement, parameters)
+        # The server would hang up on it.
+        if len(statement) > self._packet // 5 and len(statement.encode()) + 2 > self._packet:
+            raise Refusal(f"the row is larger than max_allowed_packet, {self._packet:,} bytes")
+        whole = {"no_parameters": True}
+        return self.connection.exec_driver_sql(statement, execution_options=whole).rowcount
+
+    def is_about_a_row(self, error: Any) -> bool:
+        is_of_data = type(error).__name__ in ("IntegrityError", "DataError")
+        return is_of_data or any(code in _ROW_ERRORS for code in error.args[:1])
+
+
+def _column_type(base: str, sql: str, size: int | None, places: int | None) -> ColumnType:
+    holds = holds_of(base, _TYPES, "unknown")
+    if holds == "float":
+        size = 32 if base == "float" else 64
+    elif holds == "int":
+        size = None  # the server checks the range, and names the column
+    labels = re.findall(r"'((?:[^']|'')*)'", sql) if holds in ("enum", "set") else []
+    return ColumnType(
+        holds,
+        sql,
+        size,
+        places,
+        is_fixed=base in ("char", "binary"),
+        labels=frozenset(label.replace("''", "'").replace("\\\\", "\\") for label in labels),
+    )

@@ -1,0 +1,211 @@
+"""PostgreSQL, whose types are open-ended: domains, arrays and ranges of any other, and more."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from headrace.io.errors import excerpt
+from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
+
+# So that values are printed in full, and in the one form that drivers read.
+EXACT_OUTPUT = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; "
+    "SET LOCAL extra_float_digits = 3"
+)
+
+_BUILT_IN: dict[str, Holds] = {
+    "text|varchar|bpchar": "text",
+    "bytea": "bytes",
+    "bool": "bool",
+    "int[248]": "int",
+    "numeric": "decimal",
+    "float[48]": "float",
+    "date": "date",
+    "timestamp(tz)?": "datetime",
+    "time(tz)?": "time",
+    "interval": "interval",
+    "jsonb?": "json",
+    "uuid|inet|cidr|macaddr8?|xml|(var)?bit|tsvector|tsquery|jsonpath": "literal",
+}
+_TYPE = """
+SELECT typname, typnamespace = 'pg_catalog'::regnamespace, typtype, typcategory, typlen, typdelim,
+    typtypmod, format_type(t.oid, %s),
+    CASE WHEN typtype = 'd' THEN typbasetype
+        WHEN typinput = 'array_in'::regproc THEN typelem
+        WHEN typtype = 'r' THEN (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid)
+        -- Through JSON, since the column is there only from version 14.
+        WHEN typtype = 'm' THEN (SELECT rngtypid FROM pg_range r
+            WHERE to_jsonb(r) ->> 'rngmultitypid' = t.oid::text)
+    END
+FROM pg_type t WHERE t.oid = %s
+"""
+_COLUMNS = r"""
+SELECT attname, atttypid, atttypmod, attnotnull AND NOT atthasdef AND attidentity = '',
+    CASE WHEN attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname)
+        ELSE substring(pg_get_expr(adbin, adrelid) FROM '^nextval[(]''([^'']*)''::regclass[)]$')
+    END
+FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+# A table, with the tables under a view and the partitions under a table.
+_STORES = """
+WITH RECURSIVE part(id) AS (
+    SELECT %s::oid UNION
+    SELECT under FROM part, LATERAL (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = id UNION
+        SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
+        WHERE ev_class = id AND ev_type = '1' AND classid = 'pg_rewrite'::regclass
+            AND refclassid = 'pg_class'::regclass
+    ) AS found(under)
+)
+SELECT nspname, relname FROM part JOIN pg_class c ON c.oid = id
+JOIN pg_namespace n ON n.oid = relnamespace
+"""
+_REFERENCES = """
+SELECT cn.nspname, c.relname, pn.nspname, p.relname, condeferred AND confdeltype = 'a',
+    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))
+FROM pg_constraint
+JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
+JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
+WHERE contype = 'f'
+"""
+
+
+class PostgreSQL(Dialect):
+    family = "postgresql"
+
+    def begin(self) -> None:
+        self._types: dict[tuple[int, int], ColumnType] = {}
+        self._deferred: list[Reference] = []
+        self.run(EXACT_OUTPUT)
+
+    def describe(self, schema: str | None, name: str) -> Table | None:
+        if (found := self._find(schema, name)) is None:
+            if name != name.lower() and self._find(schema, name.lower()):
+                raise Refusal(
+                    f"there is no such table, but there is {name.lower()!r}, as PostgreSQL folds "
+                    "a name that is not quoted; give that name, or create this table first"
+                )
+            return None
+        oid, schema, name = found
+        columns = [
+            Column(column, self._type(type_id, modifier), is_required, sequence=sequence)
+            for column, type_id, modifier, is_required, sequence in self.run(_COLUMNS, (oid,)).all()
+        ]
+        return Table((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
+
+    def _find(self, schema: str | None, name: str) -> tuple[int, str, str] | None:
+        # Not `to_regclass`, whose cache may not know yet of a table that another run has created.
+        found: tuple[int, str, str] | None = self.run(
+            "SELECT c.oid, nspname, relname FROM pg_class c "
+            "JOIN pg_namespace n ON n.oid = relnamespace, "
+            "array_position(COALESCE(%s::name[], current_schemas(true)), nspname) AS position "
+            "WHERE relname = %s::name AND position IS NOT NULL ORDER BY position",
+            (schema and [schema], name),
+        ).first()
+        return found
+
+    def _type(self, oid: int, modifier: int) -> ColumnType:
+        if (oid, modifier) not in self._types:
+            self._types[oid, modifier] = self._read_type(oid, modifier)
+        return self._types[oid, modifier]
+
+    def _read_type(self, oid: int, modifier: int) -> ColumnType:
+        name, is_built_in, form, category, length, delimiter, own_modifier, sql, inner = self.run(
+            _TYPE, (modifier, oid)
+        ).one()
+        if form == "d":
+            return self._type(inner, own_modifier)
+        if inner:
+            holds: Holds = "range" if form == "r" else "multirange" if form == "m" else "array"
+            return ColumnType(holds, sql, item=self._type(inner, modifier))
+        holds = "enum" if form == "e" else holds_of(name, _BUILT_IN if is_built_in else {}, "other")
+        kind = ColumnType(holds, sql, has_zone=name.endswith("tz"), delimiter=delimiter)
+        numbers = [int(number) for number in re.findall(r"-?\d+", sql)]
+        match holds:
+            case "int" | "float":
+                return replace(kind, size=length * 8)
+            case "text" | "decimal" if numbers:
+                return replace(kind, size=numbers[0], places=numbers[-1])
+            case "datetime" | "time" | "interval":
+                return replace(kind, places=numbers[0] if numbers else 6)
+            case "other" if category in "SZ":  # text, in which even case and spacing count
+                return replace(kind, is_fixed=True)
+        return kind
+
+    def references(self) -> list[Reference]:
+        found = [
+            (Reference((a, b), columns, (c, d)), is_deferred)
+            for a, b, c, d, is_deferred, columns in self.run(_REFERENCES)
+        ]
+        self._deferred = [reference for reference, is_deferred in found if is_deferred]
+        return [reference for reference, _ in found]
+
+    def may_dangle(self, reference: Reference) -> bool:
+        return reference in self._deferred
+
+    def check_deferred(self) -> None:
+        # Rolled back, so that they are deferred again for whatever is written next.
+        self.run("SAVEPOINT deferred; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO deferred")
+
+    def lock_name(self, number: int) -> None:
+        self.run(f"SELECT pg_advisory_xact_lock({number})")
+
+    def lock_rows(self, table: Table) -> None:
+        self.run(f"LOCK TABLE {self.quote(*table.id)} IN EXCLUSIVE MODE")
+
+    def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
+        query = "SELECT name FROM unnest(%s::text[]) AS name WHERE name::name::text <> name"
+        if too_long := self.run(query, (list(columns),)).scalar():
+            raise Refusal(f"the name {excerpt(too_long)} is too long for a column; shorten it")
+        super().create(name, definition, columns)
+
+    def insert(self, head: str, marks: Sequence[str], tail: str, cells: list[Any]) -> None:
+        # One statement could not update a row twice. The driver sends them all without waiting.
+        rows = list(zip(*[iter(cells)] * len(marks), strict=True))
+
+        def is_news(record: logging.LogRecord) -> bool:
+            """After a row has failed, psycopg warns that it did not send the rest."""
+            return not record.getMessage().endswith("pipeline aborted")
+
+        (log := logging.getLogger("psycopg")).addFilter(is_news)
+        try:
+            self.run(f"{head} VALUES ({', '.join(marks)}){tail}", rows)
+        finally:
+            log.removeFilter(is_news)
+
+    def stored_forms(self, kind: ColumnType, texts: list[str]) -> list[tuple[str, str]]:
+        meant = "CAST(given AS interval)" if kind.holds == "interval" else "given"
+        stored = f"CAST(given AS {kind.sql.replace('%', '%%')})"
+        query = f"SELECT concat({meant}), concat({stored}) FROM unnest(%s::text[]) AS given"
+        return list(self.run(query, (texts,)))
+
+    def is_about_a_row(self, error: Any) -> bool:
+        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+        # Bad data, a constraint, a view's check, a value too large for an index, and RAISE.
+        is_refusal = state.startswith(("22", "23", "44", "54000", "P0001"))
+        # A type may report its bad text with any code, such as that of a syntax error.
+        is_bad_text = state.startswith(("42", "0A")) and self.position_at_fault(error) is not None
+        return is_refusal or is_bad_text or type(error).__name__ == "DataError"
+
+    def position_at_fault(self, error: Any) -> int | None:
+        context = getattr(getattr(error, "diag", None), "context", None) or ""
+        found = re.search(r"portal.* \$(\d+)", context)
+        return int(found[1]) - 1 if found else None
+
+    def follow(self, sequence: str, highest: int) -> None:
+        query = (
+            "SELECT has_sequence_privilege(%s, 'SELECT') AND has_sequence_privilege(%s, 'UPDATE')"
+        )
+        if self.run(query, (sequence, sequence)).scalar():
+            self.run(
+                f"SELECT setval(seqrelid, %(n)s) FROM pg_sequence, {sequence.replace('%', '%%')} "
+                "WHERE seqrelid = %(name)s::regclass AND seqincrement > 0 "
+                "AND %(n)s BETWEEN last_value AND seqmax",
+                {"n": highest, "name": sequence},
+            )

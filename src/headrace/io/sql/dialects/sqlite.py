@@ -1,0 +1,86 @@
+"""SQLite, where a column's declared type is only a name that decides what it converts."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections import Counter
+from typing import Any
+
+from headrace.io.sql.dialects.base import Dialect
+from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
+
+# The first that matches counts, as in SQLite's own rules for affinity.
+_DECLARED: dict[str, Holds] = {
+    ".*(INTERVAL|POINT).*": "other",
+    ".*INT.*": "int",
+    ".*(CHAR|CLOB|TEXT).*": "text",
+    ".*BLOB.*|": "any",
+    ".*(REAL|FLOA|DOUB).*": "float",
+    "BOOL.*": "bool",
+    "(DEC|NUM).*": "decimal",
+    "(DATETIME|TIMESTAMP).*": "datetime",
+    "DATE": "date",
+    "JSONB?": "json",
+}
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # SQLite folds only these
+
+
+class SQLite(Dialect):
+    family = "sqlite"
+    mark = "?"
+
+    def begin(self) -> None:
+        self.run("PRAGMA foreign_keys = ON")
+        # EXCLUSIVE, so that a reader cannot make the commit fail after files were published.
+        self.run("BEGIN EXCLUSIVE")
+
+    def describe(self, schema: str | None, name: str) -> Table | None:
+        query = 'SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_xinfo(?, ?)'
+        if not (found := self.run(query, (name, schema or "main")).all()):
+            return None
+        keys = Counter(declared.upper() for _, declared, _, _, in_key in found if in_key)
+        is_numbered = keys == {"INTEGER": 1}  # such a key is the rowid, which SQLite fills in
+        columns = []
+        for column, declared, not_null, default, in_key in found:
+            holds = holds_of(declared.upper(), _DECLARED, "other")
+            needs_value = not is_numbered if in_key else bool(not_null)
+            columns.append(
+                Column(
+                    column,
+                    ColumnType(holds, declared),
+                    is_required=needs_value and default is None,
+                    lets_null_by=needs_value and not not_null,
+                )
+            )
+        return Table(_id(name), columns, frozenset({_id(name)}))
+
+    def references(self) -> list[Reference]:
+        keys: dict[object, Reference] = {}
+        for child, number, parent, column in self.run(
+            'SELECT t.name, k.id, k."table", k."from" '
+            "FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'"
+        ):
+            key = keys.setdefault((child, number), Reference(_id(child), [], _id(parent)))
+            key.columns.append(column)
+        return list(keys.values())
+
+    def lock_name(self, number: int) -> None:
+        """The whole file is locked already."""
+
+    def lock_rows(self, table: Table) -> None:
+        """The whole file is locked already."""
+
+    def verb(self, verb: str, table: Table) -> str:
+        """A table may declare that a conflict drops the row, or deletes the other one."""
+        query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+        definition = self.run(query, table.id[1:]).scalar() or ""
+        # Only then, since it overrules the statements of triggers as well.
+        return f"{verb} OR ABORT" if re.search(r"\bON\s+CONFLICT\b", definition, re.I) else verb
+
+    def is_about_a_row(self, error: Any) -> bool:
+        return type(error).__name__ in ("IntegrityError", "DataError")
+
+
+def _id(name: str) -> TableId:
+    return "main", name.translate(_LOWER)

@@ -1,0 +1,151 @@
+"""Run a query so that its rows come exactly, one at a time, for as long as the reader takes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from headrace.io.records.render import is_missing
+from headrace.io.records.values import Parse
+from headrace.io.sql.column_types import plain, sqlite_value
+from headrace.io.sql.database import Family, quote, split_table
+from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
+from headrace.io.sql.exact_values import adapt_psycopg, shortest_single
+from headrace.io.sql.parsing import is_too_fine
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, CursorResult
+
+_QUERY = re.compile(
+    r"""\s*(\(|--|/\*|\#\s|(select|with|values|table|show|pragma|explain|call)[\s(*'"`])""",
+    re.IGNORECASE,
+)
+# Taken for a table's name, such a statement would be shown in messages, with all that it holds.
+OTHER_STATEMENT = re.compile(
+    r"\s*(insert\s+into|delete\s+from|update\s.*\sset|(create|alter|drop)\s+\w+)\s|.*;\s*select\s",
+    re.IGNORECASE | re.DOTALL,
+)
+
+# The texts, names and comments of each database, inside which a colon is only a colon.
+_STANDARD = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
+_DOLLAR_QUOTED = r"(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)"
+_OPAQUE = {
+    "sqlite": rf"{_STANDARD}|`[^`]*`|\[[^\]]*\]",
+    "postgresql": rf"(?<![\w$])(?:e'(?:[^'\\]|\\.|'')*'|{_DOLLAR_QUOTED})|{_STANDARD}",
+    "mysql": r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:#|--\s)[^\n]*|/\*.*?\*/""",
+    "other": rf"{_STANDARD}|`[^`]*`",
+}
+_PARAMETER = r"::|(?:\b(?P<test>(?:not\s+)?in)\s+)?(?<![\w:]):(?P<name>[^\W\d]\w*)|:"
+
+
+def is_table(query: object) -> bool:
+    return isinstance(query, str) and not _QUERY.match(query)
+
+
+class _Verbatim(str):
+    """A statement of ours, in which a colon is never a parameter."""
+
+
+def select_all(connection: Connection, family: Family, table: str) -> tuple[str, dict[str, Parse]]:
+    """The query for a whole table, and what restores the values of some of its columns."""
+    name, columns, restorers = quote(connection, *split_table(table)), "*", {}
+    if family == "sqlite":
+        query = "SELECT name, type FROM pragma_table_info(?)"
+        for column, declared in connection.exec_driver_sql(query, split_table(table)[1:]):
+            if restore := _RESTORE.get(declared.partition("(")[0].strip().upper()):
+                restorers[column] = restore
+    elif family == "mysql":  # which prints only six digits of a FLOAT
+        found = connection.exec_driver_sql(f"SHOW COLUMNS FROM {name}", ()).all()
+        restorers = {c[0]: shortest_single for c in found if re.match(r"float(?!\()", c[1])}
+        if restorers:
+            quoted = {c[0]: quote(connection, c[0]) for c in found if "INVISIBLE" not in c[5]}
+            columns = ", ".join(
+                f"{text} * 1e0 AS {text}" if column in restorers else text
+                for column, text in quoted.items()
+            )
+    return _Verbatim(f"SELECT {columns} FROM {name}"), restorers
+
+
+def _whole_datetime(text: str) -> object:
+    return text if is_too_fine(text) else datetime.fromisoformat(text)
+
+
+# SQLite keeps only numbers, text and bytes, but a column's declared type says what they mean.
+_RESTORE: dict[str, Parse] = {
+    "BOOLEAN": {0: False, 1: True}.__getitem__,
+    "DATE": date.fromisoformat,
+    "DATETIME": _whole_datetime,
+    "TIMESTAMP": _whole_datetime,
+    "DECIMAL": lambda value: Decimal(str(value)),
+    "DECIMAL_TEXT": Decimal,
+}
+
+
+@contextmanager
+def streaming(
+    connection: Connection, family: Family, query: Any, params: dict[str, object]
+) -> Iterator[CursorResult[Any]]:
+    driver: Any = connection.connection.driver_connection
+    if family == "sqlite":
+        connection.exec_driver_sql("PRAGMA query_only = ON")
+    elif family == "postgresql":
+        connection.exec_driver_sql(EXACT_OUTPUT)
+        if connection.dialect.driver == "psycopg":
+            adapt_psycopg(driver)
+    elif family == "mysql":  # which otherwise hangs up on a reader that keeps it waiting a minute
+        connection.exec_driver_sql("SET SESSION net_write_timeout = 31536000")
+    # PostgreSQL streams through a cursor, which SHOW and the like cannot open.
+    is_command = isinstance(query, str) and re.match(r"\s*(show|explain|call)\s", query, re.I)
+    connection.execution_options(stream_results=not is_command)
+    if connection.dialect.driver != "psycopg2":  # where each row would be a round trip
+        connection.execution_options(max_row_buffer=1)
+    with _execute(connection, family, query, params) as result:
+        try:
+            yield result
+        finally:
+            # PyMySQL would read all the rows that are left before it let go.
+            if getattr(unread := getattr(driver, "_result", None), "unbuffered_active", False):
+                unread.unbuffered_active = unread.has_next = False  # type: ignore[union-attr]
+                result.close()
+                connection.invalidate()
+
+
+def _execute(
+    connection: Connection, family: Family, query: Any, params: dict[str, object]
+) -> CursorResult[Any]:
+    from sqlalchemy import bindparam, text
+
+    if isinstance(query, _Verbatim):
+        return connection.exec_driver_sql(query)
+    params = {name: _as_stored(value, family) for name, value in params.items()}
+    if not isinstance(query, str):
+        return connection.execute(query, params)
+    lists = set()
+
+    def escaped(found: re.Match[str]) -> str:
+        """SQLAlchemy would see a parameter in ' :x', and none in :day::date."""
+        if not (name := found["name"]):
+            return found[0].replace(":", r"\:")
+        if found["test"] and isinstance(params.get(name), list):
+            if family == "postgresql" and not params[name]:  # SQLAlchemy's is one of integers
+                return "= ANY('{}')" if found["test"].lower() == "in" else "<> ALL('{}')"
+            lists.add(name)
+        return found[0]
+
+    query = re.sub(f"{_OPAQUE[family]}|{_PARAMETER}", escaped, query, flags=re.I | re.DOTALL)
+    statement = text(query).bindparams(*(bindparam(name, expanding=True) for name in lists))
+    return connection.execute(statement, params)
+
+
+def _as_stored(value: Any, family: Family) -> object:
+    """A parameter in the form in which `write_sql` stores it."""
+    if isinstance(value, list | tuple):
+        return [_as_stored(item, family) for item in value]
+    if family == "sqlite":
+        return sqlite_value(plain(value))
+    return None if is_missing(value) else value.value if isinstance(value, Enum) else value
