@@ -44,7 +44,7 @@ def passes(work, code):
 
 def wide_rows(kind, url):
     def round_trip(width):
-        rows = [dict.fromkeys((f"c{n}" for n in range(width)), row) for row in range(200)]
+        rows = [dict.fromkeys((f"c{n}" for n in range(width)), True)] * 200
         sink = write_sql(url, f"wide{width}", "replace")
         return lambda: (sink.run(rows), (read_sql(url, f"wide{width}") >> list).run())
 

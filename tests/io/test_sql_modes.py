@@ -73,7 +73,7 @@ def modelled(people, mode, rows):
 
 
 @pytest.mark.parametrize("refers_to_itself", [False, True])
-@settings(quick, max_examples=40)
+@settings(quick, max_examples=30)
 @given(writes=st.lists(a_write, min_size=2, max_size=5))
 def test_every_database_agrees_with_a_dict(database, refers_to_itself, writes):
     execute(

@@ -28,6 +28,7 @@ def test_each_database_has_its_own_quotes_and_comments(database):
         "p": ["$$it's :b$$ AS a", "$q$it's :b$q$ AS a", r"E'it\'s :b' AS a"],
         "m": [r"'it\'s :b' AS a", "# don't\n \"it's :b\" AS a"],
     }
+    execute(database, "SELECT 1")  # which makes a SQLite file
     for form in forms[database[0]]:
         [row] = rows(read_sql(database, f"SELECT {form}, :x AS b, 'z' AS c", {"x": 1}))
         assert (row["a"], row["b"]) == ("it's :b", 1)

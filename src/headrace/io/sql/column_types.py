@@ -19,7 +19,7 @@ from headrace.io.records.render import (
     is_nested,
 )
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import SpelledInterval
+from headrace.io.sql.exact_values import SpelledInterval, Verbatim
 
 _KINDS: dict[object, str] = {
     str: "text",
@@ -35,6 +35,7 @@ _KINDS: dict[object, str] = {
     UUID: "uuid",
     list: "json",
     dict: "json",
+    Verbatim: "text",
     JsonString: "json string",
     JsonNull: "json null",
     SpelledFloat: "float",

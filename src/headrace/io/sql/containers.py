@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from headrace.io.records.render import as_json
 from headrace.io.records.values import Parse, json_float
 from headrace.io.sql.tables import ColumnType
 
@@ -37,7 +38,7 @@ def _braced(items: list[Any], kind: ColumnType, fit: Parse, is_literal: bool) ->
         else:
             is_json = kind.holds == "json" and type(item) is str and not is_literal
             texts.append(
-                "NULL" if item is None else _item(fit, json.dumps(item) if is_json else item)
+                "NULL" if item is None else _item(fit, as_json(item) if is_json else item)
             )
     return f"{{{kind.delimiter.join(texts)}}}"
 

@@ -33,6 +33,10 @@ class SpelledInterval(timedelta):
         return repr(self + timedelta())
 
 
+class Verbatim(str):
+    """The database's text for a value, where a plain `str` would be NULL or a JSON string."""
+
+
 def shortest_single(number: float) -> float:
     """A single-precision number with the fewest digits that tell it from its neighbours."""
     for digits in (6, 7, 8):
@@ -48,7 +52,7 @@ def read_json(data: str | bytes) -> object:
     try:
         value = _DECODER.decode(text)
     except (ValueError, RecursionError):
-        return text
+        return Verbatim(text)
     return JSON_NULL if value is None else JsonString(value) if type(value) is str else value
 
 
@@ -81,11 +85,17 @@ def adapt_psycopg(connection: Any) -> None:
         for oid, load in ((kind.oid, loads.get(kind.name)), (kind.array_oid, array)):
             if load and oid and (usual := adapters.get_loader(oid, Format.TEXT)):
                 adapters.register_loader(oid, _loader(usual, load))
+    # Type 0 stands for all those that the driver gives as text.
+    adapters.register_loader(0, _loader(adapters.get_loader(0, Format.TEXT), _text))
     connection.server_cursor_factory = _streaming_cursor()
 
 
 def _moment(usual: Callable[[Any], Any], data: Any) -> object:
     return usual(data)
+
+
+def _text(usual: Callable[[Any], Any], data: Any) -> object:
+    return usual(data) if bytes(data[:1]).strip() else Verbatim(usual(data))
 
 
 def _interval(usual: Callable[[Any], Any], data: Any) -> object:
@@ -119,7 +129,7 @@ def _loader(usual: Any, load: Callable[[Any, Any], object]) -> type:
         def __init__(self, oid: int, context: Any = None) -> None:
             super().__init__(oid, context)
             self._usual = usual(oid, context).load
-            self._encoding = context.connection.info.encoding
+            self._encoding = self.connection.info.encoding if self.connection else "utf-8"
 
         def load(self, data: Any) -> object:
             try:

@@ -50,6 +50,10 @@ class Filling:
     writing: Writing | None
     written: Written
 
+    def count(self, rows: int) -> None:
+        """Inside a scope the sink returns its summary before the database has seen any row."""
+        object.__setattr__(self.written, "rows", rows)
+
 
 def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
     """Write all that the sinks on one database hold, in the order that foreign keys need.
@@ -64,11 +68,7 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
             tables[table.id] = table
             groups.setdefault(table.id, []).append(filling)
         elif filling.writing:
-            with filling.writing:  # so that the rejects of an earlier run are replaced
-                for batch in filling.spool.batches():
-                    assert batch.problem is not None
-                    place = f"{filling.target}, row {batch.first}"
-                    filling.writing.reject(batch.cells[0], DataError(place, batch.problem))
+            _reject_all(filling, filling.writing)
     if not tables:
         return
     with fillings[0].target.errors():
@@ -164,8 +164,16 @@ def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
     )
     with filling.writing or nullcontext():
         rows = sum(map(inserter.write, filling.spool.batches()))
-    # Inside a scope the sink has already returned this, before the database saw any row.
-    object.__setattr__(filling.written, "rows", rows)
+    filling.count(rows)
+
+
+def _reject_all(filling: Filling, writing: Writing) -> None:
+    """With no row to make a table from, there are only bad ones, or none."""
+    with writing:
+        for batch in filling.spool.batches():
+            error = DataError(f"{filling.target}, row {batch.first}", str(batch.problem))
+            writing.reject(batch.cells[0], error)
+    filling.count(0)
 
 
 def _match(wanted: Iterable[str], columns: Sequence[Column], place: str) -> dict[str, Column]:

@@ -133,7 +133,7 @@ class Inserter:
             others = [quoted[name] for name in names if name not in self._key]
             tail = dialect.on_conflict([quoted[name] for name in self._key], others)
         head = f"{self._insert_into} ({', '.join(map(quoted.__getitem__, names))})"
-        with _refusing(dialect, names, cells):
+        with self._refusing(names, cells):
             dialect.insert(head, marks, tail, cells)
         for sequence, numbers in numbered.items():
             if None not in numbers:
@@ -147,24 +147,25 @@ class Inserter:
         where = " AND ".join(f"{self._quoted[name]} = {mark}" for name in self._key)
         statement = f"{self._update} SET {changes or f'{first} = {first}'} WHERE {where}"
         cells = tuple(map(values.get, order := [*others, *self._key]))
-        with _refusing(self._dialect, order, cells):
+        with self._refusing(order, cells):
             return self._dialect.change(statement, cells) > 0
 
-
-@contextmanager
-def _refusing(dialect: Dialect, names: Sequence[str], cells: Sequence[Any]) -> Iterator[None]:
-    """Turn the errors that are a row's fault into a `Refusal`. `names` are those of `cells`."""
-    try:
-        yield
-    except Exception as error:
-        cause = getattr(error, "orig", error)
-        if isinstance(cause, UnicodeEncodeError):
-            character = cause.object[cause.start]
-            at = next((n for n, v in enumerate(cells) if isinstance(v, str) and character in v), 0)
-            problem = f"{character!r} cannot be written as {cause.encoding}"
-            raise Refusal(f"column {names[at % len(names)]!r}: {problem}") from None
-        if not dialect.is_about_a_row(cause):
-            raise
-        position = dialect.position_at_fault(cause)
-        column = "" if position is None else f"column {names[position]!r}: "
-        raise Refusal(column + reason(cause)) from cause
+    @contextmanager
+    def _refusing(self, names: Sequence[str], cells: Sequence[Any]) -> Iterator[None]:
+        """Turn the errors that are a row's fault into a `Refusal`."""
+        try:
+            yield
+        except Exception as error:
+            cause = getattr(error, "orig", error)
+            if isinstance(cause, UnicodeEncodeError):
+                character = cause.object[cause.start]
+                at = next(
+                    (n for n, v in enumerate(cells) if isinstance(v, str) and character in v), 0
+                )
+                problem = f"{character!r} cannot be written as {cause.encoding}"
+                raise Refusal(f"column {names[at % len(names)]!r}: {problem}") from None
+            if not self._dialect.is_about_a_row(cause):
+                raise
+            position = self._dialect.position_at_fault(cause, [self._columns[n] for n in names])
+            column = "" if position is None else f"column {names[position]!r}: "
+            raise Refusal(column + reason(cause)) from cause

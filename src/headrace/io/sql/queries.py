@@ -47,7 +47,7 @@ def is_table(query: object) -> bool:
     return isinstance(query, str) and not _QUERY.match(query)
 
 
-class _Verbatim(str):
+class _OwnStatement(str):
     """A statement of ours, in which a colon is never a parameter."""
 
 
@@ -68,7 +68,7 @@ def select_all(connection: Connection, family: Family, table: str) -> tuple[str,
                 f"{text} * 1e0 AS {text}" if column in restorers else text
                 for column, text in quoted.items()
             )
-    return _Verbatim(f"SELECT {columns} FROM {name}"), restorers
+    return _OwnStatement(f"SELECT {columns} FROM {name}"), restorers
 
 
 def _whole_datetime(text: str) -> object:
@@ -120,7 +120,7 @@ def _execute(
 ) -> CursorResult[Any]:
     from sqlalchemy import bindparam, text
 
-    if isinstance(query, _Verbatim):
+    if isinstance(query, _OwnStatement):
         return connection.exec_driver_sql(query)
     params = {name: _as_stored(value, family) for name, value in params.items()}
     if not isinstance(query, str):

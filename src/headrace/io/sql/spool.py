@@ -19,6 +19,7 @@ from headrace.io.sql.scratch import Piece, put_aside
 
 # A batch ends with the row that takes it to either limit.
 _MOST_ROWS, _MOST_CHARACTERS = 500, 2 * 1024 * 1024
+_JSON_KINDS = {"json", "json string", "json null"}
 
 
 class Batch(NamedTuple):
@@ -57,7 +58,6 @@ class Spool:
         self._keeps_bad_rows = keeps_bad_rows
         self._seen: dict[str, set[str]] = {name: set() for name in columns or ()}
         self._pieces: list[Piece] = []
-        self._has_nested = False
 
     def fill(self, rows: Iterable[Any]) -> None:
         names: Sequence[str] = ()
@@ -66,7 +66,7 @@ class Spool:
         keys = None  # how many keys such a row has, if it is a dict with no selection
         cells: list[Any] = []
         most_cells = size = 0
-        weigh: Any = length_hint
+        deep: list[int] = []
         for row in rows:
             values = None
             if type(row) is usual and (keys is None or len(row) == keys):
@@ -85,16 +85,18 @@ class Spool:
                 if present != names:
                     self._save(names, cells)
                     names, most_cells, size = present, _MOST_ROWS * len(present), 0
-                    weigh = _weight if self._has_nested or any(map(is_nested, values)) else weigh
+                    deep = self._may_be_nested(names)
                 is_partial = self._columns is not None and names != self._columns
                 get = None if is_partial else quick_getter(row, names)
                 usual = type(row) if get else None
                 keys = len(names) if usual is dict and self._columns is None else None
             cells += values
-            size += sum(map(weigh, values))
+            size += sum(map(length_hint, values))
+            for position in deep:
+                size += _weight_inside(values[position])
             if size >= _MOST_CHARACTERS or len(cells) >= most_cells:
                 self._save(names, cells)
-                size, weigh = 0, _weight if self._has_nested else length_hint
+                size, deep = 0, self._may_be_nested(names)
         self._save(names, cells)
 
     def columns(self) -> dict[str, set[str]]:
@@ -113,6 +115,11 @@ class Spool:
 
     def close(self) -> None:
         self._pieces = []
+
+    def _may_be_nested(self, names: Sequence[str]) -> list[int]:
+        """The columns whose values may be much larger than their length says."""
+        kinds = (self._seen.get(name) or {"json"} for name in names)
+        return [n for n, found in enumerate(kinds) if not found.isdisjoint(_JSON_KINDS)]
 
     def _take_apart(self, row: Any) -> tuple[Sequence[str], Sequence[Any]]:
         """The columns that a row has, and its values. One that it lacks keeps its default."""
@@ -151,7 +158,6 @@ class Spool:
                     problem = f"column {name!r}: {why}"
                     return self._save_bad_row(dict(zip(names, cells, strict=True)), problem)
                 types = set(map(type, values))
-                self._has_nested |= not types <= PLAIN
             kinds.append(kinds_of(values, types))
         for name, found in zip(names, kinds, strict=True):
             self._seen.setdefault(name, set()).update(found)
@@ -176,9 +182,9 @@ class Spool:
         self.rows += batch.rows
 
 
-def _weight(value: Any, depth: int = 0) -> int:
-    """About how many characters a value has, with all that is inside it."""
+def _weight_inside(value: Any, depth: int = 0) -> int:
+    """About how many characters a list, a dict or a record holds."""
     if type(value) in PLAIN or depth > 6 or not is_nested(value):  # it may hold itself
-        return length_hint(value)
-    fields = as_mapping(value)
-    return sum(8 + _weight(item, depth + 1) for item in (fields.values() if fields else value))
+        return 0
+    items = fields.values() if (fields := as_mapping(value)) else value
+    return sum(8 + length_hint(item) + _weight_inside(item, depth + 1) for item in items)

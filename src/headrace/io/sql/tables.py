@@ -42,6 +42,7 @@ class Column:
     is_required: bool  # NOT NULL, with no default
     lets_null_by: bool = False  # NOT NULL, yet the database would take a NULL or make a value up
     sequence: str | None = None
+    domain: str | None = None
 
 
 class Reference(NamedTuple):

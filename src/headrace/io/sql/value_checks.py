@@ -23,7 +23,7 @@ from headrace.io.sql.column_types import has_more_places, sqlite_value, survives
 from headrace.io.sql.containers import array_text, multirange_text, range_text
 from headrace.io.sql.database import Family, may_pass, reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
-from headrace.io.sql.exact_values import SpelledInterval, shortest_single
+from headrace.io.sql.exact_values import SpelledInterval, Verbatim, shortest_single
 from headrace.io.sql.parsing import TOO_FINE, duration, is_too_fine, parser
 from headrace.io.sql.tables import ColumnType
 
@@ -55,7 +55,8 @@ def _are_ready(values: list[Any], kinds: Set[str], kind: ColumnType, family: Fam
         return kinds <= {"int", "wide", "float", "bool", "bytes"}
     match kind.holds:
         case "text" if kinds <= {"text"} and not kind.is_fixed:
-            if kind.size is not None and max(map(len, filter(None, values)), default=0) > kind.size:
+            longest = max(map(len, filter(None, values)), default=0) if kind.size else 0
+            if kind.size is not None and longest * (4 if _counts_bytes(kind) else 1) > kind.size:
                 return False
             return family != "postgresql" or not any(value and "\0" in value for value in values)
         case "int" if kinds <= {"int", "wide"}:
@@ -150,7 +151,9 @@ class _Rules:
 
     def _text(self, kind: ColumnType, value: Any) -> object:
         text = _as_text(value)
-        if kind.size is not None and len(text) > kind.size:
+        # The server itself refuses too many bytes, unless it can cut spaces to make them fit.
+        may_be_cut = _counts_bytes(kind) and text.endswith(" ")
+        if kind.size is not None and len(text.encode() if may_be_cut else text) > kind.size:
             raise ValueError(f"is too long for {kind.sql}")
         if kind.is_fixed and text.endswith(" "):
             raise ValueError(f"ends in a space, which {kind.sql} would drop")
@@ -173,7 +176,7 @@ class _Rules:
 
     def _enum(self, kind: ColumnType, value: Any) -> object:
         # MariaDB would take "1" for the first label, and "A" for "a".
-        if (text := _as_text(value)) not in kind.labels and self._family == "mysql":
+        if (text := _as_text(value)) not in kind.labels:
             raise ValueError(f"is not one of {listed(sorted(kind.labels))}")
         return text
 
@@ -294,6 +297,11 @@ class _Rules:
 _NO_NAN = "cannot be stored; use None for a missing number"
 
 
+def _counts_bytes(kind: ColumnType) -> bool:
+    """Whether it is one of MariaDB's TEXT types, whose size is not in characters."""
+    return "text" in kind.sql
+
+
 def _as_text(value: Any) -> str:
     try:
         return as_text(value)
@@ -303,7 +311,7 @@ def _as_text(value: Any) -> str:
 
 def _json_text(value: Any) -> str:
     try:
-        return value if type(value) is str else as_json(value)
+        return value if type(value) in (str, Verbatim) else as_json(value)
     except ValueError as error:
         raise ValueError(f"cannot be stored as JSON: {error}") from None
 

@@ -99,8 +99,8 @@ class Dialect(ABC):
         """For each text, what it stands for and what a column of this type would give back."""
         raise NotImplementedError
 
-    def position_at_fault(self, error: Any) -> int | None:
-        """Which parameter the driver's error is about, if it says so."""
+    def position_at_fault(self, error: Any, columns: Sequence[Column]) -> int | None:
+        """Which of a statement's columns the driver's error is about, if its words do not say."""
         return None
 
     def follow(self, sequence: str, highest: int) -> None:

@@ -108,7 +108,9 @@ class MariaDB(Dialect):
         for name, column, *tables in self.run(
             "SELECT constraint_name, column_name, table_schema, table_name, "
             "referenced_table_schema, referenced_table_name "
-            "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL"
+            "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
+            # The server opens each table that it looks at, so its own are left out.
+            "AND table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"
         ):
             child, parent = (tables[0], tables[1]), (tables[2], tables[3])
             keys.setdefault((child, name), Reference(child, [], parent)).columns.append(column)
@@ -118,7 +120,7 @@ class MariaDB(Dialect):
         self.run(f"SELECT GET_LOCK(MD5(CONCAT_WS('.', DATABASE(), {number})), 86400)")
 
     def lock_rows(self, table: Table) -> None:
-        self.run(f"SELECT COUNT(*) FROM {self.quote(*table.id)} USE INDEX () FOR UPDATE")
+        self.run(f"SELECT COUNT(*) FROM {self.quote(*table.id)} FOR UPDATE")
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
         # CREATE commits all before it, so it gets a connection of its own. The collation keeps

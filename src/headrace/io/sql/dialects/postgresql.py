@@ -48,7 +48,8 @@ _COLUMNS = r"""
 SELECT attname, atttypid, atttypmod, attnotnull AND NOT atthasdef AND attidentity = '',
     CASE WHEN attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname)
         ELSE substring(pg_get_expr(adbin, adrelid) FROM '^nextval[(]''([^'']*)''::regclass[)]$')
-    END
+    END,
+    (SELECT typname FROM pg_type t WHERE t.oid = atttypid AND typtype = 'd')
 FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
@@ -94,8 +95,8 @@ class PostgreSQL(Dialect):
             return None
         oid, schema, name = found
         columns = [
-            Column(column, self._type(type_id, modifier), is_required, sequence=sequence)
-            for column, type_id, modifier, is_required, sequence in self.run(_COLUMNS, (oid,)).all()
+            Column(column, self._type(type_id, modifier), is_required, False, *more)
+            for column, type_id, modifier, is_required, *more in self.run(_COLUMNS, (oid,)).all()
         ]
         return Table((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
 
@@ -134,6 +135,9 @@ class PostgreSQL(Dialect):
                 return replace(kind, size=numbers[0], places=numbers[-1])
             case "datetime" | "time" | "interval":
                 return replace(kind, places=numbers[0] if numbers else 6)
+            case "enum":
+                labels = self.run("SELECT enumlabel FROM pg_enum WHERE enumtypid = %s", (oid,))
+                return replace(kind, labels=frozenset(labels.scalars()))
             case "other" if category in "SZ":  # text, in which even case and spacing count
                 return replace(kind, is_fixed=True)
         return kind
@@ -190,13 +194,13 @@ class PostgreSQL(Dialect):
         # Bad data, a constraint, a view's check, a value too large for an index, and RAISE.
         is_refusal = state.startswith(("22", "23", "44", "54000", "P0001"))
         # A type may report its bad text with any code, such as that of a syntax error.
-        is_bad_text = state.startswith(("42", "0A")) and self.position_at_fault(error) is not None
+        is_bad_text = state.startswith(("42", "0A")) and _parameter(error) is not None
         return is_refusal or is_bad_text or type(error).__name__ == "DataError"
 
-    def position_at_fault(self, error: Any) -> int | None:
-        context = getattr(getattr(error, "diag", None), "context", None) or ""
-        found = re.search(r"portal.* \$(\d+)", context)
-        return int(found[1]) - 1 if found else None
+    def position_at_fault(self, error: Any, columns: Sequence[Column]) -> int | None:
+        domain = getattr(getattr(error, "diag", None), "datatype_name", None)
+        found = [n for n, column in enumerate(columns) if domain and column.domain == domain]
+        return found[0] if len(found) == 1 else _parameter(error)
 
     def follow(self, sequence: str, highest: int) -> None:
         query = (
@@ -209,3 +213,9 @@ class PostgreSQL(Dialect):
                 "AND %(n)s BETWEEN last_value AND seqmax",
                 {"n": highest, "name": sequence},
             )
+
+
+def _parameter(error: Any) -> int | None:
+    context = getattr(getattr(error, "diag", None), "context", None) or ""
+    found = re.search(r"portal.* \$(\d+)", context)
+    return int(found[1]) - 1 if found else None
