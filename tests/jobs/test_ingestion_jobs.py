@@ -219,6 +219,16 @@ def test_ready_made_sql(job, database):
     assert job("SINK(ops.keep)", config, source).run() == [{"m": 4}]
 
 
+def test_a_table_can_reject_records(job, database):
+    execute(database, "CREATE TABLE t (n INTEGER CHECK (n < 4))")
+    section = {"output": {"path": database, "table": "t"}, "rejects": {"path": "bad.jsonl"}}
+    body = 'TRANSFORM(ops.as_row) SINK(ready.write_sql) AS "db"'
+    assert job(body, {"db": section}).run().rows == 3
+    assert json.loads(Path("bad.jsonl").read_text())["item"] == {"n": 4}
+    with pytest.raises(TooManyRejects):
+        job(body, {"db": {**section, "max_rejects": 0}}).run()
+
+
 def by_period(job, frequency, root="in[1]", target="out", **options):
     config = f"""
         i.input {{ path = "{root}", frequency = {frequency} }}

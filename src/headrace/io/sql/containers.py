@@ -37,9 +37,7 @@ def _braced(items: list[Any], kind: ColumnType, fit: Parse, is_literal: bool) ->
             texts.append(_braced(item, kind, fit, is_literal))
         else:
             is_json = kind.holds == "json" and type(item) is str and not is_literal
-            texts.append(
-                "NULL" if item is None else _item(fit, as_json(item) if is_json else item)
-            )
+            texts.append("NULL" if item is None else _item(fit, as_json(item) if is_json else item))
     return f"{{{kind.delimiter.join(texts)}}}"
 
 

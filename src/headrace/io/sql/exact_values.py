@@ -16,9 +16,11 @@ from functools import cache
 from typing import Any
 
 from headrace.io.records.render import JSON_NULL, JsonString, SpelledFloat
-from headrace.io.records.values import json_float
+from headrace.io.records.values import Parse, json_float
 
 _FETCH = 2000
+_FLOAT = 4, 31  # MariaDB's code for the type, and for places that are not fixed
+_HAS_LIMIT = re.compile(r"\b(limit\s+[\d%]|fetch\s+(first|next))(%?\(\w+\)s|[^()])*$", re.I)
 
 
 class SpelledInterval(timedelta):
@@ -45,6 +47,32 @@ def shortest_single(number: float) -> float:
             if struct.pack("<f", short) == struct.pack("<f", number):
                 return short
     return float(f"{number:.9g}")
+
+
+def widen_floats(connection: Any, restorers: dict[str, Parse]) -> None:
+    """MariaDB prints only six digits of a FLOAT, so have it send such columns as DOUBLE."""
+    from sqlalchemy import event
+
+    def rewrite(_: object, cursor: Any, query: str, values: Any, *more: object) -> tuple[str, Any]:
+        inner = query.rstrip("; \t\r\n") + "\n"
+        if re.search(r"\b(order|group)\s+by\b", inner, re.I) and not _HAS_LIMIT.search(inner):
+            inner += f"LIMIT {2**64 - 1}"  # without which a subquery loses its order
+        try:
+            cursor.execute(f"SELECT * FROM ({inner}) AS q LIMIT 0", values)
+            is_float = {c[0]: (c[1], c[5]) == _FLOAT for c in cursor.description}
+            cursor.fetchall()
+        except connection.dialect.loaded_dbapi.Error:  # such as CALL, or a mistake of the user's
+            return query, values
+        if not any(is_float.values()):
+            return query, values
+        restorers.update({name: shortest_single for name in is_float if is_float[name]})
+        quoted = {
+            name: connection.dialect.identifier_preparer.quote_identifier(name) for name in is_float
+        }
+        columns = (f"{q}{' * 1e0' * is_float[name]} AS {q}" for name, q in quoted.items())
+        return f"SELECT {', '.join(columns)} FROM ({inner}) AS q", values
+
+    event.listen(connection, "before_cursor_execute", rewrite, retval=True)
 
 
 def read_json(data: str | bytes) -> object:

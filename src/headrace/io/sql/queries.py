@@ -15,7 +15,7 @@ from headrace.io.records.values import Parse
 from headrace.io.sql.column_types import plain, sqlite_value
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
-from headrace.io.sql.exact_values import adapt_psycopg, shortest_single
+from headrace.io.sql.exact_values import adapt_psycopg, widen_floats
 from headrace.io.sql.parsing import is_too_fine
 
 if TYPE_CHECKING:
@@ -47,28 +47,12 @@ def is_table(query: object) -> bool:
     return isinstance(query, str) and not _QUERY.match(query)
 
 
-class _OwnStatement(str):
-    """A statement of ours, in which a colon is never a parameter."""
-
-
-def select_all(connection: Connection, family: Family, table: str) -> tuple[str, dict[str, Parse]]:
-    """The query for a whole table, and what restores the values of some of its columns."""
-    name, columns, restorers = quote(connection, *split_table(table)), "*", {}
-    if family == "sqlite":
-        query = "SELECT name, type FROM pragma_table_info(?)"
-        for column, declared in connection.exec_driver_sql(query, split_table(table)[1:]):
-            if restore := _RESTORE.get(declared.partition("(")[0].strip().upper()):
-                restorers[column] = restore
-    elif family == "mysql":  # which prints only six digits of a FLOAT
-        found = connection.exec_driver_sql(f"SHOW COLUMNS FROM {name}", ()).all()
-        restorers = {c[0]: shortest_single for c in found if re.match(r"float(?!\()", c[1])}
-        if restorers:
-            quoted = {c[0]: quote(connection, c[0]) for c in found if "INVISIBLE" not in c[5]}
-            columns = ", ".join(
-                f"{text} * 1e0 AS {text}" if column in restorers else text
-                for column, text in quoted.items()
-            )
-    return _OwnStatement(f"SELECT {columns} FROM {name}"), restorers
+def declared_types(connection: Connection, table: str) -> dict[str, Parse]:
+    """What restores the values of a SQLite table's columns."""
+    query = "SELECT name, type FROM pragma_table_info(?)"
+    columns = connection.exec_driver_sql(query, split_table(table)[1:])
+    kinds = {name: kind.partition("(")[0].strip().upper() for name, kind in columns}
+    return {name: _RESTORE[kind] for name, kind in kinds.items() if kind in _RESTORE}
 
 
 def _whole_datetime(text: str) -> object:
@@ -89,7 +73,9 @@ _RESTORE: dict[str, Parse] = {
 @contextmanager
 def streaming(
     connection: Connection, family: Family, query: Any, params: dict[str, object]
-) -> Iterator[CursorResult[Any]]:
+) -> Iterator[tuple[CursorResult[Any], dict[str, Parse]]]:
+    """The result, and what restores the values of some of its columns."""
+    restorers: dict[str, Parse] = {}
     driver: Any = connection.connection.driver_connection
     if family == "sqlite":
         connection.exec_driver_sql("PRAGMA query_only = ON")
@@ -99,6 +85,7 @@ def streaming(
             adapt_psycopg(driver)
     elif family == "mysql":  # which otherwise hangs up on a reader that keeps it waiting a minute
         connection.exec_driver_sql("SET SESSION net_write_timeout = 31536000")
+        widen_floats(connection, restorers)
     # PostgreSQL streams through a cursor, which SHOW and the like cannot open.
     is_command = isinstance(query, str) and re.match(r"\s*(show|explain|call)\s", query, re.I)
     connection.execution_options(stream_results=not is_command)
@@ -106,7 +93,7 @@ def streaming(
         connection.execution_options(max_row_buffer=1)
     with _execute(connection, family, query, params) as result:
         try:
-            yield result
+            yield result, restorers
         finally:
             # PyMySQL would read all the rows that are left before it let go.
             if getattr(unread := getattr(driver, "_result", None), "unbuffered_active", False):
@@ -120,8 +107,8 @@ def _execute(
 ) -> CursorResult[Any]:
     from sqlalchemy import bindparam, text
 
-    if isinstance(query, _OwnStatement):
-        return connection.exec_driver_sql(query)
+    if is_table(query):
+        return connection.exec_driver_sql(f"SELECT * FROM {quote(connection, *split_table(query))}")
     params = {name: _as_stored(value, family) for name, value in params.items()}
     if not isinstance(query, str):
         return connection.execute(query, params)

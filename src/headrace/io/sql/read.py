@@ -17,7 +17,7 @@ from headrace.io.records.render import JSON_NULL
 from headrace.io.records.schema import Problems, Schema, reasons
 from headrace.io.records.values import Parse
 from headrace.io.sql.database import Database, DatabaseUrl
-from headrace.io.sql.queries import OTHER_STATEMENT, is_table, select_all, streaming
+from headrace.io.sql.queries import OTHER_STATEMENT, declared_types, is_table, streaming
 
 if TYPE_CHECKING:
     from sqlalchemy import Executable
@@ -102,15 +102,15 @@ def _read(
     reading: Reading,
 ) -> Generator[Any, None, None]:
     with database.connect(to_write=False) as connection, database.errors(place):
-        restorers: dict[str, Parse] = {}
-        if is_table(query):
-            query, restorers = select_all(connection, database.family, query)
-        with streaming(connection, database.family, query, params) as result:
+        declared = {}
+        if database.family == "sqlite" and is_table(query) and schema is None:
+            declared = declared_types(connection, query)
+        with streaming(connection, database.family, query, params) as (result, restorers):
             names = list(result.keys())
             if twice := [name for name, count in Counter(names).items() if count > 1]:
                 raise DataError(place, f"more than one column is named {listed(twice)}; use AS")
             cells: Iterator[Sequence[Any]] = iter(result)
-            if restorers and (schema is None or database.family != "sqlite"):
+            if restorers := restorers | declared:
                 cells = _restored(
                     cells, {n: restorers[c] for n, c in enumerate(names) if c in restorers}
                 )

@@ -6,38 +6,22 @@ what it would make of the value.
 
 from __future__ import annotations
 
-import math
 import re
-import struct
-from collections.abc import Callable, Set
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from functools import partial
+from collections.abc import Set
 from typing import Any
 
 from headrace.io.errors import excerpt
-from headrace.io.records.columns import listed
-from headrace.io.records.render import JSON_NULL, as_json, as_text
-from headrace.io.records.values import JSON, Parse
-from headrace.io.sql.column_types import has_more_places, sqlite_value, survives_float
-from headrace.io.sql.containers import array_text, multirange_text, range_text
 from headrace.io.sql.database import Family, may_pass, reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
-from headrace.io.sql.exact_values import SpelledInterval, Verbatim, shortest_single
-from headrace.io.sql.parsing import TOO_FINE, duration, is_too_fine, parser
 from headrace.io.sql.tables import ColumnType
-
-# PostgreSQL's text for the dates and times that Python's types cannot hold.
-_BEYOND_PYTHON = re.compile(r"-?infinity|24:00:00.*|\d{4}-\d\d-\d\d.* BC|\d{5,}-\d\d-\d\d.*")
-_SQLITE_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*", re.IGNORECASE | re.ASCII)
-_CONTAINERS = {"array": array_text, "range": range_text, "multirange": multirange_text}
+from headrace.io.sql.value_rules import Rules, counts_bytes
 
 
 def fitted(values: list[Any], kinds: Set[str], kind: ColumnType, dialect: Dialect) -> list[Any]:
     """A column's plain values, which are of these `kinds`, as the driver takes them."""
     if _are_ready(values, kinds, kind, dialect.family):
         return values
-    rules = _Rules(dialect.family)
+    rules = Rules(dialect.family)
     fit, found = rules.for_cell(kind), []
     for value in values:
         try:
@@ -56,7 +40,7 @@ def _are_ready(values: list[Any], kinds: Set[str], kind: ColumnType, family: Fam
     match kind.holds:
         case "text" if kinds <= {"text"} and not kind.is_fixed:
             longest = max(map(len, filter(None, values)), default=0) if kind.size else 0
-            if kind.size is not None and longest * (4 if _counts_bytes(kind) else 1) > kind.size:
+            if kind.size is not None and longest * (4 if counts_bytes(kind) else 1) > kind.size:
                 return False
             return family != "postgresql" or not any(value and "\0" in value for value in values)
         case "int" if kinds <= {"int", "wide"}:
@@ -90,277 +74,3 @@ def _gist(text: str) -> str:
     """Text without its layout, so that 2.5 is $2.50, and "1.0, 2" is the point (1,2)."""
     text = re.sub(r"(?<=\d)\.0*(?!\d)|(\.\d*[1-9])0+(?!\d)", r"\1", text)
     return re.sub(r"[^\w.-]", "", text).casefold()
-
-
-class _Rules:
-    """Each rule gives a value as the driver takes it, or raises what is wrong with it."""
-
-    def __init__(self, family: Family) -> None:
-        self._family = family
-        self.doubts: dict[ColumnType, dict[str, None]] = {}  # to be put to the database
-
-    def for_cell(self, kind: ColumnType) -> Parse:
-        fit = self._for_value(kind, is_inside=False)
-        keeps_blanks = kind.holds in ("text", "any", "set") or kind.is_fixed or "" in kind.labels
-
-        def fit_cell(value: Any) -> object:
-            if value is JSON_NULL and kind.holds != "json":
-                return None
-            if type(value) is str and not keeps_blanks and not value.strip():
-                return None
-            return fit(value)
-
-        return fit_cell
-
-    def _for_value(self, kind: ColumnType, *, is_inside: bool) -> Parse:
-        rule: Callable[[ColumnType, Any], object]
-        if kind.item is not None:
-            return partial(
-                _CONTAINERS[kind.holds], kind, self._for_value(kind.item, is_inside=True)
-            )
-        if self._family == "sqlite" and kind.holds not in ("text", "float"):
-            rule = _sqlite
-        else:
-            rule = getattr(self, f"_{kind.holds}")
-        if (parse := parser(kind)) is None:
-            return partial(rule, kind)
-        is_moment = self._family == "postgresql" and kind.holds in ("date", "datetime", "time")
-
-        def read_and_fit(value: Any) -> object:
-            if isinstance(value, str):
-                if is_moment and _BEYOND_PYTHON.fullmatch(value):
-                    return self._other(kind, value)
-                if is_inside and value in ("NaN", "Infinity", "-Infinity"):
-                    return rule(kind, float(value))
-                value = parse(value)
-            return rule(kind, value)
-
-        return read_and_fit
-
-    def _unknown(self, kind: ColumnType, value: Any) -> object:
-        raise ValueError(f"cannot be checked against a column of type {kind.sql}")
-
-    def _other(self, kind: ColumnType, value: Any) -> object:
-        self.doubts.setdefault(kind, {})[text := _as_text(value)] = None
-        return text
-
-    def _literal(self, kind: ColumnType, value: Any) -> object:
-        if isinstance(value, int | float | Decimal):
-            raise ValueError(f"is a number, where {kind.sql} takes text")
-        return _as_text(value)
-
-    def _text(self, kind: ColumnType, value: Any) -> object:
-        text = _as_text(value)
-        # The server itself refuses too many bytes, unless it can cut spaces to make them fit.
-        may_be_cut = _counts_bytes(kind) and text.endswith(" ")
-        if kind.size is not None and len(text.encode() if may_be_cut else text) > kind.size:
-            raise ValueError(f"is too long for {kind.sql}")
-        if kind.is_fixed and text.endswith(" "):
-            raise ValueError(f"ends in a space, which {kind.sql} would drop")
-        if self._family == "postgresql" and "\0" in text:
-            raise ValueError("holds a NUL character, which PostgreSQL cannot store")
-        return text
-
-    def _bytes(self, kind: ColumnType, value: Any) -> object:
-        if isinstance(value, str):
-            is_hex = self._family == "postgresql" and re.fullmatch(r"\\x[0-9a-fA-F]*", value)
-            value = bytes.fromhex(value[2:]) if is_hex else value.encode()
-        if not isinstance(value, bytes):
-            raise ValueError("is not bytes")
-        if kind.is_fixed and len(value) != kind.size:
-            raise ValueError(f"would be padded or cut to the size of {kind.sql}")
-        return value
-
-    def _json(self, kind: ColumnType, value: Any) -> object:
-        return _json_text(value)
-
-    def _enum(self, kind: ColumnType, value: Any) -> object:
-        # MariaDB would take "1" for the first label, and "A" for "a".
-        if (text := _as_text(value)) not in kind.labels:
-            raise ValueError(f"is not one of {listed(sorted(kind.labels))}")
-        return text
-
-    def _set(self, kind: ColumnType, value: Any) -> object:
-        members = value if isinstance(value, list) else _as_text(value).split(",")
-        return ",".join(str(self._enum(kind, each)) for each in members) if value != "" else ""
-
-    def _bool(self, kind: ColumnType, value: Any) -> object:
-        return JSON.parsers[bool](value)
-
-    def _int(self, kind: ColumnType, value: Any) -> object:
-        number = _number(value)
-        if not number.is_finite() or number.adjusted() > 20:
-            raise ValueError(f"is out of the range of {kind.sql}")
-        _check_places(number, 0)
-        if kind.size and not -(2 ** (kind.size - 1)) <= number < 2 ** (kind.size - 1):
-            raise ValueError(f"is out of the range of {kind.sql}")
-        return int(number)
-
-    def _year(self, kind: ColumnType, value: Any) -> object:
-        if (year := self._int(kind, value)) != 0 and year not in range(1901, 2156):
-            raise ValueError("is not a year from 1901 to 2155")
-        return year
-
-    def _bits(self, kind: ColumnType, value: Any) -> object:
-        if isinstance(value, bytes):
-            value = int.from_bytes(value)
-        elif isinstance(value, str):  # PostgreSQL prints every bit
-            is_binary = len(value) == kind.size and set(value) <= set("01")
-            value = int(value, 2) if is_binary else JSON.parsers[int](value)
-        number = _number(value)
-        if not (number.is_finite() and 0 <= number < 2 ** (kind.size or 1)):
-            raise ValueError(f"is out of the range of {kind.sql}")
-        _check_places(number, 0)
-        return int(number)
-
-    def _decimal(self, kind: ColumnType, value: Any) -> object:
-        number = _number(value)
-        if not number.is_finite():
-            return self._not_finite(number)
-        if kind.size is not None and kind.places is not None:
-            _check_places(_without_noise(value) if kind.places > 0 else number, kind.places)
-            if number and number.adjusted() >= kind.size - kind.places:
-                raise ValueError(f"is out of the range of {kind.sql}")
-        return number
-
-    def _float(self, kind: ColumnType, value: Any) -> object:
-        number = _number(value)
-        if not number.is_finite():
-            return self._not_finite(float(number))
-        if kind.places is not None:
-            _check_places(_without_noise(value), kind.places)
-        stored = printed = float(number)
-        if kind.size == 32 and math.isfinite(stored):
-            try:
-                (stored,) = struct.unpack("<f", struct.pack("<f", stored))
-            except OverflowError:
-                stored = math.inf
-            printed = shortest_single(stored)
-        meant = (number, _without_noise(value), Decimal(value))
-        if Decimal(repr(printed)) not in meant and Decimal(stored) not in meant:
-            advice = "round it" if kind.size == 32 else "convert it to float"
-            raise ValueError(f"would be rounded by a floating-point column; {advice} first")
-        return stored
-
-    def _not_finite(self, number: float | Decimal) -> object:
-        if self._family == "postgresql" or (self._family == "sqlite" and math.isinf(number)):
-            return number
-        raise ValueError(_NO_NAN)
-
-    def _date(self, kind: ColumnType, value: Any) -> object:
-        if not isinstance(value, date):
-            raise ValueError("is not a date")
-        if isinstance(value, datetime):
-            _check_clock(kind, value)
-            if value.time() != time():
-                raise ValueError("has a time, which a date column would drop")
-            return value.date()
-        return value
-
-    def _datetime(self, kind: ColumnType, value: Any) -> object:
-        if not isinstance(value, date):
-            raise ValueError("is not a date and time")
-        if isinstance(value, datetime):
-            _check_clock(kind, value)
-        return value
-
-    def _time(self, kind: ColumnType, value: Any) -> object:
-        if isinstance(value, timedelta) and not value.days:  # as MariaDB's drivers give a TIME
-            value = (datetime.min + value).time()
-        if not isinstance(value, time):
-            raise ValueError("is not a time of day")
-        _check_clock(kind, value)
-        return value.isoformat()
-
-    def _interval(self, kind: ColumnType, value: Any) -> object:
-        """PostgreSQL's INTERVAL, and MariaDB's TIME, which may be negative or many hours."""
-        if self._family == "postgresql" and isinstance(value, str | SpelledInterval):
-            text = value if isinstance(value, str) else value.text
-            if is_too_fine(text):
-                raise ValueError(TOO_FINE)
-        else:
-            if isinstance(value, time):
-                _check_clock(kind, value)
-            if isinstance(value, str | time):
-                value = duration(as_text(value))
-            if not isinstance(value, timedelta):
-                raise ValueError("is not a duration")
-            _check_fraction(value.microseconds, kind)
-            sign, size = "-" * (value.days < 0), abs(value)
-            clock = (datetime.min + (size - timedelta(size.days))).time()
-            if self._family == "mysql":
-                return f"{sign}{size.days * 24 + clock.hour}{clock.isoformat()[2:]}"
-            text = f"{sign}{size.days} days {sign}{clock}"
-        return text if kind.sql == "interval" else self._other(kind, text)
-
-
-_NO_NAN = "cannot be stored; use None for a missing number"
-
-
-def _counts_bytes(kind: ColumnType) -> bool:
-    """Whether it is one of MariaDB's TEXT types, whose size is not in characters."""
-    return "text" in kind.sql
-
-
-def _as_text(value: Any) -> str:
-    try:
-        return as_text(value)
-    except ValueError as error:
-        raise ValueError(f"cannot be stored as text: {error}") from None
-
-
-def _json_text(value: Any) -> str:
-    try:
-        return value if type(value) in (str, Verbatim) else as_json(value)
-    except ValueError as error:
-        raise ValueError(f"cannot be stored as JSON: {error}") from None
-
-
-def _number(value: Any) -> Decimal:
-    """A float is the number that it prints as."""
-    if not isinstance(value, int | float | Decimal):
-        raise ValueError("is not a number")
-    return Decimal(float.__repr__(value) if isinstance(value, float) else value)
-
-
-def _without_noise(value: Any) -> Decimal:
-    """Past 15 digits a float holds only noise, so 0.1 + 0.2 fits two places, and 2.555 does not."""
-    return Decimal(f"{value:.15g}" if isinstance(value, float) else value)
-
-
-def _check_places(number: Decimal, places: int) -> None:
-    if has_more_places(number, places):
-        raise ValueError(f"would be rounded to {places} decimal places; round it first")
-
-
-def _check_clock(kind: ColumnType, moment: datetime | time) -> None:
-    if moment.utcoffset() is not None and not kind.has_zone:
-        raise ValueError("has a time zone, which the column would drop; convert it first")
-    _check_fraction(moment.microsecond, kind)
-
-
-def _check_fraction(microseconds: int, kind: ColumnType) -> None:
-    if microseconds % 10 ** (6 - (kind.places or 0)):
-        raise ValueError(TOO_FINE)
-
-
-def _sqlite(kind: ColumnType, value: Any) -> object:
-    """Any column holds any value, but most turn text that looks like a number into a number."""
-    if isinstance(value, float) and math.isnan(value):
-        raise ValueError(_NO_NAN)
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        value = Decimal(value)
-    is_json = kind.holds == "json" and not isinstance(value, bytes)
-    stored = _json_text(value) if is_json else sqlite_value(value)
-    if kind.holds == "any" or not (isinstance(stored, str) and _SQLITE_NUMBER.fullmatch(stored)):
-        return stored
-    number = Decimal(stored) if len(stored.lower().partition("e")[2]) < 9 else Decimal("NaN")
-    is_whole = re.fullmatch(r"\s*[+-]?\d+\s*", stored) and -(2**63) <= number < 2**63
-    if not is_whole and not survives_float(number):
-        raise ValueError(
-            "has more digits than a numeric column of SQLite keeps; "
-            "round it first, or make the column TEXT"
-        )
-    if isinstance(value, str) and not is_json and as_text(kept := sqlite_value(number)) != stored:
-        raise ValueError(f"would be stored as the number {kept}; make the column TEXT")
-    return stored
