@@ -15,7 +15,7 @@ import pytest
 
 from headrace import each, fork
 from headrace.io import (
-    StoreError,
+    DataError,
     exists,
     read_csv,
     read_jsonl,
@@ -216,7 +216,7 @@ def test_two_sinks_cannot_share_a_file(tmp_path):
 
 
 def test_a_database_that_refuses_keeps_the_files_unpublished(database, tmp_path):
-    with pytest.raises(StoreError):
+    with pytest.raises(DataError):
         fork(write_csv(tmp_path / "out.csv"), write_sql(database, "t", key="n")).run(OLD * 2)
     assert not (tmp_path / "out.csv").exists()
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, MutableSequence, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -82,7 +82,7 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
     """A value as one line of JSON. A `Decimal` is a number with all of its digits."""
     if type(value) is str:
         return encode_basestring(value)
-    if value is None or is_missing(value):
+    if value is None:
         return "null"
     if isinstance(value, Enum):
         return as_json(value.value, allow_nan=allow_nan)
@@ -102,6 +102,8 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
         return f"{{{','.join(members)}}}"
     if _is_list(value):
         return f"[{','.join([as_json(item, allow_nan=allow_nan) for item in value])}]"
+    if is_missing(value):
+        return "null"
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         return as_json(from_numpy(value), allow_nan=allow_nan)
     return encode_basestring(as_text(value))
@@ -133,9 +135,7 @@ def is_nested(value: object) -> bool:
 
 
 def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple | Set | MutableSequence) and not isinstance(
-        value, bytearray
-    )
+    return isinstance(value, list | tuple | Set) or type(value).__name__ == "Multirange"  # psycopg
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
