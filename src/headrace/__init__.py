@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from headrace._combinators.branching import when
 from headrace._combinators.etl import Extract, Load, Transform
 from headrace._combinators.fork import fork
+from headrace._combinators.graphs import Wire, ensure, graph, identity
 from headrace._combinators.groups import combine, parallel, spread
 from headrace._combinators.reader import Reader, requires
 from headrace._combinators.streams import (
@@ -34,6 +35,7 @@ from headrace._values.errors import (
     TooManyRejects,
     WiringError,
 )
+from headrace._values.rate import RateLimit
 from headrace._values.rejected import Rejected
 from headrace._values.result import Failure, Result, Success
 from headrace._values.retry import RetryConfig
@@ -49,6 +51,7 @@ __all__ = [
     "Node",
     "Observer",
     "Pipeline",
+    "RateLimit",
     "Reader",
     "Rejected",
     "RemoteError",
@@ -63,15 +66,19 @@ __all__ = [
     "Transform",
     "Valid",
     "Validated",
+    "Wire",
     "WiringError",
     "Writer",
     "batch",
     "combine",
     "each",
+    "ensure",
     "flatten",
     "fold",
     "fold_by",
     "fork",
+    "graph",
+    "identity",
     "join",
     "keep",
     "parallel",

@@ -134,7 +134,7 @@ def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
     [<block of 2 rows and 1 columns>, {'n': 3}]
     """
     if isinstance(rows, Stream):
-        rows.reader.takes_blocks = True
+        rows.opened.takes_blocks = True
     return iter(rows)
 
 

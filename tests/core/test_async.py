@@ -269,11 +269,6 @@ def test_run_async_refuses_to_read_a_stream_on_the_callers_loop(reader):
     assert calls == []
 
 
-def test_async_for_over_a_stream_names_the_way_out():
-    with pytest.raises(TypeError, match=r"batch\(500\) >> each"):
-        (each(abs) >> gather_rows).run([1])
-
-
 @every_way
 @pytest.mark.parametrize("guard", [same, Node.with_retry])
 @pytest.mark.parametrize("slow_reader", [False, True])

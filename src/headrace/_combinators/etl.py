@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
 
 from headrace._node.node import In, Node, Out, holding
@@ -46,12 +46,12 @@ class Extract(Node[SourceIn, SourceOut]):
 
     @overload
     def __init__(
-        self: Extract[A | None, B], source: _OptionalArgument[A, Coroutine[Any, Any, B]], /
+        self: Extract[A | None, B], source: _OptionalArgument[A, Awaitable[B]], /
     ) -> None: ...
     @overload
     def __init__(self: Extract[A | None, B], source: _OptionalArgument[A, B], /) -> None: ...
     @overload
-    def __init__(self, source: Callable[[], Coroutine[Any, Any, SourceOut]], /) -> None: ...
+    def __init__(self, source: Callable[[], Awaitable[SourceOut]], /) -> None: ...
     @overload
     def __init__(self, source: Callable[[], SourceOut], /) -> None: ...
     @overload

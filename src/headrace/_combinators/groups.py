@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
 
 from headrace._node.node import Node, Pipeline, holding, pipeline
@@ -116,11 +116,22 @@ def combine(*steps: object) -> Any:
 
 @overload
 def parallel(
-    a: Member[X, A], b: Member[X, B], /, *, executor: Executor | None = None
+    a: Member[X, A],
+    b: Member[X, B],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B]]: ...
 @overload
 def parallel(
-    a: Member[X, A], b: Member[X, B], c: Member[X, C], /, *, executor: Executor | None = None
+    a: Member[X, A],
+    b: Member[X, B],
+    c: Member[X, C],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C]]: ...
 @overload
 def parallel(
@@ -131,6 +142,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D]]: ...
 @overload
 def parallel(
@@ -142,6 +154,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
 @overload
 def parallel(
@@ -154,6 +167,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
 @overload
 def parallel(
@@ -167,6 +181,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
 @overload
 def parallel(
@@ -181,6 +196,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
 @overload
 def parallel(
@@ -196,6 +212,7 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
 @overload
 def parallel(
@@ -212,26 +229,28 @@ def parallel(
     /,
     *,
     executor: Executor | None = None,
+    fail_fast: bool = False,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
 @overload
 def parallel(
-    *steps: Member[X, A], executor: Executor | None = None
+    *steps: Member[X, A], executor: Executor | None = None, fail_fast: bool = False
 ) -> Pipeline[X, tuple[A, ...]]: ...
-def parallel(*steps: object, executor: Executor | None = None) -> Any:
+def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool = False) -> Any:
     """As `combine`, but at the same time: on threads, or on `executor`.
 
     >>> parallel(min, max, len).run([3, 1, 2])
     (1, 3, 3)
 
     Every step finishes before it returns. If several fail, the leftmost error is raised, with the
-    others on it as `also_failed`.
+    others on it as `also_failed`. With `fail_fast`, the first failure cancels the other steps, as
+    a timeout would, and is the error raised.
     """
     build.check_executor(executor)
-    return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor))
+    return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor, fail_fast))
 
 
 @overload
-def spread(fn: Callable[[*Ts], Coroutine[Any, Any, B]], /) -> Node[tuple[*Ts], B]: ...
+def spread(fn: Callable[[*Ts], Awaitable[B]], /) -> Node[tuple[*Ts], B]: ...
 @overload
 def spread(fn: Callable[[*Ts], B], /) -> Node[tuple[*Ts], B]: ...
 def spread(fn: object, /) -> Any:

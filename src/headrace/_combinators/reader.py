@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial, update_wrapper
 from typing import (
     TYPE_CHECKING,
@@ -17,7 +18,8 @@ from typing import (
 )
 
 from headrace._node.node import Node, Pipeline, pipeline
-from headrace._plan import build, functions
+from headrace._plan import build, functions, text
+from headrace._plan import records as r
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -72,6 +74,7 @@ class Reader(Generic[Env, Out]):
         # With a source, `_fn` takes that reader's value, and gives the next reader.
         self._fn: Callable[[Any], Any] = fn
         self._source: Reader[Any, Any] | None = None
+        self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
 
     def provide(self, config: Env, /) -> Out:
         """The value for this configuration. `run` is the same method."""
@@ -92,17 +95,47 @@ class Reader(Generic[Env, Out]):
 
     def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
         """Change the value."""
-        return self.flat_map(partial(_mapped, fn))
+        return self._bind(partial(_mapped, fn), self, ".map(", fn, ")")
 
     def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
         """Go on with the reader `fn(value)`, which gets the same configuration."""
+        return self._bind(fn, self, ".flat_map(", fn, ")")
+
+    def _bind(self, fn: Callable[[Any], Any], *written: object) -> Reader[Any, Any]:
         reader: Reader[Any, Any] = Reader(fn)
-        reader._source = self
+        reader._source, reader._written = self, written
         return reader
 
     def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
         """Take a larger configuration, of which `select` picks this reader's part."""
-        return Reader(select).map(self.provide)
+        return Reader(select)._bind(partial(_mapped, self.provide), self, ".local(", select, ")")
+
+    def using(
+        self: Reader[R, Node[A, B]],
+        open: Callable[[], AbstractContextManager[R] | AbstractAsyncContextManager[R]],
+        /,
+    ) -> Pipeline[A, B]:
+        """`provide` for a configuration that is opened for each run, and closed after it.
+
+        >>> import sqlite3, contextlib
+        >>> @requires
+        ... def doubled(database, n):
+        ...     return database.execute("SELECT 2 * ?", [n]).fetchone()[0]
+        >>> doubled.using(lambda: contextlib.closing(sqlite3.connect(":memory:"))).run(21)
+        42
+
+        `open` gives a context manager, plain or async. That is shown the run's error, and cannot
+        swallow it. If the result is a stream, it is left when the stream closes.
+        """
+        if not callable(open) or isinstance(
+            open, AbstractContextManager | AbstractAsyncContextManager
+        ):
+            raise WiringError(
+                "using needs a function that makes a context manager, since it opens one for each "
+                "run: write using(open_session), and not using(open_session())"
+            )
+        name = repr(self._bind(self._fn, self, ".using(", open, ")"))
+        return pipeline(r.Using((), None, self.provide, open, name))
 
     @overload
     def __rshift__(
@@ -204,7 +237,7 @@ class Reader(Generic[Env, Out]):
             side if isinstance(side, Reader) else _constant(pipeline(build.step(side, operator)))
             for side in (left, right)
         )
-        return first.flat_map(partial(_then_join, operator, second))
+        return first._bind(partial(_then_join, operator, second), left, f" {operator} ", right)
 
     if not TYPE_CHECKING:
 
@@ -217,8 +250,31 @@ class Reader(Generic[Env, Out]):
         raise WiringError("a Reader is neither true nor false: write & or |, not `and` or `or`")
 
     def __repr__(self) -> str:
-        name = functions.name_of(vars(self).get("__wrapped__", self._fn))
-        return f"Reader({name if self._source is None else '...'})"
+        if not self._written:
+            return f"Reader({functions.name_of(vars(self).get('__wrapped__', self._fn))})"
+        found: list[str] = []
+        pending: list[object] = [self]
+        while pending:  # Not recursive, as in `provide`.
+            part = pending.pop()
+            if isinstance(part, Reader) and part._written:
+                pending += reversed(part._bracketed())
+            else:
+                found.append(_written(part))
+        return "".join(found)
+
+    def _bracketed(self) -> list[object]:
+        """Its parts, with brackets around a side that another operator has joined."""
+        first, operator, second, *rest = self._written
+
+        def side(part: object, is_bare: bool) -> list[object]:
+            return [part] if is_bare or not _operator(part) else ["(", part, ")"]
+
+        return [
+            *side(first, _operator(first) == operator),
+            operator,
+            *side(second, bool(rest) or operator == _operator(second) == " >> "),
+            *rest,
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         from headrace._plan.pickling import make_findable
@@ -228,7 +284,7 @@ class Reader(Generic[Env, Out]):
 
 
 @overload
-def requires(step: Callable[[R, A], Coroutine[Any, Any, B]], /) -> Reader[R, Node[A, B]]: ...
+def requires(step: Callable[[R, A], Awaitable[B]], /) -> Reader[R, Node[A, B]]: ...
 @overload
 def requires(step: Callable[[R, A], B], /) -> Reader[R, Node[A, B]]: ...
 def requires(step: Callable[[Any, Any], Any], /) -> Any:
@@ -249,6 +305,21 @@ def requires(step: Callable[[Any, Any], Any], /) -> Any:
     reader = Reader(partial(_configured, step))
     update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
     return reader
+
+
+def _operator(part: object) -> object:
+    """The one that `part` was joined with last, if it was."""
+    if isinstance(part, Node):
+        return text.operator(part._plan)
+    return part._written[1] if isinstance(part, Reader) and len(part._written) == 3 else None
+
+
+def _written(part: object) -> str:
+    if isinstance(part, Reader):
+        return functions.name_of(part) if "__wrapped__" in vars(part) else repr(part)
+    if isinstance(part, Node):
+        return text.expression(part._plan)
+    return part if isinstance(part, str) else functions.name_of(part)
 
 
 def _configured(step: Callable[[Any, Any], Any], config: object) -> Node[Any, Any]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import itertools
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
@@ -67,7 +68,7 @@ def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
 
     - `workers`: how many items run at once, on threads or, if `step` is async, on the loop.
     - `ordered`: say False to get results as they finish.
-    - `rate`: the most items, and retries of them, to start in a second.
+    - `rate`: the most items, and retries of them, to start in a second; or a shared `RateLimit`.
     - `executor`, `chunk_size`: run on a `concurrent.futures.Executor`, so many items to a task.
       `workers` is then the number of tasks in flight, by default twice this machine's cores.
     - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, one stops the
@@ -133,8 +134,9 @@ def batch(size: int, /) -> _Batch:
     >>> list(batch(2).run("abc"))
     [['a', 'b'], ['c']]
     """
-    batches = partial(_batches, checks.whole("batch's size", size, least=1))
-    return _step(r.Reshape((), None, "batch", batches, (str(size),)))  # type: ignore[no-any-return]
+    checks.whole("batch's size", size, least=1)
+    plain, later = partial(_batches, size), partial(_batches_async, size)
+    return _step(r.Reshape((), None, "batch", plain, (str(size),), generate_async=later))  # type: ignore[no-any-return]
 
 
 def _batches(size: int, step: Reshaping, source: Any) -> Iterator[list[Any]]:
@@ -143,12 +145,32 @@ def _batches(size: int, step: Reshaping, source: Any) -> Iterator[list[Any]]:
         yield chunk
 
 
+async def _batches_async(size: int, step: Reshaping, source: Any) -> AsyncIterator[list[Any]]:
+    chunk = []
+    async for row in step.async_rows(source):
+        chunk.append(row)
+        if len(chunk) == size:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+async def _flattened_async(step: Reshaping, source: Any) -> AsyncIterator[Any]:
+    positions = itertools.count()
+    async for item in step.async_rows(source):
+        async for row in step.async_rows_inside(item, next(positions)):
+            yield row
+
+
 def _flattened(step: Reshaping, source: Any) -> Iterator[Any]:
     for position, item in enumerate(step.rows(source)):
         yield from step.rows_inside(item, position)
 
 
-flatten: _Flatten = _step(r.Reshape((), None, "flatten", _flattened))
+flatten: _Flatten = _step(
+    r.Reshape((), None, "flatten", _flattened, generate_async=_flattened_async)
+)
 flatten.__doc__ = """Pass on the items of each item. It is a node: write `>> flatten`.
 
     >>> list(flatten.run([[1, 2], [], [3]]))

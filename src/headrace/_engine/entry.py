@@ -11,20 +11,23 @@ from headrace._engine.rules import refusals, runs
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.region import Region, current
 from headrace._engine.site import Site
+from headrace._plan.build import outside_graph
 from headrace._plan.records import Observed, Plan, Retry
 from headrace._plan.walk import walk
 
 
 def root(plan: Plan) -> Site:
+    if plan.wires:
+        raise outside_graph()
     return Site(plan)
 
 
 def run(site: Site, value: Any) -> Outcome:
-    return runs.run_sync(partial(_as_seen_from_here(site).execute, value))
+    return runs.run_sync(partial(as_seen_from_here(site).execute, value))
 
 
 async def run_async(site: Site, value: Any) -> Outcome:
-    return await runs.run_async(partial(_eager, _as_seen_from_here(site), value))
+    return await runs.run_async(partial(_eager, as_seen_from_here(site), value))
 
 
 def _eager(site: Site, value: Any, region: Region) -> Job:
@@ -33,7 +36,7 @@ def _eager(site: Site, value: Any, region: Region) -> Job:
     return result
 
 
-def _as_seen_from_here(site: Site) -> Site:
+def as_seen_from_here(site: Site) -> Site:
     """A run inside a step of an observed run is counted under that step."""
     if (found := current().find(Host)) is None:
         return site
@@ -42,11 +45,11 @@ def _as_seen_from_here(site: Site) -> Site:
     assert host.step is not None
     assert host.watch is not None
     # Kept, since a step may run the same pipeline for every row.
-    known: tuple[Plan, Site] | None = host.prepared.get(_as_seen_from_here)
+    known: tuple[Plan, Site] | None = host.prepared.get(as_seen_from_here)
     if known is None or known[0] is not site.plan:
         step, watch = host.step._entry_for(site.plan), Watch(host.watch.observers, None)
         plan = site.plan
         if any(isinstance(each, Retry) for each in walk(plan)):
             plan = Observed((plan,), None, ())  # Counted apart, so that only last attempts add up.
-        known = host.prepared[_as_seen_from_here] = site.plan, Site(plan, step=step, watch=watch)
+        known = host.prepared[as_seen_from_here] = site.plan, Site(plan, step=step, watch=watch)
     return known[1]

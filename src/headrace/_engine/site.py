@@ -98,7 +98,7 @@ class Site:
 
     def adopt(self, plan: r.Plan, step: Step | None, watch: Watch | None) -> Site:
         """A member that is known only at run time."""
-        role = "flat_map" if isinstance(self.plan, r.Bind) else None
+        role = self.plan.kind if isinstance(self.plan, r.Bind | r.Using) else None
         return Site(plan, self, role, step=step, watch=watch, repeats=self.repeats)
 
     def lineage(self) -> Iterator[Site]:

@@ -1,12 +1,12 @@
 """`Node`: operators and thin methods over a plan. What they do lives in the layers below.
 
-The order of overloads matters throughout: nodes, coroutine functions, then other callables.
+The order of overloads matters throughout: nodes, functions that give an awaitable, then other callables.
 The engine and the views are imported on first use, to keep `import headrace` quick.
 """
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from functools import update_wrapper
 from types import FunctionType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
@@ -15,6 +15,7 @@ from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._values import checks
 from headrace._values.errors import WiringError
+from headrace._values.rate import RateLimit
 from headrace._values.result import Failure, Result, Success
 from headrace._values.retry import RetryConfig
 
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 
     from headrace._engine.observe.observer import Observer
     from headrace._engine.site import Site
-    from headrace._node.options import Async, EachOptions, RetryOptions, Rows
+    from headrace._engine.streaming import OpenRows
+    from headrace._node.options import Async, Delay, EachOptions, RetryOptions, Rows
     from headrace._values.errors import ErrorFilter
     from headrace._views.trace import Trace
 
@@ -192,10 +194,45 @@ class Node(build.Planned, Generic[In, Out]):
             raise error  # The notes below name the step.
         return value
 
+    @overload
+    async def safe_run_async(self: Node[None, A], /) -> Result[A]: ...
+    @overload
+    async def safe_run_async(self, value: In, /) -> Result[Out]: ...
+    async def safe_run_async(self, value: Any = None, /) -> Any:
+        """`safe_run` for async code."""
+        try:
+            return Success(await self.run_async(value))
+        except Exception as error:
+            return Failure(error)
+
+    def on_loop(self) -> Self:
+        """Under `run_async`, call this node's plain steps on the caller's loop, with no thread.
+
+        That is for quick steps, and for those that use asyncio or a connection of the loop's
+        thread. While one runs, nothing else on the loop does, and no timeout can end it.
+        """
+        return self._with(r.OnLoop((self._plan,), None))
+
+    @overload
+    def stream(self: Node[None, Rows[A]], /) -> OpenRows[A]: ...
+    @overload
+    def stream(self: Node[X, Rows[A]], value: X, /) -> OpenRows[A]: ...
+    def stream(self, value: Any = None, /) -> Any:
+        """For `with` or `async with`: run, give the rows, and close them on the way out.
+
+        >>> from headrace import each
+        >>> with each(int).stream(["1", "2", "x"]) as numbers:
+        ...     next(numbers)
+        1
+        """
+        from headrace._engine.streaming import OpenRows
+
+        return OpenRows(self._site(), value)
+
     # Joining
 
     @overload
-    def __rshift__(self, other: Node[Out, B], /) -> Pipeline[In, B]: ...
+    def __rshift__(self, other: Node[Out, B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
     @overload
     def __rshift__(
         self: Node[X, AsyncIterable[A]], other: StreamStep[A, B], /
@@ -208,7 +245,16 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def __rshift__(self, other: Async[Out, B], /) -> Pipeline[In, B]: ...
     @overload
-    def __rshift__(self, other: Callable[[Out], B], /) -> Pipeline[In, B]: ...
+    def __rshift__(self, other: Callable[[Out], B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
+    # An async step may read the stream before it with `async for`.
+    @overload
+    def __rshift__(
+        self: Node[X, Iterator[A]], other: Async[AsyncIterator[A], B], /
+    ) -> Pipeline[X, B]: ...
+    @overload
+    def __rshift__(
+        self: Node[X, Iterator[A]], other: Callable[[AsyncIterator[A]], AsyncIterator[B]], /
+    ) -> Pipeline[X, AsyncIterator[B]]: ...
     def __rshift__(self, other: object, /) -> Any:
         """Connect: this node's result is the input of `other`."""
         return NotImplemented if _joins_itself(other) else pipeline(build.chain(self, other))
@@ -405,10 +451,14 @@ class Node(build.Planned, Generic[In, Out]):
     # Failure
 
     @overload
-    def with_retry(self, config: RetryConfig, /) -> Self: ...
+    def with_retry(self, config: RetryConfig, /, *, delay: Delay | None = None) -> Self: ...
     @overload
-    def with_retry(self, /, **options: Unpack[RetryOptions]) -> Self: ...
-    def with_retry(self, config: RetryConfig | None = None, /, **options: Any) -> Self:
+    def with_retry(
+        self, /, *, delay: Delay | None = None, **options: Unpack[RetryOptions]
+    ) -> Self: ...
+    def with_retry(
+        self, config: RetryConfig | None = None, /, *, delay: Delay | None = None, **options: Any
+    ) -> Self:
         """Run this node again when it fails. Takes a `RetryConfig`, or its fields as keywords.
 
         >>> answers = ["busy", "busy", "42"]
@@ -417,10 +467,15 @@ class Node(build.Planned, Generic[In, Out]):
 
         The last error is raised. Your own side effects are repeated. A lazy result is covered up
         to its first item only: to retry a whole flow, wrap it from its source to its sink.
+
+        It waits at least the error's `retry_after`, if it has one. `delay(error, attempt)` may give
+        another wait, or `None` for the usual one.
         """
+        if delay is not None and not callable(delay):
+            raise TypeError("delay= takes a function; for a number of seconds, use initial_delay=")
         if config is not None and (options or not isinstance(config, RetryConfig)):
             raise TypeError("with_retry takes a RetryConfig, or keywords such as max_attempts=5")
-        return self._with(r.Retry((self._plan,), None, config or RetryConfig(**options)))
+        return self._with(r.Retry((self._plan,), None, config or RetryConfig(**options), delay))
 
     @overload
     def on_failure(self, handler: Async[Exception, B], /) -> Pipeline[In, Out | B]: ...
@@ -460,6 +515,34 @@ class Node(build.Planned, Generic[In, Out]):
         checks.error_filter(on)
         return pipeline(r.Recover((self._plan, build.step(handler, "on_failure")), None, on))
 
+    @overload
+    def or_else(self, other: Node[In, B], /, *, on: ErrorFilter = ...) -> Pipeline[In, Out | B]: ...
+    @overload
+    def or_else(
+        self, other: _NarrowerNode[In, X, B], /, *, on: ErrorFilter = ...
+    ) -> Pipeline[X, Out | B]: ...
+    @overload
+    def or_else(
+        self, other: Async[In, B], /, *, on: ErrorFilter = ...
+    ) -> Pipeline[In, Out | B]: ...
+    @overload
+    def or_else(
+        self, other: Callable[[In], B], /, *, on: ErrorFilter = ...
+    ) -> Pipeline[In, Out | B]: ...
+    def or_else(self, other: object, /, *, on: ErrorFilter = Exception) -> Any:
+        """Run `other` on the same input when this node raises `on`: types, or a predicate.
+
+        >>> Node(int).or_else(float, on=ValueError).run("2.5")
+        2.5
+        """
+        checks.error_filter(on)
+        return pipeline(r.OrElse((self._plan, build.step(other, "or_else")), None, on))
+
+    def with_rate(self, limit: RateLimit | float, /) -> Self:
+        """Wait for a turn under `limit` before each run of this node, and each retry inside it."""
+        limit = limit if isinstance(limit, RateLimit) else RateLimit(limit)
+        return self._with(r.Limited((self._plan,), None, limit))
+
     def with_timeout(self, seconds: float | timedelta, /) -> Self:
         """Raise `StepTimeout`, a `TimeoutError`, if this node takes longer than `seconds`.
 
@@ -498,10 +581,7 @@ class Node(build.Planned, Generic[In, Out]):
         from headrace._views.trace import Recorder
 
         recorder = Recorder()
-        try:
-            return recorder.trace(Success(await self.observed(recorder).run_async(value)))
-        except Exception as error:
-            return recorder.trace(Failure(error))
+        return recorder.trace(await self.observed(recorder).safe_run_async(value))
 
     def observed(self, *observers: Observer) -> Self:
         """This node, reporting to observers such as `Progress()` and `OpenTelemetry()`."""
@@ -511,6 +591,44 @@ class Node(build.Planned, Generic[In, Out]):
             if not isinstance(observer, Observer):
                 raise TypeError(f"observed takes instances of Observer, not {observer!r}")
         return self._with(r.Observed((self._plan,), None, observers))
+
+    def step(self, name: str, /) -> Node[Any, Any]:
+        """The step of this name, to run by itself.
+
+        >>> (Node(str.split) >> len).step("split").run("mill race")
+        ['mill', 'race']
+        """
+        from headrace._plan import excerpts
+
+        return holding(Node, excerpts.step(self._plan, name))
+
+    def until(self, name: str, /) -> Pipeline[In, Any]:
+        """This pipeline, up to and including the step of this name.
+
+        >>> (Node(str.strip) >> str.split >> len).until("split")
+        strip >> split
+
+        Of a group, only the member that holds the step is kept. Timeouts and fallbacks around the
+        step are left out.
+        """
+        from headrace._plan import excerpts
+
+        return pipeline(excerpts.until(self._plan, name))
+
+    @overload
+    def head(self: Node[None, Rows[A]], count: int = ..., /) -> list[A]: ...
+    @overload
+    def head(self: Node[X, Rows[A]], count: int, value: X, /) -> list[A]: ...
+    def head(self, count: int = 5, value: Any = None, /) -> Any:
+        """Run for the first `count` rows only, and close the source. Nothing is published.
+
+        >>> Node(range).head(3, 10**9)
+        [0, 1, 2]
+        """
+        from headrace._plan import excerpts
+
+        count = checks.whole("head's count", count, least=0)
+        return pipeline(excerpts.head(self._plan, count)).run(value)
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart of this pipeline."""
@@ -536,9 +654,7 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def replace(self, step: _ExactNode[object, B], fake: Callable[[], B], /) -> Self: ...
     @overload
-    def replace(
-        self, step: _Function[A, Coroutine[Any, Any, B]], fake: Callable[[A], B], /
-    ) -> Self: ...
+    def replace(self, step: _Function[A, Awaitable[B]], fake: Callable[[A], B], /) -> Self: ...
     @overload
     def replace(self, step: _Function[A, B], fake: Async[A, B], /) -> Self: ...
     @overload
@@ -565,7 +681,7 @@ class Node(build.Planned, Generic[In, Out]):
     def __bool__(self) -> NoReturn:
         raise WiringError(
             "a node is neither true nor false. Write `a & b` for `a and b`, `a | b` to run both at "
-            "once, `a.on_failure(...)` for a fallback, or `node is not None`."
+            "once, `a.or_else(b)` for a fallback, or `node is not None`."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,20 +1,22 @@
 """Types that several signatures share. Only type checkers import this."""
 
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from datetime import timedelta
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import TypeAlias, TypedDict, TypeVar
 
 from headrace._values.errors import ErrorFilter
+from headrace._values.rate import RateLimit
 from headrace._values.rejected import Rejected
 
 A = TypeVar("A")
 B = TypeVar("B")
 
-Async: TypeAlias = Callable[[A], Coroutine[Any, Any, B]]
+Async: TypeAlias = Callable[[A], Awaitable[B]]
 Member: TypeAlias = Async[A, B] | Callable[[A], B]
 Rows: TypeAlias = Iterable[A] | AsyncIterable[A]
 RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
+Delay: TypeAlias = Callable[[Exception, int], float | timedelta | None]
 
 
 class RetryOptions(TypedDict, total=False):
@@ -34,7 +36,7 @@ class RejectOptions(TypedDict, total=False):
 class EachOptions(RejectOptions, total=False):
     workers: int | None
     ordered: bool
-    rate: float | None
+    rate: float | RateLimit | None
     executor: Executor | None
     chunk_size: int
     reject_on: ErrorFilter

@@ -12,6 +12,7 @@ from headrace._plan import records as r
 from headrace._plan.walk import members, walk
 from headrace._values import checks
 from headrace._values.errors import WiringError
+from headrace._values.rate import RateLimit
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -62,10 +63,7 @@ def _for_more(fn: Any, user: str) -> str:
             f"It is a method: leave it undecorated, and make the step of a bound one, obj.{name}."
         )
     if user == "on_failure":
-        return (
-            "A handler is given only the error. To use the input too, build the fallback from it: "
-            "Node(lambda x: step.on_failure(lambda error: handler(error, x)).run(x))."
-        )
+        return "A handler is given only the error. For a fallback on the input, use step.or_else(other)."
     return f"Use spread({name}) to unpack a tuple, or functools.partial to fix the other arguments."
 
 
@@ -81,7 +79,7 @@ def source(value: object) -> r.Plan:
 
 def constant(value: object) -> r.Plan:
     for each in [value, *one_shot.iterators(value), *(value if isinstance(value, tuple) else ())]:
-        if one_shot.usage(type(each)) not in one_shot.REUSABLE:
+        if one_shot.usage(type(each)) not in (*one_shot.REUSABLE, "awaitable"):
             raise WiringError(
                 f"a value of type {type(each).__name__} can be used only once, so a second run "
                 "would find it empty. Give Extract the function that makes it, or a list."
@@ -92,6 +90,8 @@ def constant(value: object) -> r.Plan:
 def named(plan: r.Plan, label: str) -> r.Plan:
     if not isinstance(label, str) or not label:
         raise TypeError(f"a name must be a non-empty str, not {label!r}")
+    if plan.wires:  # A copy would be another wire, and be worked out again.
+        return r.Chain((plan,), label)
     if isinstance(plan, r.Observed):
         return plan.__replace__(parts=(named(plan.parts[0], label),))
     return plan.__replace__(label=label)
@@ -117,7 +117,7 @@ def unnest(plan: r.Plan, width: int | None) -> r.Plan:
 
 
 def _look_through(plan: r.Plan) -> r.Plan:
-    while isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Observed):
+    while isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Observed | r.Limited | r.OnLoop):
         plan = plan.parts[0]
     return plan
 
@@ -130,6 +130,14 @@ def after_sink(follower: r.Plan) -> WiringError:
     )
 
 
+def outside_graph() -> WiringError:
+    return WiringError(
+        "a wire is used outside its graph, or where the graph cannot see it: in a step's own code, "
+        "in a node that flat_map picks, or in another process. Pass the value there instead, as in "
+        "combine(a, b) >> spread(step)."
+    )
+
+
 def scope(plan: r.Atomic | r.Fork) -> r.Plan:
     """Refuse steps after a declared sink. Users' own sinks are found out when they stage."""
     stages: set[r.Plan] = set()
@@ -138,7 +146,7 @@ def scope(plan: r.Atomic | r.Fork) -> r.Plan:
         parts = () if isinstance(current, r.Rejecting) else current.parts
         if (isinstance(current, r.Call) and current.is_sink) or stages.intersection(parts):
             stages.add(current)
-        if parts and parts[0] in stages:
+        if len(parts) > 1 and parts[0] in stages:
             match current:
                 case r.Chain():
                     follower = parts[1]
@@ -170,7 +178,7 @@ def each(
     *,
     workers: int | None = None,
     ordered: bool = True,
-    rate: float | None = None,
+    rate: float | RateLimit | None = None,
     executor: Executor | None = None,
     chunk_size: int = 1,
     rejects: object = None,
@@ -191,7 +199,7 @@ def each(
             raise ValueError("chunk_size is the items per task of an executor=; else use batch(n)")
         if rate is not None:
             raise ValueError("rate= cannot space out the items of a chunk: leave chunk_size at 1")
-    if rate is not None:
+    if rate is not None and not isinstance(rate, RateLimit):
         checks.number("rate", rate, least=0, strictly=True)
     return r.Each(parts, None, max_rejects, workers, ordered, rate, executor, chunk_size, reject_on)
 

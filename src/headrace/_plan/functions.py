@@ -11,6 +11,7 @@ Passing: TypeAlias = Literal["value", "nothing", "optional", "spread"]
 
 _CO_VARARGS = 0x04
 _CO_COROUTINE = 0x80
+_CO_ASYNC_GENERATOR = 0x200
 
 
 def underlying(fn: object) -> object:
@@ -27,11 +28,18 @@ def name_of(fn: object) -> str:
 
 
 def is_async(fn: object) -> bool:
-    """Whether a call only makes a coroutine, and so may happen on an event loop."""
+    """Whether a call only makes a coroutine or an async generator, and so cannot block."""
     fn = underlying(fn)
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
     flags = getattr(code, "co_flags", 0)
-    return isinstance(flags, int) and bool(flags & _CO_COROUTINE)
+    return isinstance(flags, int) and bool(flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
+
+
+def opens_async(opener: object) -> bool:
+    """Whether this is known, before it is called, to give an async context manager."""
+    opener = underlying(opener)
+    flags = getattr(getattr(getattr(opener, "__wrapped__", None), "__code__", None), "co_flags", 0)
+    return hasattr(opener, "__aenter__") or bool(flags & _CO_ASYNC_GENERATOR)
 
 
 def arity(fn: object) -> tuple[int, float] | None:

@@ -7,6 +7,7 @@ import re
 
 from headrace._plan import records as r
 from headrace._plan import text
+from headrace._plan.walk import members, walk
 
 
 def needing_input(plan: r.Plan) -> str | None:
@@ -15,8 +16,13 @@ def needing_input(plan: r.Plan) -> str | None:
     while pending:
         if not (current := pending.pop()).takes_input:
             continue
-        if isinstance(current, r.Group | r.Branch):
+        if isinstance(current, r.Group | r.Branch | r.OrElse):
             pending += reversed(current.parts)
+        elif isinstance(current, r.Graph):
+            chains = (members(each) for each in walk(current) if isinstance(each, r.Chain))
+            pending += [steps[1] for steps in chains if isinstance(steps[0], r.Input) and steps[1:]]
+        elif isinstance(current, r.Using):
+            continue  # Its steps are known only when it runs.
         elif not isinstance(current, r.Call | r.Streaming):
             pending.append(current.parts[0])
         elif not (isinstance(current, r.Call) and _admits_none(current)):

@@ -8,9 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 # The last three are iterators. Reading a "lazy" one runs a step's code. A "handle", such as a file
 # or a cursor, has done its work already. Of any other "iterator" we know nothing.
-Usage: TypeAlias = Literal["plain", "tuple", "coroutine", "lazy", "handle", "iterator"]
+Usage: TypeAlias = Literal["plain", "tuple", "coroutine", "awaitable", "lazy", "handle", "iterator"]
 
 REUSABLE = ("plain", "tuple")
+AWAITED = ("coroutine", "awaitable")
+_NO_ITERATOR = ("plain", *AWAITED)
 
 
 class Lazy:
@@ -37,6 +39,8 @@ def _classify(kind: type) -> Usage:
         hasattr(kind, "__next__") or hasattr(kind, "__anext__")
     ):
         return "handle" if hasattr(kind, "read") or hasattr(kind, "fetchone") else "iterator"
+    if hasattr(kind, "__await__"):
+        return "awaitable"
     return "tuple" if issubclass(kind, tuple) else "plain"
 
 
@@ -46,7 +50,7 @@ usage = _Usages().__getitem__
 def iterators(value: Any) -> list[Any]:
     """The distinct iterators that `value` is, or holds in tuples, from left to right."""
     if (found := usage(type(value))) != "tuple":
-        return [] if found in ("plain", "coroutine") else [value]
+        return [] if found in _NO_ITERATOR else [value]
     held, seen, pending = [], set(), [value]
     while pending:
         current = pending.pop()
@@ -55,9 +59,7 @@ def iterators(value: Any) -> list[Any]:
         seen.add(id(current))
         if usage(type(current)) != "tuple":
             held.append(current)
-        elif kinds := {
-            k for k in set(map(type, current)) if usage(k) not in ("plain", "coroutine")
-        }:
+        elif kinds := {k for k in set(map(type, current)) if usage(k) not in _NO_ITERATOR}:
             pending += [member for member in reversed(current) if type(member) in kinds]
     return held
 

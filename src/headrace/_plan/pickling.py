@@ -44,13 +44,17 @@ def _outline(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
             kept.update(label=text.name(record), value=None)
         case r.Retry():
             kept.update(config=record.config.__replace__(on=Exception))
+        case r.Limited():
+            kept.update(rate=record.rate.per_second)
         case r.Reshape():
             kept.update(options=record.options)
     return kept
 
 
 def _whole(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
-    for value in [record.config.on] if isinstance(record, r.Retry) else fields.values():
+    for value in (
+        [record.config.on, record.delay] if isinstance(record, r.Retry) else fields.values()
+    ):
         _prepare(value, record)
     return fields
 

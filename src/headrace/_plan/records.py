@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from headrace._plan.functions import Passing, is_async
+from headrace._plan.functions import Passing, is_async, opens_async
 from headrace._values.errors import WiringError
 from headrace._values.frozen import Frozen
 
@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from headrace._values.errors import ErrorFilter
+    from headrace._values.rate import RateLimit
     from headrace._values.retry import RetryConfig
 
 MAX_DEPTH = 100
+
+#: For each graph that is being built, the records that have been made from its wires.
+wired: dict[int, list[Plan]] = {}
 
 
 class Plan(Frozen):
@@ -30,6 +34,7 @@ class Plan(Frozen):
     awaits: ClassVar[bool]
     has_sink: ClassVar[bool]
     replaced: ClassVar[str | None]  # One of the targets that its sinks replace, if there is any.
+    wires: ClassVar[frozenset[int]] = frozenset()  # The keys of the graphs whose input it needs.
 
     def __post_init__(self) -> None:
         depth, awaits, has_sink, replaced = 0, False, False, None
@@ -38,6 +43,8 @@ class Plan(Frozen):
             awaits |= part.awaits
             has_sink |= part.has_sink
             replaced = replaced or part.replaced
+            if part.wires:
+                vars(self)["wires"] = self.wires | part.wires if self.wires else part.wires
         if depth > MAX_DEPTH:
             raise WiringError(
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
@@ -50,6 +57,8 @@ class Plan(Frozen):
             has_sink=has_sink,
             replaced=replaced,
         )
+        if self.wires and (made := wired.get(max(self.wires))) is not None:
+            made.append(self)
 
     def _takes_input(self) -> bool:
         return self.parts[0].takes_input
@@ -108,6 +117,7 @@ class Group(Plan):
     operator: Literal["&", "|", "then"]
     flat: bool = False
     executor: Executor | None = None
+    fail_fast: bool = False
 
     def _takes_input(self) -> bool:
         return any(part.takes_input for part in self.parts)
@@ -135,7 +145,7 @@ class Bind(Plan):
     kind = "flat_map"
 
     def _takes_input(self) -> bool:
-        return True
+        return self.parts[0].takes_input or not self.parts[0].wires
 
 
 class Branch(Plan):
@@ -145,6 +155,66 @@ class Branch(Plan):
 
     def _takes_input(self) -> bool:
         return any(part.takes_input for part in self.parts)
+
+
+class Ensure(Plan):
+    kind = "ensure"
+
+
+class Graph(Plan):
+    """Parts: the definition of each wire that is used more than once, and then the result."""
+
+    kind = "graph"
+    key: int
+    rereads_input: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if outer := self.wires - {self.key}:
+            wired.get(max(outer), []).append(self)
+        vars(self)["wires"] = outer
+
+    def _takes_input(self) -> bool:
+        return self.key in self.wires
+
+
+class Input(Plan):
+    """The wire that a graph's function is given."""
+
+    kind = "input"
+    key: int
+    name: str
+
+    def __post_init__(self) -> None:
+        vars(self)["wires"] = frozenset({self.key})
+        super().__post_init__()
+
+    def _takes_input(self) -> bool:
+        return False
+
+
+class Shared(Plan):
+    """A use of its part, which is a member of the graph `key`, at `index`, and not of this."""
+
+    kind = "wire"
+    key: int
+    index: int
+
+
+class Using(Plan):
+    """Runs the node that `provide` makes of what `open` gives."""
+
+    kind = "using"
+    provide: Callable[[Any], Any]
+    open: Callable[[], Any]
+    name: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["awaits"] = opens_async(self.open)
+
+    def _takes_input(self) -> bool:
+        return True
 
 
 class Wrapper(Plan):
@@ -159,6 +229,7 @@ class Unnest(Wrapper):
 class Retry(Wrapper):
     kind = "with_retry"
     config: RetryConfig
+    delay: Callable[[Exception, int], Any] | None = None
 
 
 class Recover(Wrapper):
@@ -166,6 +237,28 @@ class Recover(Wrapper):
 
     kind = "on_failure"
     on: ErrorFilter
+
+
+class OrElse(Recover):
+    """Its second part is given the input, and not the error."""
+
+    kind = "or_else"
+
+    def _takes_input(self) -> bool:
+        return any(part.takes_input for part in self.parts)
+
+
+class Limited(Wrapper):
+    kind = "with_rate"
+    rate: RateLimit
+
+
+class OnLoop(Wrapper):
+    kind = "on_loop"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["awaits"] = True  # So that whatever starts it does so in a task.
 
 
 class Timeout(Wrapper):
@@ -240,7 +333,7 @@ class Each(Rejecting):
     functions = 1
     workers: int
     ordered: bool
-    rate: float | None
+    rate: float | RateLimit | None
     executor: Executor | None
     chunk_size: int
     reject_on: ErrorFilter
@@ -277,7 +370,8 @@ class Take(Streaming):
 class Reshape(Streaming):
     """A lazy step that is written as `generate(reshaping, *inputs)`, a generator function.
 
-    Its parts are the functions that it calls per item, and `options` its settings as text.
+    Its parts are the functions that it calls per item, and `options` its settings as text. Without
+    `generate_async`, an `async for` over its stream takes a thread.
     """
 
     name: str
@@ -285,6 +379,7 @@ class Reshape(Streaming):
     options: tuple[str, ...] = ()
     takes_pair: bool = False
     drops_rows: bool = False
+    generate_async: Callable[..., AsyncIterator[Any]] | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(kind=self.name, functions=len(self.parts))

@@ -10,14 +10,19 @@ from headrace._plan.walk import rewrite, walk
 
 def replace(plan: r.Plan, target: object, fake: object) -> r.Plan:
     """Put `fake` wherever `target`, a node, function or name, stands in `plan`."""
-    matches = {record for record in walk(plan) if _is(record, target)}
-    if not matches:
+    matches = set(find(plan, target, "replace"))
+    return rewrite(plan, lambda record: _stand_in(record, fake) if record in matches else None)
+
+
+def find(plan: r.Plan, target: object, user: str) -> list[r.Plan]:
+    """The records that `target` stands for, of which there must be one at least."""
+    if not (matches := [record for record in walk(plan) if _is(record, target)]):
         names = dict.fromkeys(text.name(p) for p in walk(plan) if p.label or _is_leaf(p))
         wanted = target if isinstance(target, str | build.Planned) else name_of(target)
         raise LookupError(
-            f"replace found no {wanted!r} in this pipeline, whose steps are {', '.join(names)}"
+            f"{user} found no {wanted!r} in this pipeline, whose steps are {', '.join(names)}"
         )
-    return rewrite(plan, lambda record: _stand_in(record, fake) if record in matches else None)
+    return matches
 
 
 def _is_leaf(plan: r.Plan) -> bool:

@@ -11,8 +11,12 @@ def name(plan: r.Plan) -> str:
     if plan.label is not None:
         return plan.label
     match plan:
-        case r.Call() | r.Source():
+        case r.Call() | r.Source() | r.Input():
             return plan.name
+        case r.Shared():
+            return wire(plan.index)
+        case r.Ensure():
+            return f"ensure({subject(plan.parts[0])})"
         case r.Constant():
             return f"Extract(<{type(plan.value).__name__}>)"
         case r.Group():
@@ -22,6 +26,10 @@ def name(plan: r.Plan) -> str:
         case r.Streaming() if plan.functions:
             return f"{plan.kind}({', '.join(map(subject, plan.parts[: plan.functions]))})"
     return plan.kind
+
+
+def wire(index: int) -> str:
+    return f"wire{index + 1}"
 
 
 def subject(plan: r.Plan) -> str:
@@ -62,6 +70,8 @@ def role(plan: r.Plan, index: int, count: int) -> str | None:
             return "otherwise"
         case r.Branch():
             return f"{'case' if index % 2 else 'test'} {index // 2 + 1}"
+        case r.Graph() if index < count - 1:
+            return wire(index)
         case r.Recover() if index:
             return "fallback"
         case r.Bind() if index:
@@ -79,6 +89,10 @@ def expression(plan: r.Plan) -> str:
         return _unlabelled(plan)
     if isinstance(plan, r.Call | r.Constant | r.Source):
         return plan.label
+    if isinstance(plan, r.Graph):
+        *shared, result = map(expression, plan.parts)
+        lines = [f"{wire(index)} = {written}" for index, written in enumerate(shared)]
+        return f"graph({plan.label}: {'; '.join([*lines, result])})"
     return f"{_bracket(plan, _unlabelled(plan))}.named({plan.label!r})"
 
 
@@ -103,6 +117,10 @@ def _unlabelled(plan: r.Plan) -> str:
             return f"spread({plan.name})"
         case r.Call(place=None, parts=()) | r.Constant() | r.Reshape(parts=(), options=()):
             return name(plan)
+        case r.Input() | r.Shared():
+            return name(plan)
+        case r.Using():
+            return plan.name
     arguments = list(map(expression, parts))
     if isinstance(plan, r.Fold) and isinstance(parts[-1], r.Call):
         arguments[-1] = name(parts[-1])
@@ -121,6 +139,10 @@ def options(plan: r.Plan) -> list[str]:
             return [f"max_attempts={plan.config.max_attempts}"]
         case r.Timeout():
             return [f"{plan.seconds:g}"]
+        case r.Limited():
+            return [f"{getattr(plan.rate, 'per_second', plan.rate):g}"]
+        case r.Group(fail_fast=True):
+            return ["fail_fast=True"]
         case r.Take():
             return [str(plan.count)]
         case r.Unnest():
@@ -138,7 +160,18 @@ def _operand(plan: r.Plan) -> str:
 
 
 def _bracket(plan: r.Plan, text: str) -> str:
+    return f"({text})" if _joined_with(plan) else text
+
+
+def operator(plan: r.Plan) -> str | None:
+    """The operator, with its spaces, that would need brackets were the plan an operand."""
+    return None if plan.label else _joined_with(plan)
+
+
+def _joined_with(plan: r.Plan) -> str | None:
     match plan:
-        case r.Chain() | r.Group(operator="&" | "|", flat=False):
-            return f"({text})"
-    return text
+        case r.Chain():
+            return " >> "
+        case r.Group(operator="&" | "|", flat=False):
+            return f" {plan.operator} "
+    return None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from headrace._plan.records import Plan
+from headrace._plan.records import Plan, Shared
 
 
 def members(plan: Plan) -> list[Plan]:
     """The sub-plans as a user sees them: all the steps of a chain, all the members of a group."""
     found = []
-    pending = [(plan, True)]
+    pending = [] if isinstance(plan, Shared) else [(plan, True)]
     while pending:
         current, opens = pending.pop()
         if opens:
@@ -21,7 +21,7 @@ def members(plan: Plan) -> list[Plan]:
     return found
 
 
-def walk(plan: Plan) -> Iterator[Plan]:
+def walk(plan: Plan, *, through_wires: bool = True) -> Iterator[Plan]:
     """Every distinct record, each after its parts."""
     seen = set()
     pending = [(plan, False)]
@@ -32,7 +32,8 @@ def walk(plan: Plan) -> Iterator[Plan]:
         elif current not in seen:
             seen.add(current)
             pending.append((current, True))
-            pending.extend((part, False) for part in reversed(current.parts))
+            if through_wires or not isinstance(current, Shared):
+                pending.extend((part, False) for part in reversed(current.parts))
 
 
 def rewrite(plan: Plan, change: Callable[[Plan], Plan | None]) -> Plan:

@@ -27,7 +27,7 @@ class StepTimeout(TimeoutError):
 
 
 class InvalidRow(ValueError):
-    """`validate` met a bad row and has no rejects sink. `errors` holds every reason."""
+    """A value failed the check of `ensure` or `validate`. `errors` holds every reason."""
 
     @property
     def errors(self) -> tuple[object, ...]:

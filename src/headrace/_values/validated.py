@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Never, TypeVar, final, overload
 
+from headrace._values.errors import InvalidRow
 from headrace._values.frozen import Value
 
 A = TypeVar("A")
@@ -81,6 +82,13 @@ class Validated(Generic[Err, Out]):
     def result(self) -> Valid[Out] | Invalid[Err]:
         """`Valid(value)` or `Invalid(errors)`, for `match`."""
         return Invalid(self._errors) if self._errors else Valid(self._value)
+
+    def get_or_raise(self) -> Out:
+        """The value, or else an `InvalidRow` with every error."""
+        if self._errors:
+            raise InvalidRow(*self._errors)
+        value: Out = self._value
+        return value
 
     def map(self, fn: Callable[[Out], B], /) -> Validated[Err, B]:
         """Change a valid value."""

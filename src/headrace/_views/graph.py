@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from headrace._engine.observe.step import Step
 from headrace._plan import records as r
+from headrace._plan.walk import walk
 from headrace._views import summary
 
 
@@ -28,7 +28,7 @@ class Arrow(NamedTuple):
 
 
 class _Ends(NamedTuple):
-    entry: Box
+    entry: Box | None  # None for a wire, which no arrow leads into.
     exits: list[Box]
 
 
@@ -38,6 +38,7 @@ class Graph:
         self.arrows: list[Arrow] = []
         self._count = 0
         self._has_run = root.status != "not run"
+        self._wires: dict[tuple[int, int | None], list[Box]] = {}
         self._draw(root, self.boxes)
 
     def _add(self, into: list[Box], box: Box) -> Box:
@@ -56,26 +57,40 @@ class Graph:
     def _junction(self, label: str, into: list[Box]) -> Box:
         return self._add(into, Box(0, [label], "junction"))
 
-    def _link(self, starts: list[Box], end: Box, label: str = "", aside: bool = False) -> None:
-        self.arrows += [Arrow(start, end, label, aside) for start in starts]
+    def _link(
+        self, starts: list[Box], end: Box | None, label: str = "", aside: bool = False
+    ) -> None:
+        self.arrows += [Arrow(start, end, label, aside) for start in starts if end is not None]
 
     def _draw(self, step: Step, into: list[Box]) -> _Ends:
         plan, children = step._plan, step.children
         if isinstance(plan, r.Streaming | r.Call | r.Constant) and not isinstance(plan, r.Fork):
             return self._single(step, into)
-        if plan.label or isinstance(plan, r.Retry | r.Timeout | r.Atomic):
+        if isinstance(plan, r.Input | r.Shared):
+            return _Ends(None, self._wires.get((plan.key, getattr(plan, "index", None)), []))
+        if isinstance(plan, r.Ensure) or (isinstance(plan, r.Using) and not children):
+            return _Ends(box := self._box(step, into, "step"), [box])
+        if plan.label or isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Limited | r.Using):
             into = self._box(step, into, "frame").inside
+        if isinstance(plan, r.Graph):
+            return self._graph(plan, children, into)
         if isinstance(plan, r.Branch):
             return self._branch(children, into)
         parts = [self._draw(child, into) for child in children]
         first = parts[0]
         match plan:
             case r.Chain() | r.Group(operator="then"):
-                for before, after in pairwise(parts):
-                    self._link(
-                        before.exits, after.entry, "" if isinstance(plan, r.Chain) else "then"
-                    )
-                return _Ends(first.entry, parts[-1].exits)
+                label, exits = "" if isinstance(plan, r.Chain) else "then", first.exits
+                for part in parts[1:]:
+                    if part.entry is None:  # Its value is passed on only after the step before.
+                        part = self._joined(part, into)
+                    self._link(exits, part.entry, label)
+                    exits = part.exits
+                return _Ends(first.entry, exits)
+            case r.Group() if not any(part.entry for part in parts):
+                merge = self._junction(_sign(plan), into)
+                self._link([box for part in parts for box in part.exits], merge)
+                return _Ends(None, [merge])
             case r.Group() | r.Fork():
                 is_fork = isinstance(plan, r.Fork)
                 split = (
@@ -87,8 +102,9 @@ class Graph:
                     self._link(part.exits, merge)
                 return _Ends(split, [merge])
             case r.Recover():
-                self._link(first.exits, parts[1].entry, "on failure", aside=True)
-                return _Ends(first.entry, first.exits + parts[1].exits)
+                other = parts[1] if parts[1].entry else self._joined(parts[1], into)
+                self._link(first.exits, other.entry, "on failure", aside=True)
+                return _Ends(first.entry, first.exits + other.exits)
             case r.Tap():
                 self._link([point := self._junction("", into)], first.entry, "tap", aside=True)
                 return _Ends(point, [point])
@@ -102,17 +118,38 @@ class Graph:
                 )
         return first
 
+    def _graph(self, plan: r.Graph, children: list[Step], into: list[Box]) -> _Ends:
+        name = next(
+            (
+                each.name
+                for each in walk(plan)
+                if isinstance(each, r.Input) and each.key == plan.key
+            ),
+            "",
+        )
+        self._wires[plan.key, None] = [given := self._junction(name, into)]
+        for index, child in enumerate(children):
+            self._wires[plan.key, index] = exits = self._draw(child, into).exits
+        return _Ends(given, exits)
+
+    def _joined(self, wire: _Ends, into: list[Box]) -> _Ends:
+        self._link(wire.exits, point := self._junction("", into))
+        return _Ends(point, [point])
+
     def _single(self, step: Step, into: list[Box]) -> _Ends:
         plan, runs = step._plan, list(step._entries.values())
         children = [child for child in step.children if child not in runs]
         rejects = children.pop() if isinstance(plan, r.Rejecting) and plan.keeps_rejects else None
         if children and isinstance(plan, r.Each):
-            ends = self._draw(children[0], self._box(step, into, "frame").inside)
+            inside = self._box(step, into, "frame").inside
+            ends = self._draw(children[0], inside)
+            ends = ends if ends.entry else self._joined(ends, inside)
         else:
             box = self._box(step, into, "step")
             ends = _Ends(box, [box])
             for child in children:
                 self._link([box], self._draw(child, into).entry, "per item", aside=True)
+        assert ends.entry is not None
         for run in runs:
             self._link([ends.entry], self._draw(run, into).entry, "runs", aside=True)
         if step.place is not None:
@@ -126,7 +163,11 @@ class Graph:
     def _branch(self, children: list[Step], into: list[Box]) -> _Ends:
         *cases, otherwise = children
         tests = [self._box(test, into, "test") for test in cases[::2]]
+        for case, box in zip(cases[::2], tests, strict=True):
+            if case._plan.wires:
+                self._link(self._draw(case, into).exits, box)
         steps = [self._draw(step, into) for step in [*cases[1::2], otherwise]]
+        steps = [step if step.entry else self._joined(step, into) for step in steps]
         for test, step, other in zip(tests, steps, [*tests[1:], steps[-1].entry], strict=False):
             self._link([test], step.entry, "yes")
             self._link([test], other, "no")

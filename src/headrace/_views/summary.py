@@ -8,6 +8,15 @@ from headrace._plan import text
 
 
 def title(step: Step) -> str:
+    """Its name and settings, after the name of the wire that it defines, if it does."""
+    role = step.path.rpartition(" > ")[2]
+    is_definition = (
+        step.parent and step.parent.kind == "graph" and step.parent._members[-1] is not step
+    )
+    return f"{role} = {_title(step)}" if is_definition and step._members else _title(step)
+
+
+def _title(step: Step) -> str:
     plan = step._plan
     options = ", ".join(text.options(plan))
     if not options or not plan.parts:

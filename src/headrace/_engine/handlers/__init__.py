@@ -4,6 +4,7 @@ from headrace._engine.handlers import (
     call,
     failure,
     fork,
+    graph,
     groups,
     observed,
     reshape,
@@ -12,12 +13,14 @@ from headrace._engine.handlers import (
     sequence,
     sink,
     source,
+    using,
 )
 
 __all__ = [
     "call",
     "failure",
     "fork",
+    "graph",
     "groups",
     "observed",
     "reshape",
@@ -26,4 +29,5 @@ __all__ = [
     "sequence",
     "sink",
     "source",
+    "using",
 ]

@@ -5,59 +5,126 @@ from __future__ import annotations
 from types import GeneratorType
 from typing import Any, cast
 
-from headrace._engine.rules import notes
+from headrace._engine.rules import notes, on_loop
+from headrace._engine.rules.closing import Held
+from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.blocking import ON_LOOP
 from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
 from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
-from headrace._plan.one_shot import REUSABLE, usage
-from headrace._values.errors import RunningLoopError
+from headrace._plan.one_shot import AWAITED, REUSABLE, usage
+from headrace._values.errors import RunningLoopError, WiringError
+from headrace._values.validated import Validated
+
+# Each keeps every row, so it makes no difference that they are given a list of them.
+_COLLECTORS = (list, tuple, set, frozenset, dict, sorted)
 
 
 @handles(r.Call)
 def call(site: Site, value: Any, region: Region, *more: object) -> Job:
-    run = region.run
-    if not site.plan.awaits and run.on_loop():
+    run, plan, goes_to_loop = region.run, site.plan, False
+    if plan.awaits:
+        if type(value) is GeneratorType:
+            from headrace._engine.rules.async_reading import Readable
+
+            value = Readable(value, region)
+    elif region.provided and on_loop.stays_on_loop(region):
+        value = yield from _collected(site, value, region)
+        if plan.has_sink or on_loop.may_wait_for_loop(value, run):
+            yield from off_loop(region)
+        else:
+            goes_to_loop = not run.on_loop()
+    elif run.on_loop():
         yield LeaveLoop()
     region.token.check()
-    if site.plan.has_sink and isinstance(value, GeneratorType) and region.token.shared:
+    if plan.has_sink and isinstance(value, GeneratorType) and region.token.shared:
         value = region.token.until_cancelled(value)
     inside = Region(region)
     try:
-        outer = ambient.set(inside)
-        try:
-            result = site.function(value, *more)
-        finally:
-            ambient.reset(outer)
-        while (found := usage(type(result))) == "coroutine":
+        if goes_to_loop:
+            result = yield from on_loop.called(inside, site.function, value)
+        else:
+            outer = ambient.set(inside)
+            try:
+                result = site.function(value, *more)
+            finally:
+                ambient.reset(outer)
+        if usage(type(result)) in AWAITED:
             result = yield from awaited(result, value, inside)
     except StopIteration as stop:
         notes.blame(carrier := notes.carried(stop), site, run)
         raise carrier from stop
     except Exception as error:
         notes.blame(error, site, run)
-        notes.advise(error, value)
+        notes.advise(error, value, run)
         raise
     finally:
         inside.returned = True
-    if found not in REUSABLE and result is not value:
-        return notes.remember_generator(result, site, run)
+    if usage(type(result)) in REUSABLE or result is value:
+        return result
+    run.wraps_streams |= any(isinstance(each, Stream) for each in one_shot.iterators(value))
+    result = notes.remember_generator(result, site, run)
+    if (held := region.find(Held)) and not site.repeats:
+        held.add(result, run)
     return result
 
 
-def awaited(coroutine: Any, given: Any, region: Region) -> Job:
-    if region.run.blocks_a_loop or not any(map(one_shot.is_blocking, one_shot.iterators(given))):
+def _collected(site: Site, value: Any, region: Region) -> Job:
+    """Lets `each(step) >> list` do without a thread."""
+    if isinstance(value, Stream) and any(site.function is each for each in _COLLECTORS):
+        from headrace._engine.rules import async_reading
+
+        if async_reading.needs_no_thread(value, region):
+            return (yield Await(async_reading.listed(value), region))
+    return value
+
+
+def awaited(awaitable: Any, given: Any, region: Region) -> Job:
+    """What an awaitable gives is awaited in turn only if it is a coroutine: a client gives itself."""
+    result = yield from _awaited_once(awaitable, given, region)
+    while usage(type(result)) == "coroutine":
+        result = yield from _awaited_once(result, given, region)
+    return result
+
+
+def _awaited_once(awaitable: Any, given: Any, region: Region) -> Job:
+    coroutine = awaitable if usage(type(awaitable)) == "coroutine" else _coroutine_of(awaitable)
+    lazy = list(filter(one_shot.is_blocking, one_shot.iterators(given)))
+    if region.run.blocks_a_loop or not lazy:
         return (yield Await(coroutine, region))
-    # Its `for` runs the steps before it, which must not block the shared loop or wait for it.
-    if region.run.is_async:
+    # A `for` runs the steps before it, which must not block the loop or wait for it.
+    if not region.run.is_async:
+        from headrace._engine.runtime.tasks import await_apart
+
+        yield from off_loop(region)
+        return await_apart(coroutine, region)
+    if any(type(each) is GeneratorType for each in lazy):  # The others refuse a `for` themselves.
         coroutine.close()
         raise RunningLoopError(ON_LOOP)
-    from headrace._engine.runtime.tasks import await_apart
+    return (yield Await(coroutine, region))
 
-    yield from off_loop(region)
-    return await_apart(coroutine, region)
+
+async def _coroutine_of(awaitable: Any) -> Any:
+    return await awaitable
+
+
+def checked(result: Any, user: str = "validate") -> Any:
+    """The value in what a check returned."""
+    if type(result) is not Validated:
+        advice = " To filter by a true or false answer, use keep." * (user == "validate")
+        raise WiringError(
+            f"{user} needs a check that returns a Validated, not a {type(result).__name__}.{advice}"
+        )
+    return result.get_or_raise() if result._errors else result._value
+
+
+@handles(r.OnLoop)
+def stay_on_loop(site: Site, value: Any, region: Region) -> Job:
+    if region.run.is_async:
+        region = Region(region).provide(on_loop.StayOnLoop(region.run))
+    return site.children[0].execute(value, region)
 
 
 @handles(r.Constant)

@@ -1,4 +1,4 @@
-"""Handlers for the wrappers that deal with failure: retry, fallback and timeout."""
+"""Handlers for the wrappers that deal with failure: retry, rate, fallback and timeout."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ from typing import Any, cast
 
 from headrace._engine.handlers import groups
 from headrace._engine.handlers.first_item import with_first_items
+from headrace._engine.handlers.sequence import hand_over
 from headrace._engine.observe.observer import report
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.catching import matches
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.runtime.effects import Job, Sleep
-from headrace._engine.runtime.pacing import Pace
+from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot, text
 from headrace._plan import records as r
+from headrace._values import checks
 from headrace._values.errors import StepTimeout
 
 
@@ -37,7 +39,7 @@ def _why_not_again(attempt: Ledger) -> str | None:
     if attempt.appended:
         return (
             "this attempt has published an append, or began to, and another would double those "
-            "rows. With .atomic() inside the retry, it appends last."
+            "rows. With .atomic() around the attempt, it appends last."
         )
     return None
 
@@ -68,30 +70,52 @@ def retry(site: Site, value: Any, region: Region) -> Job:
             if reason := _why_not_again(attempt):
                 notes.add_note(error, f"not retried: {reason}")
                 raise
-            delay = config.wait_after(notes.original(error), failed)
+            delay = _delay(cast(r.Retry, site.plan), notes.original(error), failed)
             report(site, "retrying", notes.original(error), delay)
             notes.forget(error, region.run)
         yield Sleep(delay, region)
-        pace = region.find(Pace)
-        while pace is not None:
-            if wait := pace.book():
-                yield Sleep(wait, region)
-            pace = pace.outer
+        for limit in pace.limits if (pace := region.find(Pace)) else ():
+            yield from turn(limit, region)
+        for prepare in attempt.before_retry:
+            prepare()
 
 
-@handles(r.Recover)
+def _delay(plan: r.Retry, error: Exception, failed: int) -> float:
+    chosen = None if plan.delay is None else plan.delay(error, failed)
+    if chosen is None:
+        return plan.config.wait_after(error, failed)
+    return checks.seconds("the wait that delay= gives", chosen)
+
+
+@handles(r.Limited)
+def limited(site: Site, value: Any, region: Region) -> Job:
+    limit = cast(r.Limited, site.plan).rate
+    yield from turn(limit, region)
+    inside = Region(region).provide(Pace(limit, region.find(Pace)))
+    return (yield from site.children[0].execute(value, inside))
+
+
+@handles(r.Recover, r.OrElse)
 def recover(site: Site, value: Any, region: Region) -> Job:
-    body, handler = site.children
-    attempt = Region(region)
+    (body, fallback), repeats = site.children, isinstance(site.plan, r.OrElse)
+    if repeats and body.plan.takes_input and fallback.plan.takes_input:
+        with notes.Blaming(site, region.run):
+            refusals.refuse_rereading(value, "both sides of or_else", "Put `>> list` before it.")
+    attempt = Ledger(region)
     try:
+        if repeats and site.plan.takes_input and not body.plan.takes_input:
+            hand_over(value, body, region)
         return (yield from contained(_attempt(body, value, attempt), attempt))
     except Exception as error:
         if not matches(cast(r.Recover, site.plan).on, error):
             raise
+        if repeats and (reason := _why_not_again(attempt)):
+            notes.add_note(error, f"or_else was not tried: {reason}")
+            raise
         report(site, "recovered", notes.original(error))
         notes.hide_engine(error)
-        # Inside `except`, so that a handler's own error shows the one it was handling.
-        result = yield from handler.execute(notes.original(error), region)
+        # Inside `except`, so that a fallback's own error shows the one it was handling.
+        result = yield from fallback.execute(value if repeats else notes.original(error), region)
         notes.forget(error, region.run)
         return result
 

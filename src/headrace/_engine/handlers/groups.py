@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from headrace._engine.handlers.sequence import SinkWatch
+from headrace._engine.handlers.scope import SinkWatch
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.ledger import Ledger, note_receipts
+from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
@@ -17,6 +19,9 @@ from headrace._plan import one_shot
 from headrace._plan import records as r
 from headrace._plan.walk import walk
 from headrace._values.errors import StreamAborted, WiringError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 @handles(r.Group)
@@ -34,13 +39,13 @@ def group(site: Site, value: Any, region: Region) -> Job:
         results = []
         for member in members:
             results.append((yield from member.execute(value, region)))
+    elif plan.fail_fast:
+        inside = Ledger(region)
+        results = yield from contained(_until_one_fails(site, value, inside), inside)
     elif plan.executor is None:
         results = values((yield from together(members, value, region)))
     else:
-        from headrace._engine.handlers import remote
-
-        yield from off_loop(region)
-        results = values(remote.run_all(plan.executor, members, value, region))
+        results = yield from _remotely(plan.executor, members, value, region)
     if plan.flat:
         return tuple(results)
     pair = results[0]
@@ -53,7 +58,11 @@ def _replaced_twice(site: Site) -> str | None:
     counts = Counter(
         target
         for member in site.children
-        for target in {p.place for p in walk(member.plan) if isinstance(p, r.Call) and p.replaces}
+        for target in {
+            p.place
+            for p in walk(member.plan, through_wires=False)
+            if isinstance(p, r.Call) and p.replaces
+        }
     )
     return next((target for target, count in counts.items() if target and count > 1), None)
 
@@ -74,7 +83,7 @@ def together(
     sites: Sequence[Site], value: Any, region: Region, seconds: float | None = None
 ) -> Job:
     """Run `sites` at once, and give their outcomes; or None, if `seconds` pass first."""
-    awaits = any(site.plan.awaits for site in sites)
+    awaits = any(prefers_loop(site.plan, region) for site in sites)
     if not awaits and seconds is None:
         yield from off_loop(region)
     limit = None if seconds is None else TimeLimit(region.token, seconds)
@@ -87,6 +96,40 @@ def together(
         return (yield Together(jobs, shared, awaits, limit))
     finally:
         token.detach()
+
+
+def _remotely(executor: Executor, sites: Sequence[Site], value: Any, region: Region) -> Job:
+    from headrace._engine.handlers import remote
+
+    yield from off_loop(region)
+    return values(remote.run_all(executor, sites, value, region))
+
+
+def _until_one_fails(site: Site, value: Any, region: Ledger) -> Job:
+    executor, errors = cast(r.Group, site.plan).executor, list[BaseException]()
+    shared = Region(region, token=(token := ChildToken(region.token)))
+
+    def branch(member: Site, own: Region) -> Job:
+        try:
+            if executor is not None:
+                return (yield from _remotely(executor, [member], value, own))[0]
+            return (yield from contained(member.execute(value, own), own))
+        except BaseException as error:
+            if not (token.cancelled and _only_follows(error)):
+                errors.append(error)
+            token.cancel(grace=0)
+            raise
+
+    awaits = any(prefers_loop(member.plan, region) for member in site.children)
+    jobs = [branch(member, Region(shared)) for member in site.children]
+    try:
+        outcomes = yield Together(jobs, shared, awaits, abandons=True)
+    finally:
+        token.detach()
+    region.token.check()
+    if errors:
+        note_receipts(errors[0], region.receipts)
+    return values([Outcome(None, error) for error in errors.copy()] or outcomes)
 
 
 def values(outcomes: Sequence[Outcome]) -> list[Any]:

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from headrace._engine.handlers.call import awaited
+from headrace._engine.handlers.graph import Values
 from headrace._engine.handlers.rejects import Rejects
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.on_loop import StayOnLoop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Token
@@ -20,11 +22,15 @@ from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._plan import records as r
 from headrace._plan import text
-from headrace._plan.one_shot import REUSABLE, usage
+from headrace._plan.one_shot import AWAITED, REUSABLE, usage
 from headrace._values.errors import InvalidRow
+from headrace._values.rate import RateLimit
 
 # Streams within streams take a dozen frames a level, so steps this deep get a stack of their own.
 _DEEP = 20
+
+#: What holds where a stream was made holds for its items, wherever it is read.
+CARRIED = (Values, StayOnLoop)
 
 
 def rows_of(source: Any, site: Site, opened: OpenStream) -> Iterator[Any]:
@@ -36,11 +42,21 @@ def rows_of(source: Any, site: Site, opened: OpenStream) -> Iterator[Any]:
 def item_region(site: Site, opened: OpenStream, token: Token | None = None) -> Region:
     """Where `site`, a function of a stream step, runs for one item."""
     region = opened.item_region(token)
+    for kind in CARRIED if opened.region.provided or opened.home.provided else ():
+        if found := opened.home.find(kind):
+            region.provide(found)
     if pace := opened.region.find(Pace):
         region.provide(pace)
     if site.parent is not None and site.parent.step is not None:
         region.provide(site.parent.once(Host))
     return region
+
+
+def pace(rate: float | RateLimit, opened: OpenStream) -> RateLimit:
+    """The limit of an `each`, which from now on holds for the retries of its items too."""
+    limit = rate if isinstance(rate, RateLimit) else RateLimit(rate)
+    opened.region = Region(opened.region).provide(Pace(limit, opened.region.find(Pace)))
+    return limit
 
 
 def item_job(site: Site, item: Any, own: Region) -> Job:
@@ -74,7 +90,7 @@ def settle(site: Site, opened: OpenStream, given: Any, result: Any) -> tuple[Any
     """Finish a direct call's result. Gives also its class, if others like it need nothing."""
     if usage(type(result)) in REUSABLE:
         return result, type(result)
-    while usage(type(result)) == "coroutine":
+    if usage(type(result)) in AWAITED:
         own = item_region(site, opened)
         try:
             result = blocking.drive(contained(awaited(result, given, own), own)).unwrap()
@@ -96,7 +112,7 @@ def fail(
     """Set the item aside if there is a place for it, and otherwise raise."""
     error = notes.carried(error)
     notes.blame(error, site, region.run)
-    notes.advise(error, item)
+    notes.advise(error, item, region.run)
     notes.at_item(error, position)
     if rejects is None or not rejects.takes(error):
         raise error

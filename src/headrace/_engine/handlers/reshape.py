@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items, rows
-from headrace._engine.rules import notes
+from headrace._engine.rules import closing, notes
 from headrace._engine.rules.open_stream import OpenStream, close, iterate, stream
+from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
+from headrace._plan import one_shot
 from headrace._plan import records as r
 from headrace._values.errors import WiringError
 
@@ -24,7 +26,29 @@ def reshape(site: Site, value: Any, region: Region) -> Job:
         with notes.Blaming(site, region.run):
             _check_pair(value, plan.kind)
     sources = value if plan.takes_pair else (value,)
-    return stream(site, region, partial(_generate, site, sources), *sources)
+    body, body_async = (
+        None if generate is None else partial(_generate, generate, site, sources)
+        for generate in (plan.generate, None if site.watch else plan.generate_async)
+    )
+    assert body is not None
+    return stream(site, region, body, *sources, body_async=body_async)
+
+
+def passed_on(site: Site, region: Region, source: Any) -> Stream:
+    """A stream of the rows of any iterable, for whoever must know when they end."""
+
+    def body(opened: OpenStream) -> Iterator[Any]:
+        if isinstance(source, Stream):
+            source.opened.takes_blocks = opened.takes_blocks
+        return opened.stoppable(opened.iterate(source))
+
+    return stream(site, region, body, source, body_async=partial(_async_rows, source))
+
+
+def _async_rows(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    from headrace._engine.rules.async_reading import rows_of
+
+    return rows_of(source, opened)
 
 
 def _check_pair(value: Any, name: str) -> None:
@@ -37,8 +61,8 @@ def _check_pair(value: Any, name: str) -> None:
         raise WiringError(f"both sides of {name} are the same iterator: put `>> list` before it")
 
 
-def _generate(site: Site, sources: tuple[Any, ...], opened: OpenStream) -> Iterator[Any]:
-    return cast(r.Reshape, site.plan).generate(Reshaping(site, opened), *sources)
+def _generate(generate: Any, site: Site, sources: tuple[Any, ...], opened: OpenStream) -> Any:
+    return generate(Reshaping(site, opened), *sources)
 
 
 class Reshaping:
@@ -73,6 +97,20 @@ class Reshaping:
             items.fail(self._site, self._opened.region, None, error, item, position)
         self._close_inner(None)
 
+    def async_rows(self, source: Any) -> AsyncIterator[Any]:
+        return _async_rows(source, self._opened)
+
+    async def async_rows_inside(self, item: Any, position: int) -> AsyncIterator[Any]:
+        from headrace._engine.rules.async_reading import rows_inside
+
+        self._inner = (item,)
+        try:
+            async for row in rows_inside(item, self._opened):
+                yield row
+        except Exception as error:
+            items.fail(self._site, self._opened.region, None, error, item, position)
+        self._close_inner(None)
+
     def keyed(self, source: Any, function: int = 0) -> Iterator[tuple[Any, Any]]:
         """Each row after its key, which must be hashable, from one of the step's functions."""
         site, region = self._site.children[function], self._opened.region
@@ -88,3 +126,5 @@ class Reshaping:
         held, self._inner = self._inner, ()
         for each in held:
             close(each, reason)
+            if one_shot.is_async(each) and self._opened.home.run.on_loop():
+                closing.soon(closing.aclosed(each, self._opened.home), self._opened.home.run)

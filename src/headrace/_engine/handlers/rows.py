@@ -7,26 +7,27 @@ Where a run of such steps is cut into several segments, rows travel between them
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import compress, islice, repeat
 from operator import itemgetter, length_hint
 from typing import Any, cast
 
 from headrace._engine.handlers import items, workers
+from headrace._engine.handlers.call import checked
 from headrace._engine.rules import cleanup, notes
 from headrace._engine.rules.commit import Scope
+from headrace._engine.rules.on_loop import stays_on_loop
 from headrace._engine.rules.open_stream import OpenStream, stream
 from headrace._engine.rules.stream import own_copy
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.codegen import generate
 from headrace._engine.runtime.effects import Job, off_loop
-from headrace._engine.runtime.pacing import Pace
+from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import OUTSIDE, Region, Within, ambient, current
 from headrace._engine.site import Site, handles
 from headrace._plan import records as r
-from headrace._values.errors import InvalidRow, WiringError
-from headrace._values.validated import Validated
+from headrace._values.rate import RateLimit
 
 
 class Segment:
@@ -88,7 +89,8 @@ def _is_loop(plan: r.Plan) -> bool:
 def rows(site: Site, value: Any, region: Region) -> Job:
     segment = site.once(_segment)
     if not isinstance(segment.sites[-1].plan, r.Fold):
-        return stream(site, region, partial(_body, segment, value), value)
+        on_loop = partial(_body_async, segment, value) if _can_be_async(segment, region) else None
+        return stream(site, region, partial(_body, segment, value), value, body_async=on_loop)
     yield from off_loop(region)
     try:
         with Within(region), OpenStream(site, region, [value]) as opened:
@@ -98,13 +100,26 @@ def rows(site: Site, value: Any, region: Region) -> Job:
         raise
 
 
+def _can_be_async(segment: Segment, region: Region) -> bool:
+    return region.run.is_async and not any(
+        site.watch
+        or (isinstance(site.plan, r.Rejecting) and site.plan.keeps_rejects)
+        or (isinstance(site.plan, r.Each) and site.plan.executor)
+        for site in segment.sites
+    )
+
+
+def _body_async(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    from headrace._engine.handlers import async_rows
+
+    return async_rows.body(segment.sites, segment.numbered_in, segment.numbered_out, source, opened)
+
+
 def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
     site = segment.sites[0]
     plan, rows = site.plan, items.rows_of(source, site, opened)
     if isinstance(plan, r.Each) and plan.rate is not None:
-        pace = Pace(plan.rate, opened.region.find(Pace))
-        opened.region = Region(opened.region).provide(pace)
-        rows = _paced(rows, pace, opened.region)
+        rows = _paced(rows, items.pace(plan.rate, opened), opened.region)
     pairs = rows if segment.numbered_in else enumerate(rows)
     if _is_loop(plan):
         return _run_loop(segment, rows if segment.is_alone else pairs, opened)
@@ -116,10 +131,9 @@ def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
     return pairs if segment.numbered_out else map(itemgetter(1), pairs)
 
 
-def _paced(rows: Iterator[Any], pace: Pace, region: Region) -> Iterator[Any]:
+def _paced(rows: Iterator[Any], limit: RateLimit, region: Region) -> Iterator[Any]:
     for row in rows:
-        if wait := pace.book():
-            blocking.sleep(wait, region)
+        blocking.drive(turn(limit, region)).unwrap()
         yield row
 
 
@@ -207,7 +221,8 @@ def _run_loop(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     """A function of a stream step that is not worth a generated loop, such as a key."""
     assert site.parent is not None
-    if not items.is_direct(site) or _needs_region(site.parent, opened, is_lazy=True):
+    is_direct = items.is_direct(site) and not stays_on_loop(opened.home)
+    if not is_direct or _needs_region(site.parent, opened, is_lazy=True):
         return items.through_handlers(site, opened)
     function = site.function
     return lambda item: items.settle(site, opened, item, function(item))[0]
@@ -222,7 +237,7 @@ def _is_reducer(site: Site, child: Site) -> bool:
 
 
 def _callable(site: Site, child: Site, opened: OpenStream) -> Callable[..., Any]:
-    is_direct = items.is_direct(child)
+    is_direct = items.is_direct(child) and not stays_on_loop(opened.home)
     function = child.function if is_direct else items.through_handlers(child, opened)
     if not _is_reducer(site, child):
         return function
@@ -267,19 +282,8 @@ def _loop_source(segment: Segment, calls: list[tuple[Site, Site, bool]], wary: b
     return source + after
 
 
-def _checked(result: Any) -> Any:
-    if type(result) is not Validated:
-        raise WiringError(
-            f"validate needs a check that returns a Validated, not a {type(result).__name__}. "
-            "To filter by a true or false answer, use keep."
-        )
-    if result._errors:
-        raise InvalidRow(*result._errors)
-    return result._value
-
-
 _LOOP_GLOBALS = {
-    "checked": _checked,
+    "checked": checked,
     "own_copy": own_copy,
     "ambient": ambient.get,
     "enter": ambient.set,

@@ -6,12 +6,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from headrace._engine.rules import commit, notes, open_stream, refusals
+from headrace._engine.rules import closing, commit, notes, open_stream, refusals
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
+from headrace._plan import build
 from headrace._plan import records as r
+
+
+class SinkWatch:
+    """Inside a commit scope, refuses a step that comes after something was staged."""
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self._scope = scope = region.find(commit.Scope)
+        self._before = scope.count(region) if scope else 0
+
+    def admit(self, follower: Site) -> None:
+        if self._scope and self._scope.count(self._region) > self._before:
+            with notes.Blaming(follower, self._region.run):
+                raise build.after_sink(follower.plan)
 
 
 @handles(r.Atomic)
@@ -28,6 +43,7 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
         result = yield from start(inside)
         refusals.refuse_lazy_result(result, "atomic()")
         yield from open_stream.settle_rejects(inside, result)
+        yield from closing.finished(region)
         region.run.raise_late_error()
         if own and not own.is_empty:
             yield from off_loop(region)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace._engine.handlers import rows
+from headrace._engine.handlers.call import checked
+from headrace._engine.handlers.scope import SinkWatch
 from headrace._engine.rules import notes, refusals
-from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
@@ -15,20 +16,6 @@ from headrace._engine.site import Site, handles
 from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._values.errors import WiringError
-
-
-class SinkWatch:
-    """Inside a commit scope, refuses a step that comes after something was staged."""
-
-    def __init__(self, region: Region) -> None:
-        self._region = region
-        self._scope = scope = region.find(Scope)
-        self._before = scope.count(region) if scope else 0
-
-    def admit(self, follower: Site) -> None:
-        if self._scope and self._scope.count(self._region) > self._before:
-            with notes.Blaming(follower, self._region.run):
-                raise build.after_sink(follower.plan)
 
 
 def hand_over(value: Any, receiver: Site, region: Region) -> None:
@@ -66,6 +53,13 @@ def tap(site: Site, value: Any, region: Region) -> Job:
         dropped = yield from effect.execute(value, region)
         refusals.refuse_dropping(dropped, "tap drops this step's result")
     return value
+
+
+@handles(r.Ensure)
+def ensure(site: Site, value: Any, region: Region) -> Job:
+    result = yield from site.children[0].execute(value, region)
+    with notes.Blaming(site, region.run):
+        return checked(result, "ensure")
 
 
 @handles(r.Branch)
@@ -123,6 +117,8 @@ def _plan_of(node: object, site: Site) -> r.Plan:
             f"flat_map needs a function that returns a node, but {text.subject(site.plan.parts[1])}"
             f" returned a value of type {type(node).__name__}. To change the value, use map."
         )
+    if node._plan.wires:
+        raise build.outside_graph()
     if site.level > r.MAX_DEPTH:
         raise WiringError(f"flat_map has nested this pipeline more than {r.MAX_DEPTH} deep")
     return node._plan

@@ -68,7 +68,7 @@ def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
             yield item
             continue
         is_empty = is_empty and not item
-        for part in (item,) if opened.reader.takes_blocks else item:
+        for part in (item,) if opened.takes_blocks else item:
             if token.cancelled:
                 token.check()
             if rejects is not None:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from headrace._engine.handlers import items
 from headrace._engine.rules import cleanup, notes
+from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import own_copy
 from headrace._engine.runtime import pool
@@ -126,7 +127,7 @@ class _Window:
 
             values = [item for _, item in chunk]
             remote.submit(self._plan.executor, site, values, own, crew, key, self._stops_at_error)
-        elif site.plan.awaits and not crew.region.run.blocks_a_loop:
+        elif prefers_loop(site.plan, own):
             crew.on_loop(key, items.item_job(site, chunk[0][1], own), pool.branch_context())
         else:
             crew.on_thread(key, items.item_job(site, chunk[0][1], own), roam=True)

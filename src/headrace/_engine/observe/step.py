@@ -128,9 +128,9 @@ class Step:
         if is_merged:
             key = _shape(plan)
         if key not in self._entries:
-            is_picked = isinstance(self._plan, r.Bind)
+            is_picked = isinstance(self._plan, r.Bind | r.Using)
             entry = self._child(
-                plan, "flat_map" if is_picked else "run", is_merged or not is_picked
+                plan, self._plan.kind if is_picked else "run", is_merged or not is_picked
             )
             for step in entry.walk() if is_merged else ():
                 step.place = step.place and "other places"

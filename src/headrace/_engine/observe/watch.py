@@ -267,7 +267,7 @@ class Watch:
         def surrounded(*values: Any) -> Any:
             with _Contexts(asking, step):
                 result = function(*values)
-            return awaited(result) if one_shot.usage(type(result)) == "coroutine" else result
+            return awaited(result) if one_shot.usage(type(result)) in one_shot.AWAITED else result
 
         return surrounded
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from headrace._engine.rules import notes
-from headrace._plan.one_shot import usage
+from headrace._plan.one_shot import AWAITED, usage
 from headrace._values.errors import ErrorFilter, Mistake, StreamAborted, failures
 
 
@@ -19,8 +19,8 @@ def matches(on: ErrorFilter, error: Exception) -> bool:
         return all(isinstance(each, on) for each in errors)
     for each in errors:
         answer: Any = on(each)
-        if usage(type(answer)) == "coroutine":
-            answer.close()
+        if usage(type(answer)) in AWAITED:
+            getattr(answer, "close", bool)()
             raise TypeError("on= needs a plain predicate, not an async one")
         if not answer:
             return False

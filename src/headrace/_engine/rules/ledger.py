@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
 from headrace._engine.rules import notes
@@ -37,6 +37,11 @@ class Ledger(Region):
     def remote_tasks(self) -> set[object]:
         """Those that another process may be running, and that have not said what they appended."""
         return set()
+
+    @cached
+    def before_retry(self) -> dict[Callable[[], object], None]:
+        """To be called if this attempt is followed by another."""
+        return {}
 
     @cached
     def rejects_written(self) -> set[str]:

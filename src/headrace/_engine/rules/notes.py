@@ -126,14 +126,26 @@ def _remove_notes(error: BaseException, old: Iterable[str]) -> None:
             vars(error)["__notes__"].remove(_PREFIX + note)
 
 
-def advise(error: BaseException, given: object) -> None:
-    """Name the likely slip behind an error that a step's input caused."""
+def advise(error: BaseException, given: object, run: Run) -> None:
+    """Name the likely slip behind an error that a step's input, or its thread, caused."""
     if isinstance(error, TypeError) and isinstance(given, Planned):
         add_note(
             error,
             "the input is a node, not its result. To run the node that a function builds, write "
             "a.flat_map(build) for a >> build, or each(lambda item: build(item).run()).",
         )
+    if run.is_async and not run.on_loop() and any(map(_wants_the_loops_thread, error.args[:1])):
+        add_note(
+            error,
+            "under run_async, plain steps run on other threads. To call them on the event loop's "
+            "own, add .on_loop() to the step or the pipeline.",
+        )
+
+
+def _wants_the_loops_thread(message: object) -> bool:
+    """As asyncio and sqlite3 word it."""
+    signs = "no running event loop", "no current event loop", "thread-safe", "that same thread"
+    return isinstance(message, str) and any(sign in message for sign in signs)
 
 
 def describe(site: Located) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from headrace._engine.rules import notes
 from headrace._engine.rules.cleanup import Cleanup
-from headrace._engine.rules.stream import Appetite, Demand, Stop, Stream, stop, wrapped_by
+from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, Token
 from headrace._engine.runtime.effects import Job, off_loop
@@ -38,26 +38,39 @@ class OpenStream:
     `home` is the region that made the stream, and `region` the one that first read it.
     """
 
-    reads_ahead = keeps_rejects = False
+    reads_ahead = keeps_rejects = has_begun = has_ended = False
+    takes_blocks = False  # Its reader has asked for them.
+    body_async: Callable[[OpenStream], AsyncIterator[Any]] | None = None
     # Ended from outside, not by an error or the end of its rows; and by mere neglect, at that.
     is_cut_short = is_dropped = False
 
     def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:
         self.site = site
-        self.reader = Appetite()
         self.home = self.region = region
-        self._sources = list(sources)
+        self.sources = list(sources)
+        self._first_endings: list[Callable[[BaseException | None], object]] = []
         self._endings: list[Callable[[BaseException | None], object]] = []
 
-    def at_end(self, ending: Callable[[BaseException | None], object]) -> None:
-        self._endings.append(ending)
+    def begin(self) -> None:
+        """Its first row is being asked for."""
+        self.has_begun, run = True, self.home.run
+        if (reader := current()) is not OUTSIDE:
+            self.region = Region(reader, run)
+        elif run.returned:
+            self.region = Region(self.home, token=run.token)
+
+    def at_end(
+        self, ending: Callable[[BaseException | None], object], *, first: bool = False
+    ) -> None:
+        """Endings come after the sources are closed, unless they are `first`."""
+        (self._first_endings if first else self._endings).append(ending)
 
     def iterate(self, source: Any) -> Iterator[Any]:
         """An iterator over the step's input, which is closed with the stream."""
         self.region.token.check()
         rows = iterate(source, self.region)
         if rows is not source and not isinstance(source, Stream):
-            self._sources.insert(0, rows)
+            self.sources.insert(0, rows)
         return rows
 
     def stoppable(self, rows: Iterator[Any]) -> Iterator[Any]:
@@ -83,9 +96,12 @@ class OpenStream:
             self.end(error.reason if isinstance(error, Stop) else error)
 
     def end(self, cause: BaseException | None) -> None:
-        reason = cause
-        self._endings[:0] = [partial(self._close, source) for source in self._sources]
-        endings, self._sources, self._endings = self._endings, [], []
+        reason, self.has_ended = cause, True
+        endings = self._first_endings
+        endings += [partial(self._close, source) for source in self.sources]
+        endings += self._endings
+        self._first_endings, self.sources, self._endings = [], [], []
+        self.body_async = None  # It holds the source.
         for ending in endings:
             try:
                 ending(reason)
@@ -122,7 +138,7 @@ def iterate(source: Any, region: Region) -> Iterator[Any]:
     try:
         rows: Iterator[Any] = iter(source)
     except TypeError as error:
-        notes.advise(error, source)
+        notes.advise(error, source, region.run)
         raise
     return rows
 
@@ -133,8 +149,12 @@ def stream(
     body: Callable[[OpenStream], Iterable[Any]],
     *sources: object,
     chunked: bool = False,
+    body_async: Callable[[OpenStream], AsyncIterator[Any]] | None = None,
 ) -> Stream:
-    """A stream of what `body` gives, or with `chunked` of the rows in the lists that it gives."""
+    """A stream of what `body` gives, or with `chunked` of the rows in the lists that it gives.
+
+    `body_async` gives the same rows without a thread, to an `async for` on the run's loop.
+    """
     depth = 1 + max((each.depth for each in sources if isinstance(each, Stream)), default=0)
     if depth > MAX_DEPTH:
         with notes.Blaming(site, region.run):
@@ -143,12 +163,13 @@ def stream(
                 "them. Adjacent each, keep and validate steps count as one, except in a trace."
             )
     opened = OpenStream(site, region, sources)
+    opened.body_async = body_async
     closer = _Closer(opened)
     guard = _guard(opened, body, closer, has_work=bool(sources))
     next(guard)  # Now even a stream that is never read cleans up after itself.
     closer.guard = weakref.ref(guard)
     rows = chain.from_iterable(guard) if chunked else guard
-    return Stream(site.plan, depth, guard, rows, opened.reader)
+    return Stream(opened, depth, guard, rows)
 
 
 class _Closer(Cleanup):
@@ -175,11 +196,11 @@ def _guard(
     try:
         with opened:
             yield None
-            has_work = False
-            if (reader := current()) is not OUTSIDE:
-                opened.region = Region(reader, run)
-            elif run.returned:
-                opened.region = Region(opened.home, token=run.token)
+            if opened.has_begun:
+                raise WiringError(
+                    "this stream is being read with `async for`, and so not with `for`"
+                )
+            opened.begin()
             opened.region.token.check()
             if run.is_async:
                 blocking.refuse_on_loop(opened.region)
@@ -187,7 +208,7 @@ def _guard(
     except Stop as request:
         why = request.why
     except GeneratorExit:
-        if has_work:
+        if has_work and not opened.has_begun:
             _note_unread(opened)
         raise
     except Cancelled:

@@ -31,6 +31,8 @@ def refuse_lazy_result(value: object, wrapper: str, *, allow_async: bool = False
         raise WiringError(
             f"{wrapper} would not cover the reading of the {type(found).__name__} that came out of "
             f"it, since that happens later. {_for_a_handle(found) or _how_to_end(found)}"
+            + " Or read it yourself: `async with pipeline.stream(...) as rows`."
+            * allow_async
         )
 
 

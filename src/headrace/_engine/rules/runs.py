@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from headrace._engine.rules import ledger, notes, open_stream
+from headrace._engine.rules import closing, ledger, notes, open_stream
 from headrace._engine.rules.cleanup import contained, fail
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, interrupts
@@ -16,6 +16,8 @@ from headrace._values.errors import StreamAborted, WiringError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+    from headrace._engine.runtime.keeper import Keeper
 
 
 def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcome:
@@ -34,7 +36,7 @@ def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcom
     return _presented(notes.original(outcome.error), region)
 
 
-async def run_async(start: Callable[[Region], Job]) -> Outcome:
+async def run_async(start: Callable[[Region], Job], keeper: Keeper | None = None) -> Outcome:
     import asyncio
 
     from headrace._engine.runtime import tasks
@@ -43,11 +45,13 @@ async def run_async(start: Callable[[Region], Job]) -> Outcome:
     try:
         inner = Region(region)  # For the job to end in its own time, should we end ours first.
         job = contained(contained(_whole(start(inner), inner), inner), region)
-        outcome = await tasks.drive(job, region.token)
+        outcome = await tasks.drive(job, region.token, keeper=keeper)
         if outcome.error is not None and interrupts(outcome.error):
             await tasks.wind_up(region.run)
             if region.exits:  # The job itself is on a thread, in a call that may never return.
                 await tasks.drive(_abandon(region, outcome.error), region.token)
+        if outcome.error is not None and region.run.closing:
+            await tasks.drive(closing.finished(region), region.token)
     finally:
         _end(region)
     return outcome if outcome.error is None else _presented(outcome.error, region)
@@ -65,6 +69,8 @@ def _whole(job: Job, region: Region) -> Job:
     result = yield from job
     if region.exits:
         yield from open_stream.settle_rejects(region, result)
+    if region.run.closing:
+        yield from closing.finished(region)
     region.run.raise_late_error()
     if region.run.unread:
         open_stream.warn_of_unread(region.run)
@@ -72,7 +78,7 @@ def _whole(job: Job, region: Region) -> Job:
     if any(one_shot.is_lazy(each) and one_shot.is_async(each) for each in held):
         raise WiringError(
             "this async generator may belong to headrace's own event loop, which you cannot reach. "
-            "Read it in the pipeline, with `>> each(step) >> list`, or use run_async."
+            "Read it in the pipeline, with `>> each(step) >> list`, or use stream or run_async."
         )
     return result
 

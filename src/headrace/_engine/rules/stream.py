@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Generator, Iterator
 from contextlib import suppress
 from copy import copy
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, ref
 
-from headrace._engine.runtime.blocking import ON_LOOP
 from headrace._engine.runtime.cancel import Token
 from headrace._plan import text
 from headrace._plan.one_shot import Lazy
-from headrace._plan.records import Plan
 from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from headrace._engine.rules.open_stream import OpenStream
 
 END: Any = object()
 
@@ -28,12 +29,6 @@ class Demand:
     def __init__(self, failure: BaseException | None = None) -> None:
         self.failure = failure
         self.unwanted = Token()  # Cancelled by one that reads ahead, once nobody wants more.
-
-
-class Appetite:
-    """What a stream's reader can take, beyond rows."""
-
-    takes_blocks = False
 
 
 class Stop(BaseException):
@@ -68,42 +63,51 @@ def own_copy(row: Any) -> Any:
 class Stream(Lazy, Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
-    __slots__ = ("__weakref__", "_plan", "_taken", "depth", "guard", "reader", "rows")
+    __slots__ = ("__weakref__", "_taken", "depth", "guard", "opened", "reader", "rows")
 
     def __init__(
-        self,
-        plan: Plan,
-        depth: int,
-        guard: Generator[Any, None, None],
-        rows: Iterator[Any],
-        reader: Appetite,
+        self, opened: OpenStream, depth: int, guard: Generator[Any, None, None], rows: Iterator[Any]
     ) -> None:
-        self._plan = plan
-        self.reader = reader
         self._taken = False
+        self.opened = opened
         self.depth = depth
         self.guard = guard
         self.rows = rows
+        self.reader: AsyncIterator[Any] | None = None
 
-    def __iter__(self) -> Iterator[Any]:
+    def _take(self) -> None:
         if self._taken:
             raise WiringError(
-                f"the stream from {text.name(self._plan)!r} is being iterated a second time, but "
-                "can be read only once. Use fork(a, b) to read it twice in one pass, `>> list` to "
-                "keep its rows, or `rows = iter(rows)` to read on where a loop left off."
+                f"the stream from {text.name(self.opened.site.plan)!r} is being iterated a second "
+                "time, but can be read only once. Use fork(a, b) to read it twice in one pass, "
+                "`>> list` to keep its rows, or `rows = iter(rows)` to read on where a loop left off."
             )
         self._taken = True
+
+    def __iter__(self) -> Iterator[Any]:
+        self._take()
         return self.rows
 
     def __next__(self) -> Any:
         return next(self.rows)
 
-    def __aiter__(self) -> NoReturn:
-        raise WiringError(ON_LOOP)
+    def __aiter__(self) -> AsyncIterator[Any]:
+        self._take()
+        return self._async_rows()
+
+    def __anext__(self) -> Awaitable[Any]:
+        return self._async_rows().__anext__()
+
+    def _async_rows(self) -> AsyncIterator[Any]:
+        if self.reader is None:
+            from headrace._engine.rules.async_reading import reader
+
+            self.reader = reader(self)
+        return self.reader
 
     def close(self) -> None:
         """Stop reading, and close the source."""
         stop(self.guard, None)
 
     def __repr__(self) -> str:
-        return f"<lazy stream from {text.name(self._plan)}>"
+        return f"<lazy stream from {text.name(self.opened.site.plan)}>"

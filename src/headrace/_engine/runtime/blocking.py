@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from math import inf
@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Self
 
 from headrace._engine.runtime import pacing, pool
-from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
+from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
@@ -20,6 +20,7 @@ from headrace._engine.runtime.effects import (
     Outcome,
     Sleep,
     Together,
+    Until,
     ask,
     resume,
 )
@@ -28,8 +29,8 @@ from headrace._engine.runtime.region import Region
 from headrace._values.errors import RunningLoopError
 
 ON_LOOP = (
-    "an async step cannot read a lazy stream here, since its `for` would block the event loop. "
-    "Give it lists instead: `>> list >> step`, or `>> batch(500) >> each(step) >> list`."
+    "a `for` over this lazy stream would block the event loop. Read it with `async for`, or give "
+    "the step lists: `>> list >> step`, or `>> batch(500) >> each(step) >> list`."
 )
 
 
@@ -56,6 +57,8 @@ def perform(effect: Effect) -> Outcome:
                 return Outcome(wait_for(coroutine, region))
             case Sleep(seconds, region):
                 sleep(seconds, region)
+            case Until(signal, region):
+                _until(signal, region)
             case Together():
                 return Outcome(_together(effect))
         return START
@@ -67,6 +70,29 @@ def sleep(seconds: float, region: Region) -> None:
     if not pacing.skipped(seconds):
         with Crew.under(region) as crew:
             crew.next(seconds)
+
+
+def _until(signal: Token, region: Region) -> None:
+    with Crew.under(region) as crew:
+        signal.listen(crew.nudge)
+        while not signal.cancelled:
+            crew.next()
+
+
+def start_apart(job: Job, region: Region, *, on_loop: bool) -> None:
+    """Start a job that nobody waits for, and that tells of its own end. `region` has its own token."""
+    if on_loop:
+        Crew(region).on_loop(0, job, pool.branch_context())
+    else:
+        Crew(region).on_thread(0, job, force=True, roam=True)
+
+
+def tasks_ended(region: Region, tokens: Collection[Token]) -> Job:
+    """Give the tasks that these tokens have cancelled the time to clean up."""
+    if late := [task for task, token in region.run.tasks.copy().items() if token in tokens]:
+        import asyncio
+
+        yield Await(asyncio.wait(late, timeout=GRACE), Region(region, token=Token()))
 
 
 def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
@@ -94,6 +120,8 @@ def refuse_on_loop(region: Region) -> None:
 def _together(effect: Together) -> list[Outcome] | None:
     with Crew(effect.region) as crew:
         *others, last = effect.jobs
+        if effect.abandons:
+            return _unless_abandoned(effect.jobs, crew)
         for key, job in enumerate(others):
             crew.on_thread(key, job)
         if (limit := effect.limit) is None:
@@ -107,6 +135,16 @@ def _together(effect: Together) -> list[Outcome] | None:
         except Cancelled:
             if not limit.expired:
                 raise
+        return None
+
+
+def _unless_abandoned(jobs: Sequence[Job], crew: Crew) -> list[Outcome] | None:
+    """None runs on this thread, which could not be called away from it."""
+    for key, job in enumerate(jobs):
+        crew.on_thread(key, job, force=True)
+    try:
+        return crew.gather()
+    except Cancelled:
         return None
 
 

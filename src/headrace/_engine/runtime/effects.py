@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Coroutine, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from headrace._engine.runtime.cancel import TimeLimit
+from headrace._engine.runtime.cancel import TimeLimit, Token
 from headrace._engine.runtime.region import Region
 
 
@@ -31,24 +31,33 @@ class Sleep(NamedTuple):
     region: Region
 
 
+class Until(NamedTuple):
+    """Wait until other work cancels `signal`."""
+
+    signal: Token
+    region: Region
+
+
 class Together(NamedTuple):
     """Run jobs at once. Gives their outcomes, or None if the time limit passes first.
 
     `region` has a token of its own, with which the driver stops the jobs. With `limit`, that is
-    the token, and there is one job.
+    the token, and there is one job. With `abandons`, a job may cancel that token to be rid of the
+    others, and then too it gives None.
     """
 
     jobs: Sequence[Job]
     region: Region
     awaits: bool
     limit: TimeLimit | None = None
+    abandons: bool = False
 
 
 class LeaveLoop:
     """What follows may block, so go on from a thread."""
 
 
-Effect: TypeAlias = Await | Sleep | Together | LeaveLoop
+Effect: TypeAlias = Await | Sleep | Until | Together | LeaveLoop
 Job: TypeAlias = Generator[Effect, Any, Any]
 
 START = Outcome()

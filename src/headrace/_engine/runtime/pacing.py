@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import threading
-from time import monotonic
+from headrace._engine.runtime.effects import Job, Sleep
+from headrace._engine.runtime.region import Region
+from headrace._values.rate import RateLimit
 
 # Global, so that it holds on any thread.
 recorders: list[list[float]] = []
@@ -18,18 +19,18 @@ def skipped(seconds: float) -> bool:
 
 
 class Pace:
-    """Lets items, and their retries, start at most `rate` times a second."""
+    """The rate limits around a step, which its retries keep to as well."""
 
-    def __init__(self, rate: float, outer: Pace | None) -> None:
-        self.outer = outer
-        self._interval = 1 / rate
-        self._free_at = 0.0
-        self._lock = threading.Lock()
+    def __init__(self, limit: RateLimit, outer: Pace | None) -> None:
+        self.limits: dict[RateLimit, None] = {limit: None, **(outer.limits if outer else {})}
 
-    def book(self) -> float:
-        """Take the next free start, and give the seconds until then."""
-        with self._lock:
-            now = monotonic()
-            wait = max(self._free_at - now, 0.0)
-            self._free_at = now + (0 if recorders else wait) + self._interval
-        return wait
+
+def turn(limit: RateLimit, region: Region) -> Job:
+    """Wait for the next free start."""
+    start, wait = limit._book(at_once=bool(recorders))
+    try:
+        if wait:
+            yield Sleep(wait, region)
+    except BaseException:
+        limit._give_back(start)
+        raise

@@ -27,6 +27,9 @@ class Run:
     """One call of `run` or `run_async`. Its streams may outlive that call."""
 
     returned = interrupted = False
+    is_streaming = False  # Its caller reads its result, and waits for that to close.
+    wraps_streams = False  # A step has made an iterator of its own out of a stream.
+    closing: Any = None  # The clean-up that had to be put off, if there has been any.
     has_stopped_short = False  # At `take` or a failure, which leave streams unread on purpose.
     since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
     _loop_thread: int | None = None

@@ -21,23 +21,28 @@ from headrace._engine.runtime.effects import (
     Outcome,
     Sleep,
     Together,
+    Until,
     ask,
     resume,
 )
+from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region, Run, ambient
 
 
-async def drive(job: Job, token: Token, effect: Effect | None = None) -> Outcome:
+async def drive(
+    job: Job, token: Token, effect: Effect | None = None, keeper: Keeper | None = None
+) -> Outcome:
+    """With a `keeper`, the job leaves the loop for its thread only."""
     state = resume(job, START) if effect is None else effect
     while not isinstance(state, Outcome):
         if isinstance(state, LeaveLoop):
-            state = await _on_thread(job, token)
+            state = await _on_thread(job, token, keeper)
         else:
             state = resume(job, await _perform(state))
     return state
 
 
-async def _perform(effect: Await | Sleep | Together) -> Outcome:
+async def _perform(effect: Await | Sleep | Until | Together) -> Outcome:
     try:
         match effect:
             case Await(coroutine, region):
@@ -52,13 +57,35 @@ async def _perform(effect: Await | Sleep | Together) -> Outcome:
             case Sleep(seconds):
                 await asyncio.sleep(0 if pacing.skipped(seconds) else seconds)
                 return START
+            case Until(signal):
+                await until(signal)
+                return START
             case Together():
                 return Outcome(await _together(effect))
     except BaseException as error:
         return Outcome(None, error)
 
 
-async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
+async def until(signal: Token, patience: float | None = None) -> None:
+    """Wait until `signal` is cancelled, from any thread, or for `patience` seconds."""
+    loop, here = asyncio.get_running_loop(), threading.get_ident()
+    future: asyncio.Future[None] = loop.create_future()
+
+    def wake() -> None:
+        if threading.get_ident() != here:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(wake)
+        elif not future.done():
+            future.set_result(None)
+
+    signal.listen(wake)
+    try:
+        await (future if patience is None else asyncio.wait([future], timeout=patience))
+    finally:
+        signal.unlisten(wake)
+
+
+async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | Outcome:
     """Let a thread drive `job` until it needs the loop again."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Effect | Outcome] = loop.create_future()
@@ -74,7 +101,7 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
     def deliver(state: Effect | Outcome) -> None:
         if future.cancelled():
             token.cancel()
-            pool.spawn(partial(wind_down, state), bool, force=True)
+            spawn(partial(wind_down, state), bool)
         else:
             future.set_result(state)
 
@@ -87,13 +114,14 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
             token.cancel()
             wind_down(state)
 
-    pool.spawn(partial(context.run, blocking.drive_until_async, job), done, force=True)
+    spawn = partial(pool.spawn, force=True) if keeper is None else keeper.spawn
+    spawn(partial(context.run, blocking.drive_until_async, job), done)
     try:
         state = await future
     except asyncio.CancelledError as error:
         token.cancel()
         if future.done() and not future.cancelled():
-            pool.spawn(partial(wind_down, future.result()), bool, force=True)
+            spawn(partial(wind_down, future.result()), bool)
         pool.await_at_exit(finished, token.grace_left)
         return Outcome(None, error)
     pool.adopt_context(context)
@@ -102,10 +130,10 @@ async def _on_thread(job: Job, token: Token) -> Effect | Outcome:
 
 async def _together(effect: Together) -> list[Outcome] | None:
     token, limit = effect.region.token, effect.limit
-    tasks = [_start(job, None, effect.region, pool.branch_context()) for job in effect.jobs]
+    tasks = [start(job, effect.region, pool.branch_context()) for job in effect.jobs]
 
     def stop_others(task: asyncio.Task[Outcome]) -> None:
-        if interrupts(_outcome(task).error):
+        if interrupts(outcome_of(task).error):
             token.cancel()
 
     for task in tasks:
@@ -119,11 +147,12 @@ async def _together(effect: Together) -> list[Outcome] | None:
     if limit and late:
         limit.expire()
         await asyncio.wait(late, timeout=GRACE)
-    return None if limit and limit.expired else [_outcome(task) for task in tasks]
+    is_abandoned = limit.expired if limit else effect.abandons and token.cancelled
+    return None if is_abandoned else [outcome_of(task) for task in tasks]
 
 
-def _start(
-    job: Job, effect: Effect | None, region: Region, context: Context
+def start(
+    job: Job, region: Region, context: Context, effect: Effect | None = None
 ) -> asyncio.Task[Outcome]:
     task = asyncio.create_task(_supervised(job, region.token, effect), context=context)
     region.run.tasks[task] = region.token
@@ -131,7 +160,7 @@ def _start(
     return task
 
 
-def _outcome(task: asyncio.Task[Outcome]) -> Outcome:
+def outcome_of(task: asyncio.Task[Outcome]) -> Outcome:
     try:
         return task.result()
     except BaseException as error:
@@ -163,11 +192,14 @@ def launch(
 ) -> None:
     """Start or continue `job` on the run's loop, from any thread."""
 
-    def start() -> None:
-        task = _start(job, effect, region, context)
-        task.add_done_callback(lambda task: done(_outcome(task)))
+    def begin() -> None:
+        task = start(job, region, context, effect)
+        task.add_done_callback(lambda task: done(outcome_of(task)))
 
-    region.run.loop().call_soon_threadsafe(start)
+    if region.run.on_loop():
+        begin()
+    else:
+        region.run.loop().call_soon_threadsafe(begin)
 
 
 def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:

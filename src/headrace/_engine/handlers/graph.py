@@ -1,0 +1,192 @@
+"""Handlers for a graph, its input, and the wires that it uses more than once."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, cast
+
+from headrace._engine.handlers import scope
+from headrace._engine.rules import cleanup, ledger, notes, refusals
+from headrace._engine.rules.commit import Scope
+from headrace._engine.rules.on_loop import prefers_loop
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
+from headrace._engine.runtime.effects import Job, Outcome, Until, off_loop
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site, handles
+from headrace._plan import build, one_shot, text
+from headrace._plan import records as r
+
+_WAY_OUT = "Put `>> list` before the wire is shared, or read it once, with fork(a, b)."
+
+
+class Values:
+    """What one run of a graph has been given, and has worked out so far."""
+
+    def __init__(self, site: Site, given: Any, outer: Region) -> None:
+        self.site, self.given, self.outer = site, given, outer.find(Values)
+        self.key = cast(r.Graph, site.plan).key
+        self.region = Region(outer).provide(self)
+        self.was_read = self.has_ended = False
+        self.work: dict[int, _Work] = {}
+
+
+class _Work:
+    """One working-out of a shared wire. It belongs to the graph, and not to whoever asked first."""
+
+    outcome: Outcome | None = None
+    culprit: tuple[BaseException, Any] | None = None
+
+    def __init__(self, values: Values, index: int, asker: Region) -> None:
+        self._values, self._index = values, index
+        # A stream that the graph returned may ask after the graph's own region has ended.
+        home = asker if values.has_ended else values.region
+        # Any other token may be cancelled while another branch still wants the result.
+        self.is_apart = asker.token is not home.token
+        token = ChildToken(home.token) if self.is_apart else None
+        self.region = ledger.Ledger(home, token=token)
+        self.over = Token()
+        self.askers: set[Region] = set()
+
+    def job(self, is_in_scope: bool) -> Job:
+        site, region = self._values.site.children[self._index], self.region
+        start = partial(_worked_out, site)
+        job = scope.in_scope(start, site, region) if is_in_scope else start(region)
+        try:
+            self.outcome = Outcome((yield from cleanup.contained(job, region)))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if not (interrupts(error) and region.token.cancelled):
+                self.outcome, self.culprit = Outcome(None, error), region.run.blamed.get(id(error))
+            elif not self.is_apart:
+                raise
+        finally:
+            self._finish()
+
+    def _finish(self) -> None:
+        if self.is_apart:
+            cast(ChildToken, self.region.token).detach()
+        if self.outcome is None:
+            self._forget()
+        self.over.cancel()
+
+    def _forget(self) -> None:
+        if self._values.work.get(self._index) is self:
+            self._values.work.pop(self._index, None)
+
+    def try_again(self) -> None:
+        """A retry keeps what has succeeded, and what another branch is still waiting for."""
+        if self.outcome is None and not self.askers and self.is_apart:
+            self.abandon()
+        elif self.outcome is not None and self.outcome.error is not None:
+            self._forget()
+
+    def abandon(self) -> None:
+        self.region.token.cancel(grace=0)
+        self._finish()
+
+
+def _worked_out(site: Site, region: Region) -> Job:
+    sinks = scope.SinkWatch(region)
+    result = yield from site.execute(None, region)
+    with notes.Blaming(site, region.run):
+        refusals.refuse_rereading(result, f"each use of {text.subject(site.plan)!r}", _WAY_OUT)
+    sinks.admit(cast(Site, site.parent))  # Its users all come after it.
+    return result
+
+
+@handles(r.Graph)
+def graph(site: Site, value: Any, region: Region) -> Job:
+    plan, values = cast(r.Graph, site.plan), Values(site, value, region)
+    if plan.rereads_input:
+        with notes.Blaming(site, region.run):
+            refusals.refuse_rereading(value, "each use of the graph's input", _WAY_OUT)
+    try:
+        result = yield from site.children[-1].execute(None, values.region)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        yield from _end(values)
+        raise
+    yield from _end(values)
+    if plan.takes_input and not values.was_read:
+        with notes.Blaming(site, region.run):
+            refusals.refuse_dropping(value, "no step that ran took the graph's input")
+    return result
+
+
+def _end(values: Values) -> Job:
+    """Stop the work that only a branch which has timed out or been cancelled had asked for."""
+    values.has_ended = True
+    if late := [work for work in values.work.copy().values() if work.outcome is None]:
+        for work in late:
+            work.abandon()
+        yield from blocking.tasks_ended(values.region, [work.region.token for work in late])
+        for work in late:
+            if work.region.exits:
+                yield from off_loop(work.region)
+                cleanup.fail(work.region, Cancelled())
+
+
+def _values_of(site: Site, region: Region) -> Values:
+    values, key = region.find(Values), cast(r.Input | r.Shared, site.plan).key
+    while values is not None and values.key != key:
+        values = values.outer
+    if values is None:
+        with notes.Blaming(site, region.run):
+            raise build.outside_graph()
+    return values
+
+
+@handles(r.Input)
+def given(site: Site, value: Any, region: Region) -> Job:
+    yield from ()
+    values = _values_of(site, region)
+    if values.was_read and one_shot.iterators(values.given):
+        with notes.Blaming(site, region.run):
+            refusals.refuse_rereading(values.given, "each attempt", _WAY_OUT)
+    values.was_read = True
+    return values.given
+
+
+@handles(r.Shared)
+def shared(site: Site, value: Any, region: Region) -> Job:
+    values, index = _values_of(site, region), cast(r.Shared, site.plan).index
+    while (work := values.work.get(index)) is None or work.outcome is None:
+        region.token.check()
+        new = _Work(values, index, region) if work is None else None
+        work = work or values.work.setdefault(index, cast(_Work, new))
+        yield from _wait_for(work, work is new, site, region)
+        if work.outcome is not None:
+            break
+    if (error := work.outcome.error) is None:
+        return work.outcome.value
+    _report_failure(work, region)
+    if work.culprit is not None:
+        region.run.blamed[id(error)] = work.culprit
+    raise error
+
+
+def _wait_for(work: _Work, starts: bool, site: Site, region: Region) -> Job:
+    work.askers.add(region)
+    try:
+        if starts and not work.is_apart:
+            return (yield from work.job(Scope in region.provided))
+        if starts:
+            job = work.job(Scope in region.provided)
+            blocking.start_apart(job, work.region, on_loop=prefers_loop(site.plan, region))
+        yield Until(work.over, region)
+    except BaseException:
+        _report_failure(work, region)
+        raise
+    finally:
+        work.askers.discard(region)
+
+
+def _report_failure(work: _Work, asker: Region) -> None:
+    """A retry around the asker may work it out again, unless that could double its rows."""
+    for attempt in ledger.ledgers(asker):
+        attempt.appended |= work.region.appended
+        attempt.remote_tasks.update(work.region.remote_tasks)
+        attempt.before_retry[work.try_again] = None

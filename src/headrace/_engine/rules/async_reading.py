@@ -1,0 +1,203 @@
+"""`async for` over a stream: on the loop where its steps allow that, and otherwise on a thread."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Self
+
+from headrace._engine.rules import closing, notes, on_loop
+from headrace._engine.rules.open_stream import OpenStream
+from headrace._engine.rules.stream import END, Stream, stop
+from headrace._engine.runtime import blocking, tasks
+from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token
+from headrace._engine.runtime.effects import Await, Job, Outcome
+from headrace._engine.runtime.keeper import Keeper
+from headrace._engine.runtime.region import OUTSIDE, Region, ambient, current
+from headrace._plan import one_shot
+from headrace._values.errors import StreamAborted
+
+_IN_MEMORY = (list, tuple, range, dict, set, frozenset, str)
+
+
+def needs_no_thread(source: Any, region: Region) -> bool:
+    """Whether a step in `region` can read `source` on the loop without holding that up."""
+    if isinstance(source, Stream):
+        opened = source.opened
+        return (
+            opened.body_async is not None
+            and not opened.has_begun
+            and opened.home.run.is_async
+            and all(needs_no_thread(each, opened.home) for each in opened.sources)
+        )
+    if hasattr(source, "__aiter__") or isinstance(source, _IN_MEMORY):
+        return True
+    return on_loop.stays_on_loop(region) and not on_loop.may_wait_for_loop(source, region.run)
+
+
+def reader(stream: Stream, keeper: Keeper | None = None) -> AsyncIterator[Any]:
+    home = stream.opened.home
+    if home.run.on_loop() and needs_no_thread(stream, home):
+        return _on_the_loop(stream.opened, stream.guard)
+    return ThreadReader(stream.rows, stream.guard, home, keeper)
+
+
+async def listed(stream: Stream) -> list[Any]:
+    return [row async for row in stream]
+
+
+async def _on_the_loop(opened: OpenStream, guard: Generator[Any, None, None]) -> AsyncIterator[Any]:
+    """`guard` is never pulled, but ending it closes what the stream holds, as for any reader."""
+    run, reason = opened.home.run, None
+    if opened.body_async is not None:
+        opened.begin()
+        try:
+            async for row in opened.body_async(opened):
+                yield row
+                if opened.has_ended:
+                    break
+                opened.region.token.check()
+            else:
+                stop(guard, None)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if isinstance(reason := error, Exception):
+                notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
+            stop(guard, error)
+    await tasks.drive(closing.finished(opened.home), Token())
+    if reason is None:
+        run.raise_late_error()
+        next(guard, None)  # It raises if the stream was closed for a failure.
+        return
+    if run.returned:
+        notes.hide_engine(reason)
+    raise reason
+
+
+def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    """An async iterator over the input of a stream step, which is closed with its stream."""
+    if not hasattr(source, "__aiter__"):
+        return _as_async(opened.iterate(source))
+    rows: AsyncIterator[Any] = aiter(source)
+    if not isinstance(source, Stream):
+        opened.at_end(lambda _: closing.soon(closing.aclosed(rows, opened.home), opened.home.run))
+    return rows
+
+
+def rows_inside(item: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    """The same for an item that is itself an iterable, of which nothing was known beforehand."""
+    if hasattr(item, "__aiter__"):
+        return aiter(item)  # type: ignore[no-any-return]
+    if needs_no_thread(item, opened.home):
+        return _as_async(iter(item))
+    return ThreadReader((row for row in item), None, opened.home, None)
+
+
+async def _as_async(rows: Iterator[Any]) -> AsyncIterator[Any]:
+    for row in rows:
+        yield row
+
+
+class ThreadReader(AsyncIterator[Any]):
+    """Pulls each row when it is asked for, always on the same thread and in the same context."""
+
+    def __init__(
+        self, rows: Iterator[Any], guard: Any, home: Region, keeper: Keeper | None
+    ) -> None:
+        self._rows, self._guard, self._keeper = rows, guard, keeper or Keeper()
+        outer = home if (outer := current()) is OUTSIDE else outer
+        self._region = Region(outer, home.run, token := ChildToken(outer.token))
+        self._token, self._context = token, copy_context()
+        self._context.run(ambient.set, self._region)
+        self._is_closed = False
+
+    async def __anext__(self) -> Any:
+        if self._is_closed:
+            if self._token.cancelled:
+                raise StreamAborted("this stream was closed when its reader was cancelled")
+            raise StopAsyncIteration
+        try:
+            row, error = await self._result(self._call(partial(next, self._rows, END)))
+        except asyncio.CancelledError as cancelled:
+            self._token.cancel()
+            self.close(cancelled)
+            raise
+        if error is None and row is not END:
+            return row
+        self.close(error)
+        raise StopAsyncIteration if error is None else error
+
+    def _call(self, function: Callable[[], Any]) -> tuple[Token, list[Outcome]]:
+        done, outcomes = Token(), list[Outcome]()
+        self._keeper.spawn(
+            partial(self._context.run, _attempt, function, outcomes), lambda _: done.cancel()
+        )
+        return done, outcomes
+
+    @staticmethod
+    async def _result(call: tuple[Token, list[Outcome]]) -> Outcome:
+        await tasks.until(call[0])
+        return call[1][0]
+
+    def close(self, reason: BaseException | None) -> None:
+        """End the stream on its thread. The run waits for that, unless a pull is stuck there."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        call = self._call(partial(stop, self._guard, reason))
+        self._keeper.finish()
+        self._token.detach()
+        if (run := self._region.run).on_loop():
+            closing.soon(_waited_for(call, self._region), run)
+
+    def __del__(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed, or the program is ending.
+            self.close(None)
+
+
+def _attempt(function: Callable[[], Any], outcomes: list[Outcome]) -> None:
+    try:
+        outcomes.append(Outcome(function()))
+    except BaseException as error:
+        outcomes.append(Outcome(None, error))
+
+
+def _waited_for(call: tuple[Token, list[Outcome]], region: Region) -> Job:
+    patience = GRACE if region.token.cancelled else None
+    with suppress(Cancelled):
+        yield Await(tasks.until(call[0], patience), closing.unstoppable(region))
+        for outcome in call[1]:
+            outcome.unwrap()
+
+
+class Readable(one_shot.Lazy):
+    """A plain generator as an async step is given it, to be read with `async for` too."""
+
+    def __init__(self, generator: Generator[Any, Any, Any], region: Region) -> None:
+        self._generator, self._region = generator, region
+        self._reader: AsyncIterator[Any] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if not needs_no_thread(self._generator, self._region):
+            blocking.refuse_on_loop(self._region)
+        return next(self._generator)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if self._reader is None and needs_no_thread(self._generator, self._region):
+            self._reader = _as_async(self._generator)
+        elif self._reader is None:
+            self._reader = ThreadReader(self._generator, None, self._region, None)
+        return await anext(self._reader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._generator, name)

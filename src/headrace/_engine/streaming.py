@@ -1,0 +1,87 @@
+"""`Node.stream`: a run whose rows its caller reads, and which ends with the caller's block."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, TypeVar
+
+from headrace._engine import entry
+from headrace._engine.handlers.reshape import passed_on
+from headrace._engine.rules import closing, notes, runs
+from headrace._engine.rules.stream import Stream, stop
+from headrace._engine.runtime import blocking
+from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.effects import Job, Outcome
+from headrace._engine.runtime.keeper import Keeper
+from headrace._engine.runtime.region import Region
+from headrace._engine.site import Site
+from headrace._values.errors import WiringError
+
+Row = TypeVar("Row", covariant=True)
+
+
+class OpenRows(Generic[Row]):
+    """What `stream` gives: a context manager, plain or async, for a pipeline's rows."""
+
+    def __init__(self, site: Site, value: Any) -> None:
+        self._site, self._value = site, value
+        self._rows: Stream | None = None
+        self._keeper = Keeper()  # A source may be bound to the thread that opened it.
+
+    def _started(self, region: Region) -> Job:
+        if self._rows is not None:
+            raise WiringError("this stream is open already: call stream() again for each reader")
+        site, held = entry.as_seen_from_here(self._site), closing.Held(region.run)
+        region.run.is_streaming = True
+        result = yield from site.execute(self._value, Region(region).provide(held))
+        self._rows, self._held = passed_on(site, region, result), held
+        return self._rows
+
+    def _closed(self, error: BaseException | None) -> Job:
+        rows, self._rows = self._rows, None
+        assert rows is not None
+        region = rows.opened.home
+        region.run.has_stopped_short = True
+        if (close := getattr(rows.reader, "close", None)) is not None:
+            close(error)
+        else:
+            stop(rows.guard, error, "when its `with` block ended")
+        closing.soon(self._held.closed(error, region), region.run)
+        yield from closing.finished(region)
+        region.run.raise_late_error()
+
+    def __enter__(self) -> Iterator[Row]:
+        return _unwrapped(runs.run_sync(self._started))  # type: ignore[no-any-return]
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _end(blocking.drive(self._closed(error)), error)
+
+    async def __aenter__(self) -> AsyncIterator[Row]:
+        from headrace._engine.rules.async_reading import reader
+
+        rows = _unwrapped(await runs.run_async(self._started, self._keeper))
+        rows.reader = reader(rows, self._keeper)
+        return rows  # type: ignore[no-any-return]
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        from headrace._engine.runtime import tasks
+
+        outcome = await tasks.drive(self._closed(error), Token())
+        self._keeper.finish()
+        _end(outcome, error)
+
+
+def _unwrapped(outcome: Outcome) -> Any:
+    if outcome.error is not None:
+        raise outcome.error  # The notes below name the step.
+    return outcome.value
+
+
+def _end(closed: Outcome, error: BaseException | None) -> None:
+    """A failure to close does not mask the error that ended the block."""
+    if closed.error is None or closed.error is error:
+        return
+    notes.hide_engine(closed.error)
+    if error is None or isinstance(error, GeneratorExit) or not isinstance(closed.error, Exception):
+        raise closed.error
+    notes.also_failed(error, [closed.error])

@@ -1,0 +1,92 @@
+"""One step of a pipeline, or its beginning, to be tried by itself."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._plan.replace import find
+from headrace._plan.walk import members, rewrite, walk
+from headrace._values.errors import WiringError
+
+
+def step(plan: r.Plan, name: str) -> r.Plan:
+    first, *others = find(plan, name, "step")
+    # Each use of a plain function makes a record of its own.
+    if any(other._values() != first._values() for other in others):
+        raise _ambiguous(name)
+    return first
+
+
+def until(plan: r.Plan, name: str) -> r.Plan:
+    targets = find(plan, name, "until")
+    return _up_to(plan, set(targets), name)
+
+
+def _ambiguous(name: str) -> LookupError:
+    return LookupError(f"several steps are named {name!r}: give the one you mean a name of its own")
+
+
+def _holds(plan: r.Plan, targets: set[r.Plan]) -> bool:
+    return not targets.isdisjoint(walk(plan, through_wires=False))
+
+
+def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
+    if plan in targets:
+        return plan
+    parts = members(plan)
+    at, *others = [n for n, part in enumerate(parts) if _holds(part, targets)]
+    if others:
+        raise _ambiguous(name)
+    inner = _up_to(parts[at], targets, name)
+    match plan:
+        case r.Chain() | r.Group(operator="then"):
+            for before in reversed(parts[:at]):
+                is_chain = isinstance(plan, r.Chain)
+                inner = (
+                    r.Chain((before, inner), None)
+                    if is_chain
+                    else r.Group((before, inner), None, "then")
+                )
+            return inner
+        case r.Graph():
+            return plan.__replace__(parts=(*plan.parts[:-1], inner))
+        case r.Fork():
+            return inner
+        case r.Streaming() if at < plan.functions:
+            return plan.__replace__(parts=(*parts[:at], inner, *parts[at + 1 :]))
+        case r.Tap() | r.Retry() | r.Limited() | r.OnLoop() | r.Observed():
+            return plan.__replace__(parts=(inner,))
+        case r.Atomic() if inner.has_sink:
+            return r.Atomic((inner,), None)
+    if at == 0 or isinstance(plan, r.Group):
+        return inner
+    raise WiringError(
+        f"{name!r} runs only if {text.subject(plan)!r} calls on it, so the pipeline cannot end "
+        f"there. To try it by itself, use step({name!r})."
+    )
+
+
+def head(plan: r.Plan, count: int) -> r.Plan:
+    plan = rewrite(plan, _without_rejects_sink)
+    for record in walk(plan) if plan.has_sink else ():
+        if isinstance(record, r.Call) and record.is_sink:
+            raise WiringError(
+                f"head would run the sink {text.name(record)!r}. Name the step whose rows you want "
+                'to see: pipeline.until("name").head(...).'
+            )
+    rows = r.Chain((plan, r.Take((), None, count)), None)
+    # With a step after the rows inside a scope, a sink that was not declared cannot publish either.
+    listed = r.Chain((rows, build.step(list, "head")), None)
+    return r.Atomic((r.Chain((listed, r.Call((), None, list, "head")), None),), None)
+
+
+def _without_rejects_sink(plan: r.Plan) -> r.Plan | None:
+    """A look at a few rows must not replace the rejects of a whole run."""
+    if not (isinstance(plan, r.Rejecting) and plan.keeps_rejects):
+        return None
+    functions = (rewrite(part, _without_rejects_sink) for part in plan.parts[:-1])
+    drop = build.step(partial(deque, maxlen=0), "head")
+    return plan.__replace__(parts=(*functions, drop), max_rejects=1.0)
