@@ -26,9 +26,9 @@ def test_step_gives_one_step_as_a_node():
     ).atomic()
     assert (flow.step("parse").run("7"), flow.step("add up").run([1, 2])) == (7, 3)
     assert (Node(abs) >> abs).step("abs").run(-1) == 1
-    with pytest.raises(LookupError, match="step found no 'prase'.*split, parse"):
+    with pytest.raises(LookupError, match=r"step found no 'prase'.*split, parse"):
         flow.step("prase")
-    with pytest.raises(LookupError, match="several steps are named 'parse'"):
+    with pytest.raises(LookupError, match=r"several steps are named 'parse'"):
         (parse >> Node(abs).named("parse")).step("parse")
 
 

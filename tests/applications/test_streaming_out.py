@@ -299,7 +299,8 @@ def test_any_awaitable_is_awaited_once(run):
     flow = Node(lambda _: Client())
     assert run(flow).connections == run(flow >> same_later).connections == 1
     assert run(each(flow) >> each(lambda c: c.connections) >> list, "ab") == [1, 1]
-    assert run(each(lambda _: Client()) >> next, "ab").connections == 1
+    assert run(each(flow.with_retry()) >> list, "a")[0].connections == 1
+    assert run((each(flow, rejects=list) >> list).on_loop(), "a")[0].connections == 1
 
 
 def test_a_future_is_awaited():

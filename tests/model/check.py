@@ -67,7 +67,7 @@ def choose_fault(clean, random):
 def fast_paths_off():
     return [
         patch.object(inline, "_LONGEST", 0),
-        patch.object(items, "is_direct", lambda site: False),
+        patch.object(items, "is_direct", lambda site, opened: False),
         patch.object(rows, "_fuses", lambda last, site: False),
     ]
 
@@ -100,7 +100,7 @@ def traced(node, value, world):
 def observe(way, node, value, world, folder):
     """Run, see that nothing is left behind, and give the result, the error and the files."""
     loop, _ = shared_loop.get()
-    descriptors = len(os.listdir("/proc/self/fd"))
+    descriptors = open_descriptors()
     result = error = None
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -115,11 +115,17 @@ def observe(way, node, value, world, folder):
         files[path.name] = tuple(map(int, path.read_text().split()))
         path.unlink()
     assert [name for name in files if name.endswith(".tmp")] == []
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    assert open_descriptors() <= descriptors
     assert [fate for fate in world.fates if len(fate) != 1] == []
     assert [str(each.message) for each in warned] == []
+    assert world.resources == []
     assert [part.name for part in world.open_sources if part["closed"]] == []
     return result, error, files
+
+
+def open_descriptors():
+    """Without those of the spare loops, which are kept to be used again."""
+    return len(os.listdir("/proc/self/fd")) - 3 * len(shared_loop.spares)
 
 
 def kind_of(error):

@@ -6,6 +6,7 @@ those steps as `loose`, and if the result itself could differ, says that it is `
 
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -157,7 +158,7 @@ class Model:
                 later = self.run(second, result if part.kind in ("chain", "tap") else value)
                 return result if part.kind == "tap" else later
             case "group" if part["at_once"]:
-                return self.at_once(part, value)
+                return self.at_once(part, [partial(self.run, each, value) for each in part.parts])
             case "group":
                 return self.run(first, value), self.run(second, value)
             case "when":
@@ -170,25 +171,109 @@ class Model:
             case "retry":
                 return self.retry(lambda: self.run(first, value))
             case "recover":
+                return self.recover(lambda: self.run(first, value))
+            case "timeout":
+                return self.timeout(lambda: self.run(first, value))
+            case "or_else":
                 try:
-                    with self.region("attempt"):
+                    with self.region("attempt") as region:
                         return self.run(first, value)
                 except Exception as error:
-                    if not catchable(error):
+                    if not catchable(error) or "yes" in region.appended:
                         raise
-                    return -1
-            case "timeout":
-                try:
-                    with self.region("timeout"):
-                        return self.run(first, value)
-                except Expired:
-                    self.faulty = StepTimeout()
-                    raise self.faulty from None
+                    self.undecided |= bool(region.appended)
+                    return self.run(second, value)
+            case "fail_fast":
+                return self.until_one_fails(part, value)
+            case "graph":
+                return self.graph(part, value)
+            case "limited" | "using":
+                return self.run(first, value)
+            case "on_loop":
+                # There a plain step is not stopped by a timeout or cancellation that it sets off.
+                is_aimed = self.fault and self.fault.name in [each.name for each in part.walk()]
+                self.undecided |= bool(is_aimed) and self.fault.kind in ("timeout", "halt")
+                return self.run(first, value)
+            case "ensure":
+                result = self.run(first, value)
+                self.refuse_after_sink(before)
+                return result
             case "atomic":
                 with self.region("scope"):
                     return self.run(first, value)
             case "flow":
                 return self.read(part.parts, value, None)
+
+    def recover(self, attempt):
+        try:
+            with self.region("attempt"):
+                return attempt()
+        except Exception as error:
+            if not catchable(error):
+                raise
+            return -1
+
+    def timeout(self, attempt):
+        try:
+            with self.region("timeout"):
+                return attempt()
+        except Expired:
+            self.faulty = StepTimeout()
+            raise self.faulty from None
+
+    def until_one_fails(self, part, value):
+        results, errors = [], []
+        with self.region("attempt"):
+            for member in part.parts:
+                try:
+                    results.append(self.run(member, value))
+                except BaseException as error:
+                    errors.append(error)
+            if errors:
+                self.undecided |= len(errors) > 1 or too_many(errors[0])
+                self.loosen(part, by_the_fault=self.is_the_fault(errors[0]))
+                for region in self.regions:  # Its appends may not have been reached.
+                    region.appended = {"maybe"} if region.appended else set()
+                self.undecided |= any(region.appended for region in self.regions)
+                raise errors[0]
+        return tuple(results)
+
+    def graph(self, part, value):
+        first, second, third = part.parts
+        known, depth = [], len(self.regions)
+
+        def shared():
+            if not known:  # It is worked out in the graph's region, and not in the asker's.
+                self.regions, inner = self.regions[:depth], self.regions[depth:]
+                try:
+                    with self.region("wire") as wire:
+                        before = self.waiting()
+                        result = self.run(first, value)
+                        self.refuse_after_sink(before)
+                    known.append((result, None))
+                except Exception as error:
+                    known.append((None, error))
+                    for region in inner:
+                        region.appended |= wire.appended
+                    # A branch that came for it late may find the second attempt's outcome.
+                    self.undecided |= part["at_once"] and part["guard"] == "retry"
+                except Expired:  # Of the timeout around the graph, and not of the asker's.
+                    self.undecided |= part["guard"] == "timeout"
+                    raise
+                finally:
+                    self.regions += inner
+            if known[0][1] is not None:
+                raise known[0][1]
+            return known[0][0]
+
+        def attempt():
+            if part["guard"] == "retry" and known and known[0][1] is not None:
+                known.clear()
+            return self.run(second, shared())
+
+        left = partial(getattr(self, part["guard"]), attempt) if part["guard"] else attempt
+        members = left, lambda: self.run(third, shared())
+        return self.at_once(part, members) if part["at_once"] else (left(), members[1]())
 
     def retry(self, attempt):
         for tries in range(1, ATTEMPTS + 1):
@@ -201,13 +286,13 @@ class Model:
                 self.undecided |= bool(region.appended)
                 self.retried = True
 
-    def at_once(self, part, value):
+    def at_once(self, part, members):
         results, errors = [], []
-        for member in part.parts:
+        for member in members:
             try:
-                results.append(self.run(member, value))
+                results.append(member())
             except Exception as error:
-                errors += failures(error)
+                errors += [each for each in failures(error) if each not in errors]
             except BaseException:
                 self.loosen(part, by_the_fault=True)
                 raise
@@ -234,7 +319,7 @@ class Model:
                     self.undecided |= any(step.kind == "started" for step in steps)
                     raise WiringError
                 return 0
-            rows = list(self.calling(end, rows) if end.kind != "list" else rows)
+            rows = list(self.calling(end, rows) if end.kind not in ("list", "gather") else rows)
         except BaseException as error:
             self.close(opened, error)
             if not isinstance(error, Exception):
@@ -243,7 +328,7 @@ class Model:
         if end.kind == "sink":
             self.stage(Staged(end.name, tuple(map(number, rows)), end["style"] == "appends"))
             return len(rows)
-        return rows if end.kind == "list" else number(rows)
+        return rows if end.kind in ("list", "gather") else number(rows)
 
     def interrupt(self, parts):
         if any((part["workers"] or 1) > 1 for part in parts):
@@ -396,6 +481,6 @@ class Model:
 
 
 def has_declared_sink(part):
-    if part.kind in ("runs", "bind"):
+    if part.kind in ("runs", "bind", "using"):
         return part.kind == "bind" and has_declared_sink(part.parts[0])
     return part.kind == "sink" or any(map(has_declared_sink, part.parts))

@@ -52,7 +52,7 @@ def is_bad(part, row):
 
 
 class Generator:
-    """`where` holds what a part is inside: "scope", "item", or "no sink" if a step follows it."""
+    """`where` holds what a part is inside: "scope", "item", "loop", or "no sink" if a step follows it."""
 
     def __init__(self, random):
         self.random = random
@@ -73,7 +73,7 @@ class Generator:
         return self.part("timeout", plan) if self.random.random() < 0.2 else plan
 
     def leaf(self, where):
-        style = self.pick("plain", "plain", "plain", "plain", "async", "hidden")
+        style = self.pick("plain", "plain", "plain", "plain", "async", "hidden", "awaitable")
         picky = self.pick(None, None, 3, 5) if "rejects" in where else self.pick(*[None] * 14, 4)
         if "no sink" not in where and self.random.random() < 0.4:
             return self.part("save", style=style, appends=self.pick(True, False), picky=picky)
@@ -85,7 +85,8 @@ class Generator:
         kind = self.pick(
             *["leaf", "chain", "chain", "group", "group", "then", "tap", "when", "bind", "runs"],
             *["runs", "retry", "retry", "recover", "timeout", "timeout", "atomic", "atomic"],
-            *["flow"] * 7,
+            *["graph", "or_else", "fail_fast", "on_loop", "on_loop", "using", "limited", "ensure"],
+            *["flow"] * 9,
         )
 
         def inner(*more):
@@ -100,8 +101,19 @@ class Generator:
                 return self.part(kind, inner(*before), inner())
             case "group":
                 return self.part(kind, inner(), inner(), at_once=self.pick(True, False))
-            case "when":
+            case "when" | "or_else" | "fail_fast":
                 return self.part(kind, inner(), inner())
+            case "graph":
+                # The first part is shared by the other two, of which one may be tried again.
+                guard = self.pick(None, "retry", "recover", "timeout")
+                parts = inner(*before), inner(), inner()
+                return self.part(kind, *parts, at_once=self.pick(True, False), guard=guard)
+            case "using":
+                return self.part(kind, inner(), style=self.pick("plain", "async"))
+            case "on_loop":
+                return self.part(kind, inner("loop"))
+            case "runs" if "loop" in where:  # There `run` could not await.
+                return self.part(kind, inner(), inner(), style="async")
             case "runs" if self.random.random() < 0.4:  # Such as are inlined.
                 return self.part(kind, self.step(0, where), self.step(0, where), style="plain")
             case "runs":
@@ -127,8 +139,10 @@ class Generator:
             steps.insert(self.random.randint(0, len(steps)), self.part("started"))
         # A step that reads a generator by itself is the one to close it.
         reader = next(step for step in [*steps, end] if step.kind != "started")
-        if reader.kind not in ("relay", "list", "sink", "drop"):
+        if reader.kind not in ("relay", "list", "sink", "drop", "gather"):
             source.options["closed"] = True
+        if self.random.random() < 0.15:
+            source.options["using"] = self.pick("plain", "async")
         return self.part("flow", source, *steps, end)
 
     def rejects(self):
@@ -156,7 +170,9 @@ class Generator:
         return self.part(kind)
 
     def end(self, depth, where):
-        kind = self.pick("list", "list", "fold", "fold", *["sink"] * 4, "fork", "fork")
+        kind = self.pick(
+            "list", "list", "fold", "fold", *["sink"] * 4, "fork", "fork", *["gather"] * 3
+        )
         if self.random.random() < 0.02:
             return self.part("drop")
         if kind == "fork" and depth > 1:
@@ -172,4 +188,4 @@ class Generator:
         if kind == "sink" and "no sink" not in where:
             styles = ["appends"] if "item" in where else ["appends", "replaces", "file"]
             return self.part(kind, style=self.pick(*styles))
-        return self.part("fold" if kind == "fold" else "list")
+        return self.part(kind if kind in ("fold", "gather") else "list")

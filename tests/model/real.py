@@ -4,18 +4,25 @@ import asyncio
 import sys
 import threading
 from collections import Counter
+from contextlib import asynccontextmanager, contextmanager
 from functools import reduce
 
 from headrace import (
     Extract,
     Node,
+    Reader,
     Validated,
     batch,
+    combine,
     each,
+    ensure,
     flatten,
     fold,
     fork,
+    graph,
+    identity,
     keep,
+    parallel,
     stage,
     take,
     validate,
@@ -35,7 +42,7 @@ class World:
     def __init__(self, fault, hangs):
         self.fault, self.hangs, self.chances = fault, hangs, [True]
         self.calls, self.published, self.fates, self.open_sources = [], [], [], []
-        self.paths = Counter()
+        self.paths, self.resources = Counter(), []
         self.over = threading.Event()
         self.cancel = None
 
@@ -59,6 +66,8 @@ class World:
 
     def visit(self, part, value):
         if token := self.call(part, value):
+            if asyncio._get_running_loop():
+                return  # On the loop, which has to go on for anything to be cancelled.
             token.listen((cancelled := threading.Event()).set)
             is_stuck = self.hangs and self.fault.kind == "timeout"
             assert (self.over if is_stuck else cancelled).wait(PATIENCE)
@@ -99,7 +108,15 @@ class Builder:
             await self.world.visit_async(part, value)
             return finish(value)
 
+        class Awaitable:
+            def __init__(self, value):
+                self.value = value
+
+            def __await__(self):
+                return later(self.value).__await__()
+
         styles = {"plain": plain, "async": later, "hidden": lambda value: later(value)}
+        styles["awaitable"] = Awaitable
         return Node(styles[part["style"]]).named(part.name)
 
     def call(self, part):
@@ -149,6 +166,55 @@ class Builder:
     def recover(self, part, a):
         return a.on_failure(lambda error: -1)
 
+    def or_else(self, part, a, b):
+        return a.or_else(b)
+
+    def fail_fast(self, part, a, b):
+        return parallel(a, b, fail_fast=True)
+
+    def on_loop(self, part, a):
+        return a.on_loop()
+
+    def limited(self, part, a):
+        return a.with_rate(1e9)
+
+    def ensure(self, part, a):
+        return ensure(a >> Validated.valid)
+
+    def graph(self, part, a, b, c):
+        def join(given):
+            shared = given >> a
+            left = getattr(self, part["guard"])(part, shared >> b) if part["guard"] else shared >> b
+            return (parallel if part["at_once"] else combine)(left, shared >> c)
+
+        return graph(join)
+
+    def using(self, part, a):
+        @contextmanager
+        def opened():
+            (world := self.world).resources.append(part)
+            try:
+                yield a
+            finally:
+                world.resources.remove(part)
+
+        @asynccontextmanager
+        async def opened_async():
+            with opened() as node:
+                try:
+                    yield node
+                finally:
+                    await asyncio.sleep(0)
+
+        kind = part["using"] or part["style"]
+        return Reader(identity).using(opened if kind == "plain" else opened_async)
+
+    def gather(self, part):
+        async def gather(rows):
+            return [row async for row in rows] if hasattr(rows, "__aiter__") else list(rows)
+
+        return Node(gather)
+
     def timeout(self, part, a):
         return a.with_timeout(PATIENCE * 2)
 
@@ -181,6 +247,9 @@ class Builder:
             world.open_sources.remove(part)
 
     def rows(self, part):
+        return self.using(part, self.source(part)) if part["using"] else self.source(part)
+
+    def source(self, part):
         def generate(value):
             return self.visiting(part, rows_for(part, value))
 

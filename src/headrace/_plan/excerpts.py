@@ -59,7 +59,7 @@ def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
             return plan.__replace__(parts=(*parts[:at], inner, *parts[at + 1 :]))
         case r.Tap() | r.Retry() | r.Limited() | r.OnLoop() | r.Observed():
             return plan.__replace__(parts=(inner,))
-        case r.Atomic() if inner.has_sink:
+        case r.Atomic() if rewrite(inner, _without_rejects_sink).has_sink:
             return r.Atomic((inner,), None)
     if at == 0 or isinstance(plan, r.Group):
         return inner

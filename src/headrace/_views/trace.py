@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from headrace._engine.observe.observer import Observer
 from headrace._engine.observe.step import Step
-from headrace._values.result import Result
+from headrace._values.result import Failure, Result
 from headrace._views import diagram, html, summary
 
 A = TypeVar("A")
@@ -108,5 +108,7 @@ class Recorder(Observer):
         self._root = self._root or step
 
     def trace(self, result: Result[A]) -> Trace[A]:
-        assert self._root is not None
+        if self._root is None:  # It was refused before any step began.
+            assert isinstance(result, Failure)
+            raise result.error
         return Trace(result, self._root)

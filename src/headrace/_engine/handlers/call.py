@@ -64,7 +64,8 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
         inside.returned = True
     if usage(type(result)) in REUSABLE or result is value:
         return result
-    run.wraps_streams |= any(isinstance(each, Stream) for each in one_shot.iterators(value))
+    if any(isinstance(each, Stream) for each in one_shot.iterators(value)):
+        run.wraps_streams |= not all(map(one_shot.is_async, one_shot.iterators(result)))
     result = notes.remember_generator(result, site, run)
     if (held := region.find(Held)) and not site.repeats:
         held.add(result, run)

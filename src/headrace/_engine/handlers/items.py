@@ -12,7 +12,7 @@ from headrace._engine.handlers.rejects import Rejects
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.cleanup import contained
-from headrace._engine.rules.on_loop import StayOnLoop
+from headrace._engine.rules.on_loop import StayOnLoop, stays_on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Token
@@ -66,11 +66,11 @@ def item_job(site: Site, item: Any, own: Region) -> Job:
     return (yield from contained(site.execute(item, own), own))
 
 
-def is_direct(site: Site) -> bool:
+def is_direct(site: Site, opened: OpenStream) -> bool:
     """Whether a stream may call the function itself, with no handler around it."""
     plan = site.plan
     is_plain = isinstance(plan, r.Call) and plan.takes_input and not (plan.is_sink or plan.awaits)
-    return is_plain and site.step is None
+    return is_plain and site.step is None and not stays_on_loop(opened.home)
 
 
 def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
@@ -96,9 +96,14 @@ def settle(site: Site, opened: OpenStream, given: Any, result: Any) -> tuple[Any
             result = blocking.drive(contained(awaited(result, given, own), own)).unwrap()
         finally:
             own.returned = True
-    if result is not given and is_direct(site):
+    if result is not given:
         result = notes.remember_generator(result, site, opened.home.run)
     return result, None
+
+
+def settled(given: Any, result: Any) -> tuple[Any, type]:
+    """For a result that has been through the handlers."""
+    return result, type(result)
 
 
 def rejects_of(site: Site, opened: OpenStream) -> Rejects | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 from headrace._engine.handlers import items, rows
@@ -40,7 +41,8 @@ def passed_on(site: Site, region: Region, source: Any) -> Stream:
     def body(opened: OpenStream) -> Iterator[Any]:
         if isinstance(source, Stream):
             source.opened.takes_blocks = opened.takes_blocks
-        return opened.stoppable(opened.iterate(source))
+        # Not the generator itself, to which `yield from` would hand a request to stop.
+        return chain(opened.stoppable(opened.iterate(source)))
 
     return stream(site, region, body, source, body_async=partial(_async_rows, source))
 

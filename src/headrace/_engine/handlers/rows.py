@@ -17,7 +17,6 @@ from headrace._engine.handlers import items, workers
 from headrace._engine.handlers.call import checked
 from headrace._engine.rules import cleanup, notes
 from headrace._engine.rules.commit import Scope
-from headrace._engine.rules.on_loop import stays_on_loop
 from headrace._engine.rules.open_stream import OpenStream, stream
 from headrace._engine.rules.stream import own_copy
 from headrace._engine.runtime import blocking
@@ -202,7 +201,10 @@ def _run_loop(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
         for child in _functions(site):
             n, rejects = len(calls), items.rejects_of(site, opened)
             names[f"call{n}"] = _callable(site, child, opened)
-            names[f"settle{n}"] = partial(items.settle, child, opened)
+            is_direct = items.is_direct(child, opened)
+            names[f"settle{n}"] = (
+                partial(items.settle, child, opened) if is_direct else items.settled
+            )
             names[f"fail{n}"] = partial(items.fail, child, region, rejects)
             names[f"rejects{n}"], names[f"step{n}"], names[f"seen{n}"] = rejects, site.step, None
             if in_region := _needs_region(site, opened, is_lazy=is_lazy):
@@ -221,8 +223,7 @@ def _run_loop(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     """A function of a stream step that is not worth a generated loop, such as a key."""
     assert site.parent is not None
-    is_direct = items.is_direct(site) and not stays_on_loop(opened.home)
-    if not is_direct or _needs_region(site.parent, opened, is_lazy=True):
+    if not items.is_direct(site, opened) or _needs_region(site.parent, opened, is_lazy=True):
         return items.through_handlers(site, opened)
     function = site.function
     return lambda item: items.settle(site, opened, item, function(item))[0]
@@ -237,7 +238,7 @@ def _is_reducer(site: Site, child: Site) -> bool:
 
 
 def _callable(site: Site, child: Site, opened: OpenStream) -> Callable[..., Any]:
-    is_direct = items.is_direct(child) and not stays_on_loop(opened.home)
+    is_direct = items.is_direct(child, opened)
     function = child.function if is_direct else items.through_handlers(child, opened)
     if not _is_reducer(site, child):
         return function

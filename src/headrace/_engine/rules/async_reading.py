@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Self
+from weakref import ref
 
 from headrace._engine.rules import closing, notes, on_loop
 from headrace._engine.rules.open_stream import OpenStream
@@ -41,7 +42,7 @@ def needs_no_thread(source: Any, region: Region) -> bool:
 def reader(stream: Stream, keeper: Keeper | None = None) -> AsyncIterator[Any]:
     home = stream.opened.home
     if home.run.on_loop() and needs_no_thread(stream, home):
-        return _on_the_loop(stream.opened, stream.guard)
+        return _on_the_loop(stream.opened, ref(stream.guard))
     return ThreadReader(stream.rows, stream.guard, home, keeper)
 
 
@@ -49,8 +50,11 @@ async def listed(stream: Stream) -> list[Any]:
     return [row async for row in stream]
 
 
-async def _on_the_loop(opened: OpenStream, guard: Generator[Any, None, None]) -> AsyncIterator[Any]:
-    """`guard` is never pulled, but ending it closes what the stream holds, as for any reader."""
+async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any]:
+    """The guard is never pulled, but ending it closes what the stream holds, as for any reader.
+
+    It is held weakly, since asyncio keeps a dropped generator alive for a while.
+    """
     run, reason = opened.home.run, None
     if opened.body_async is not None:
         opened.begin()
@@ -61,17 +65,17 @@ async def _on_the_loop(opened: OpenStream, guard: Generator[Any, None, None]) ->
                     break
                 opened.region.token.check()
             else:
-                stop(guard, None)
+                stop(guard(), None)
         except GeneratorExit:
             raise
         except BaseException as error:
             if isinstance(reason := error, Exception):
                 notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
-            stop(guard, error)
+            stop(guard(), error)
     await tasks.drive(closing.finished(opened.home), Token())
     if reason is None:
         run.raise_late_error()
-        next(guard, None)  # It raises if the stream was closed for a failure.
+        next(guard() or iter(()), None)  # It raises if the stream was closed for a failure.
         return
     if run.returned:
         notes.hide_engine(reason)

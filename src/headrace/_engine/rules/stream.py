@@ -93,17 +93,14 @@ class Stream(Lazy, Iterator[Any]):
 
     def __aiter__(self) -> AsyncIterator[Any]:
         self._take()
-        return self._async_rows()
+        return _AsyncRows(self)
 
     def __anext__(self) -> Awaitable[Any]:
-        return self._async_rows().__anext__()
-
-    def _async_rows(self) -> AsyncIterator[Any]:
         if self.reader is None:
             from headrace._engine.rules.async_reading import reader
 
             self.reader = reader(self)
-        return self.reader
+        return self.reader.__anext__()
 
     def close(self) -> None:
         """Stop reading, and close the source."""
@@ -111,3 +108,13 @@ class Stream(Lazy, Iterator[Any]):
 
     def __repr__(self) -> str:
         return f"<lazy stream from {text.name(self.opened.site.plan)}>"
+
+
+class _AsyncRows(AsyncIterator[Any]):
+    """It keeps its stream alive, and may itself be iterated again to read on."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def __anext__(self) -> Awaitable[Any]:
+        return self._stream.__anext__()
