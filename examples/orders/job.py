@@ -10,7 +10,7 @@ from typing import TypeVar
 import accounts
 from accounts import Item, MonthlyAverage, Order, OrderTotal, Origin, Report, Status, Sums
 
-from headrace import Node, Reader, Rejected, RetryConfig, Transform, fold_by, spread
+from headrace import Node, Reader, Rejected, RetryConfig, Wire, fold_by, graph, spread
 from headrace.io import DataError, is_transient, read_csv, write_csv, write_sql
 
 T = TypeVar("T")
@@ -73,10 +73,13 @@ def publish(settings: Settings) -> Node[Report, Report]:
         table = write_sql(settings.out / "orders.sqlite", name, mode="replace", columns=record)
         return write_csv(settings.out / f"{name}.csv", columns=record) & table
 
-    start = Transform[Report, Report](lambda report: report)
-    totals = start.map(lambda report: report.totals) >> save("order_totals", OrderTotal)
-    averages = start.map(lambda report: report.averages) >> save("monthly_averages", MonthlyAverage)
-    return start.tap((totals & averages).atomic()).named("publish")
+    @graph
+    def publish(report: Wire[Report]) -> Wire[Report]:
+        totals = report.map(lambda r: r.totals) >> save("order_totals", OrderTotal)
+        averages = report.map(lambda r: r.averages) >> save("monthly_averages", MonthlyAverage)
+        return (totals & averages).atomic().then(report)
+
+    return publish
 
 
 job = (read_orders | sum_items) >> report >> publish

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, get_args, get_origin, overload
 
 from headrace._combinators.etl import Extract, Load
+from headrace._combinators.reader import Reader
 from headrace._engine.handlers.sink import Writing
 from headrace._engine.handlers.source import Reading
 from headrace._engine.rules.block import Block
@@ -32,6 +33,7 @@ __all__ = [
     "discard_on_failure",
     "empty_source",
     "generate",
+    "input_types",
     "require",
     "sink",
     "source",
@@ -143,6 +145,19 @@ def step_needing_input(node: Node[Any, Any], /) -> str | None:
     from headrace._plan.inputs import needing_input
 
     return needing_input(node._plan)
+
+
+def input_types(taker: Node[Any, Any] | Reader[Any, Any], /) -> list[object]:
+    """The annotations of the parameters that a node's input, or a reader's configuration, goes to."""
+    from headrace._plan.inputs import first_annotation, receivers
+
+    if isinstance(taker, Reader):
+        functions = taker._functions()
+    else:
+        functions = [each.fn for each in receivers(taker._plan) if isinstance(each, r.Call)]
+        functions += [vars(taker)["__wrapped__"]] if "__wrapped__" in vars(taker) else []
+    found = filter(None, map(first_annotation, functions))
+    return [get_args(kind)[-1] if get_origin(kind) is Node else kind for kind in found]
 
 
 def check_cancelled() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
-from headrace._node.node import Node, Pipeline, holding, pipeline
+from headrace._node.node import Node, Pipeline, holding
 from headrace._plan import build
 from headrace._plan import records as r
 
@@ -36,8 +36,8 @@ def graph(join: Callable[[Wire[A]], Wire[B]], /) -> Pipeline[A, B]:
     from headrace._plan import wires
 
     build.step(join, "graph")
-    node: Pipeline[A, B] = pipeline(wires.graph(lambda plan: join(holding(Node, plan)), join))
-    node.__doc__ = join.__doc__
+    node: Pipeline[A, B] = object.__new__(Pipeline)
+    node._hold(wires.graph(lambda plan: join(holding(Node, plan)), join), join)
     return node
 
 

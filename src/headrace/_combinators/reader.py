@@ -262,6 +262,19 @@ class Reader(Generic[Env, Out]):
                 found.append(_written(part))
         return "".join(found)
 
+    def _functions(self) -> list[Callable[..., Any]]:
+        """Those that are known to be given the configuration."""
+        found, pending = [], [self]
+        while pending:
+            reader = pending.pop()
+            if reader._source is None:
+                found.append(vars(reader).get("__wrapped__", reader._fn))
+            elif _operator(reader):
+                pending += [side for side in reader._written if isinstance(side, Reader)]
+            else:
+                pending.append(reader._source)
+        return found
+
     def _bracketed(self) -> list[object]:
         """Its parts, with brackets around a side that another operator has joined."""
         first, operator, second, *rest = self._written

@@ -1,33 +1,53 @@
-"""Whether a plan can be run with no input."""
+"""What a plan wants as its input, as far as its functions' signatures tell."""
 
 from __future__ import annotations
 
 import inspect
 import re
+from collections.abc import Iterator
+from typing import Any, get_type_hints
 
 from headrace._plan import records as r
 from headrace._plan import text
-from headrace._plan.walk import members, walk
+from headrace._plan.functions import underlying
+from headrace._plan.walk import walk
 
 
-def needing_input(plan: r.Plan) -> str | None:
-    """The name of a step that is given the plan's input, and does not admit `None`."""
+def receivers(plan: r.Plan) -> Iterator[r.Call | r.Streaming]:
+    """The steps that are given the plan's input, from left to right."""
     pending = [plan]
     while pending:
         if not (current := pending.pop()).takes_input:
             continue
-        if isinstance(current, r.Group | r.Branch | r.OrElse):
+        if isinstance(current, r.Call | r.Streaming):
+            yield current
+        elif isinstance(current, r.Group | r.Branch | r.OrElse):
             pending += reversed(current.parts)
         elif isinstance(current, r.Graph):
-            chains = (members(each) for each in walk(current) if isinstance(each, r.Chain))
-            pending += [steps[1] for steps in chains if isinstance(steps[0], r.Input) and steps[1:]]
-        elif isinstance(current, r.Using):
-            continue  # Its steps are known only when it runs.
-        elif not isinstance(current, r.Call | r.Streaming):
-            pending.append(current.parts[0])
-        elif not (isinstance(current, r.Call) and _admits_none(current)):
-            return text.name(current)
-    return None
+            pending += [
+                each.parts[-1]
+                for each in walk(current)
+                if isinstance(each, r.Chain) and isinstance(each.parts[0], r.Input)
+            ][::-1]
+        else:
+            pending += current.parts[:1]
+
+
+def needing_input(plan: r.Plan) -> str | None:
+    """The name of a step that is given the plan's input, and does not admit `None`."""
+    needy = (
+        each for each in receivers(plan) if not (isinstance(each, r.Call) and _admits_none(each))
+    )
+    return next(map(text.name, needy), None)
+
+
+def first_annotation(function: Any) -> object:
+    """The type of its first parameter; None if that is not written, or cannot be resolved."""
+    try:
+        first = next(iter(inspect.signature(function).parameters))
+        return get_type_hints(underlying(function)).get(first)
+    except (ValueError, TypeError, NameError, StopIteration):
+        return None
 
 
 def _admits_none(call: r.Call) -> bool:

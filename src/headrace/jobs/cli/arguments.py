@@ -20,6 +20,7 @@ examples:
   headrace run jobs.yml logs --workers 4      a job with a glob, on four processes
   headrace run job.ingest --config prod.conf  an ingestion job
   headrace run my_package.etl:pipeline        a pipeline written in Python
+  headrace run etl.py:job --set day=2031-04-05
   headrace check jobs.yml                     find mistakes, and read no data
   headrace graph job.ingest --config prod.conf --format dot
 
@@ -78,6 +79,14 @@ def _add_job(parser: ArgumentParser) -> None:
         type=_moment,
         help="an ingestion job's period, as 2031-04-05T06 in UTC (default: the last complete one)",
     )
+    add(
+        "--set",
+        metavar="NAME=VALUE",
+        type=_setting,
+        action="append",
+        default=[],
+        help="a field of the record that a Python job takes; may repeat",
+    )
     add("--config-dir", metavar="FOLDER", help="where rhykane.yml is (default: config)")
     _add_traceback(parser, default=SUPPRESS)
 
@@ -108,6 +117,13 @@ def _moment(text: str) -> datetime:
         return datetime.fromisoformat(text)
     except ValueError:
         raise ArgumentTypeError(f"expected 2031-04-05 or 2031-04-05T06, not {text!r}") from None
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name and sign):
+        raise ArgumentTypeError("expected NAME=VALUE, such as day=2031-04-05")
+    return name, value
 
 
 def _count(text: str) -> int:

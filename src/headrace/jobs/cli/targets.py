@@ -5,10 +5,11 @@ from argparse import Namespace
 from pathlib import PurePath
 from typing import Any
 
-from headrace import Node, Reader
+from headrace import Extract, Node, Reader
 from headrace.extend import step_needing_input
 from headrace.jobs import load
 from headrace.jobs.assembly import AnyNode
+from headrace.jobs.cli.parameters import parameters, record_class
 from headrace.jobs.errors import JobError
 from headrace.jobs.imports import import_object, make_importable
 
@@ -44,6 +45,8 @@ def file_and_name(arguments: Namespace) -> tuple[str, str | None]:
 def pipeline(arguments: Namespace, **options: Any) -> AnyNode:
     if is_python(arguments.job):
         return _imported(arguments)
+    if arguments.set:
+        raise JobError(f"{arguments.job}: --set is only for jobs written in Python")
     file, name = file_and_name(arguments)
     return load(file, name, arguments.config, at=arguments.at, **options)
 
@@ -62,11 +65,26 @@ def _imported(arguments: Namespace) -> AnyNode:
         found = import_object(f"{module}:{attribute}")
     except ValueError as error:
         raise JobError(str(error)) from error.__cause__
-    if not isinstance(found, Node):
-        advice = (
-            "call .provide(config) on it" if isinstance(found, Reader) else "wrap it in Extract"
+    if not isinstance(found, Node | Reader):
+        raise JobError(f"{job} is a {type(found).__name__}, not a pipeline; wrap it in Extract")
+    if (kind := record_class(found)) and (
+        arguments.set or isinstance(found, Reader) or step_needing_input(found)
+    ):
+        record = parameters(job, kind, arguments.set)
+        found = (
+            found.provide(record)
+            if isinstance(found, Reader)
+            else Extract.constant(record) >> found
         )
-        raise JobError(f"{job} is a {type(found).__name__}, not a pipeline; {advice}")
+    elif arguments.set or isinstance(found, Reader):
+        raise JobError(
+            f"{job}: cannot tell which record it takes. For --set, annotate the parameter that "
+            "gets it with a dataclass, NamedTuple or TypedDict from the top of a module"
+            + "; or call .provide(config) on the Reader"
+            * isinstance(found, Reader)
+        )
+    if not isinstance(found, Node):
+        raise JobError(f"{job} gives a {type(found).__name__}, not a pipeline")
     if step := step_needing_input(found):
         raise JobError(
             f"{job}: the step {step!r} needs an input, and the command has none to give; start "
