@@ -94,7 +94,7 @@ def test_every_item_may_use_one_wire(run, calls, workers):
 
 
 @every_way
-def test_steps_overlap_only_in_parallel(run):
+def test_wires_overlap_where_parallel_says_so_though_they_are_named_before_it(run):
     barrier = threading.Barrier(2, timeout=PATIENCE)
 
     def meet(value):
@@ -104,9 +104,9 @@ def test_steps_overlap_only_in_parallel(run):
     @graph
     def flow(x):
         a, b = x >> meet, x >> meet
-        return parallel(a, b).then(combine(a, b))
+        return combine(a, b, parallel(a, b) >> sum)
 
-    assert run(flow, 1) == (1, 1)
+    assert run(flow, 1) == (1, 1, 2)
 
 
 @every_way

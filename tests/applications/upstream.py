@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import socket
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import parse_qs, urlsplit
+
+import uvicorn
 
 ANSWERS = {
     "/customer": {"name": "Ada", "discount": "0.10"},
@@ -55,11 +58,14 @@ class Upstream:
         return True
 
 
-async def main():
-    async with Upstream().serving() as url:
-        print(url, flush=True)
-        await asyncio.Event().wait()
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+@asynccontextmanager
+async def served(app):
+    """Serve an ASGI application, and give its port."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            await serving

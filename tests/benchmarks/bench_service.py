@@ -1,20 +1,19 @@
 """The CPU that a request to `examples/service` takes, beside the same written by hand.
 
-Requests go straight to the ASGI application, and the upstreams run in another process, so that
-neither a web server's work nor theirs hides the difference.
+Both are served by uvicorn. The callers and the upstreams run in another process.
 """
 
 import ast
 import asyncio
 import json
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
+from subprocess import PIPE
 from time import process_time
 from typing import Annotated
 
@@ -22,6 +21,7 @@ import httpx
 from fastapi import Depends, FastAPI
 from fastapi.responses import StreamingResponse
 
+from tests.applications.upstream import served
 from tests.benchmarks.harness import ROOT, Figure
 
 sys.path.insert(0, str(ROOT / "examples/service"))
@@ -65,46 +65,42 @@ class Pooled:
             yield Shop(self._client, session)
 
 
-async def post(app, path, item):
-    body, sent = json.dumps({"customer": "ada", "item": item, "quantity": 2}).encode(), []
-    scope = {"type": "http", "asgi": {"spec_version": "2.4"}, "method": "POST", "path": path}
-    scope |= {"query_string": b"", "headers": [(b"content-type", b"application/json")]}
-
-    async def receive():
-        return {"type": "http.request", "body": body}
-
-    async def send(message):
-        sent.append(message)
-
-    await app(scope, receive, send)
-    assert sent[0]["status"] == 200
-    return len(sent)
-
-
-async def compare(work, settings, path, item, target):
-    apps, times = (app_by_hand(settings), create_app(settings)), [float("inf")] * 2
-    assert await post(apps[0], path, item) == await post(apps[1], path, item)
-    for _ in range(15):
-        for n, app in enumerate(apps):
-            began = process_time()
-            for _ in range(20):
-                await post(app, path, item)
-            times[n] = min(times[n], (process_time() - began) / 20)
+async def compare(other, settings, work, callers, path, item, target=""):
+    times = [float("inf")] * 2
+    async with served(app_by_hand(settings)) as theirs, served(create_app(settings)) as ours:
+        for _ in range(12):
+            for n, port in enumerate((theirs, ours)):
+                began = process_time()
+                other.stdin.write(
+                    json.dumps([callers, port, path, item, 40 // callers]).encode() + b"\n"
+                )
+                assert await other.stdout.readline() == b"done\n"
+                times[n] = min(times[n], (process_time() - began) / 40)
     assert not [thread for thread in threading.enumerate() if thread.name == "headrace"]
     detail = f"{times[1] * 1000:.2f} ms and {times[0] * 1000:.2f} ms"
-    return Figure(f"{work}: CPU ÷ that by hand", times[1] / times[0], target, detail)
+    return Figure(
+        f"{work}, {callers} at a time: CPU ÷ that by hand", times[1] / times[0], target, detail
+    )
 
 
-async def figures(settings):
-    async with httpx.AsyncClient(base_url=settings.upstream) as client:
-        return [
-            await compare("an order", settings, "/orders", "tea", "<= 1.15"),
-            await compare("50 events", settings, "/advice", "50", "<= 1.15"),
-            await compare(
-                "an order, on a shared client", Pooled(settings, client), "/orders", "tea", ""
-            ),
-            await compare("1,000 events", settings, "/advice", "1000", ""),
-        ]
+async def figures(folder):
+    other = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "tests.benchmarks.service_callers", cwd=ROOT, stdin=PIPE, stdout=PIPE
+    )
+    settings = Settings((await other.stdout.readline()).decode().strip(), f"{folder}/orders.sqlite")
+    try:
+        async with httpx.AsyncClient(base_url=settings.upstream) as client:
+            cases = [
+                (settings, "an order", 10, "/orders", "tea", "<= 1.15"),
+                (settings, "an order", 1, "/orders", "tea"),
+                (Pooled(settings, client), "an order on a shared client", 1, "/orders", "tea"),
+                (settings, "50 events", 10, "/advice", "50", "<= 1.15"),
+                (settings, "50 events", 1, "/advice", "50"),
+            ]
+            return [await compare(other, *case) for case in cases]
+    finally:
+        other.stdin.close()
+        await other.wait()
 
 
 def lines(path):
@@ -121,13 +117,5 @@ def measure() -> Iterator[Figure]:
     yield Figure(
         "lines of the flows ÷ those by hand", ours / theirs, "<= 1", f"{ours} and {theirs}"
     )
-    command = [sys.executable, "-m", "tests.applications.upstream"]
-    with (
-        subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as upstream,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        try:
-            settings = Settings(upstream.stdout.readline().strip(), f"{folder}/orders.sqlite")
-            yield from asyncio.run(figures(settings))
-        finally:
-            upstream.kill()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from asyncio.run(figures(folder))

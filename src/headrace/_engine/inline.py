@@ -171,7 +171,7 @@ def _go_on(
     """Run the steps from the one `at`, which is given `value` and may have had its `outcome`."""
     first, *rest = site.children[at:] if isinstance(site.plan, r.Chain) else [site]
     if outcome is not None:
-        first = Site(_replaying(first.plan, outcome, attempt), first.parent, first.role)
+        first = Site(_replaying(first.plan, outcome, attempt), first.parent, first.index)
     is_under_way = at > 0 and outcome is None
     return runs.run_sync(partial(sequence.through, [first, *rest], value, is_under_way), since)
 

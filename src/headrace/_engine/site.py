@@ -40,7 +40,7 @@ class Site:
         self,
         plan: r.Plan,
         parent: Site | None = None,
-        role: str | None = None,
+        index: int | None = None,
         *,
         step: Step | None = None,
         watch: Watch | None = None,
@@ -48,7 +48,7 @@ class Site:
     ) -> None:
         self.plan = plan
         self.parent = parent
-        self.role = role
+        self.index = index  # Among its parent's members, unless it is known only at run time.
         self.step = step
         self.watch = watch
         self.repeats = repeats
@@ -76,7 +76,7 @@ class Site:
             Site(
                 plan,
                 self,
-                text.role(self.plan, index, len(plans)),
+                index,
                 step=self.step and self.step._members[index],
                 watch=self.watch,
                 repeats=self.repeats or index < per_item,
@@ -98,8 +98,15 @@ class Site:
 
     def adopt(self, plan: r.Plan, step: Step | None, watch: Watch | None) -> Site:
         """A member that is known only at run time."""
-        role = self.plan.kind if isinstance(self.plan, r.Bind | r.Using) else None
-        return Site(plan, self, role, step=step, watch=watch, repeats=self.repeats)
+        return Site(plan, self, step=step, watch=watch, repeats=self.repeats)
+
+    @cached
+    def role(self) -> str | None:
+        if (parent := self.parent) is None:
+            return None
+        if self.index is None:
+            return parent.plan.kind if isinstance(parent.plan, r.Bind | r.Using) else None
+        return text.role(parent.plan, self.index, len(parent.children))
 
     def lineage(self) -> Iterator[Site]:
         site: Site | None = self

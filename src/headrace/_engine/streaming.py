@@ -46,7 +46,8 @@ class OpenRows(Generic[Row]):
             close(error)
         else:
             stop(rows.guard, error, "when its `with` block ended")
-        closing.soon(self._held.closed(error, region), region.run)
+        if self._held:
+            closing.soon(self._held.closed(error, region), region.run)
         yield from closing.finished(region)
         region.run.raise_late_error()
 

@@ -8,7 +8,7 @@ from functools import partial
 from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._plan.replace import find
-from headrace._plan.walk import members, rewrite, walk
+from headrace._plan.walk import is_member, members, rewrite, walk
 from headrace._values.errors import WiringError
 
 
@@ -30,7 +30,7 @@ def _ambiguous(name: str) -> LookupError:
 
 
 def _holds(plan: r.Plan, targets: set[r.Plan]) -> bool:
-    return not targets.isdisjoint(walk(plan, through_wires=False))
+    return not targets.isdisjoint(walk(plan, is_member))
 
 
 def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:

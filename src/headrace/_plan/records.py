@@ -37,27 +37,25 @@ class Plan(Frozen):
     wires: ClassVar[frozenset[int]] = frozenset()  # The keys of the graphs whose input it needs.
 
     def __post_init__(self) -> None:
-        depth, awaits, has_sink, replaced = 0, False, False, None
+        depth, awaits, has_sink, replaced, wires = 0, False, False, None, self.wires
         for index, part in enumerate(self.parts):
-            depth = max(depth, part.depth + self._nests(index))
+            if part.depth >= depth:
+                depth = part.depth + self._nests(index)
             awaits |= part.awaits
             has_sink |= part.has_sink
             replaced = replaced or part.replaced
-            if part.wires:
-                vars(self)["wires"] = self.wires | part.wires if self.wires else part.wires
+            if part.wires and part.wires is not wires:
+                wires = wires | part.wires if wires else part.wires
         if depth > MAX_DEPTH:
             raise WiringError(
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
                 "count once, so look for a loop that wraps a pipeline again and again."
             )
-        vars(self).update(
-            depth=depth,
-            takes_input=self._takes_input(),
-            awaits=awaits,
-            has_sink=has_sink,
-            replaced=replaced,
-        )
-        if self.wires and (made := wired.get(max(self.wires))) is not None:
+        state = self.__dict__
+        state["depth"], state["awaits"], state["wires"] = depth, awaits, wires
+        state["has_sink"], state["replaced"] = has_sink, replaced
+        state["takes_input"] = self._takes_input()
+        if wires and (made := wired.get(max(wires))) is not None:
             made.append(self)
 
     def _takes_input(self) -> bool:

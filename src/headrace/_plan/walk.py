@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from headrace._plan.records import Plan, Shared
+from headrace._plan.records import Chain, Group, Plan, Shared
 
 
 def members(plan: Plan) -> list[Plan]:
     """The sub-plans as a user sees them: all the steps of a chain, all the members of a group."""
+    if not isinstance(plan, Chain | Group):
+        return [] if isinstance(plan, Shared) else list(plan.parts)
     found = []
-    pending = [] if isinstance(plan, Shared) else [(plan, True)]
+    pending: list[tuple[Plan, bool]] = [(plan, True)]
     while pending:
         current, opens = pending.pop()
         if opens:
@@ -21,8 +23,8 @@ def members(plan: Plan) -> list[Plan]:
     return found
 
 
-def walk(plan: Plan, *, through_wires: bool = True) -> Iterator[Plan]:
-    """Every distinct record, each after its parts."""
+def walk(plan: Plan, only: Callable[[Plan], object] | None = None) -> Iterator[Plan]:
+    """Every distinct record, each after its parts. It goes into `only` the parts that pass."""
     seen = set()
     pending = [(plan, False)]
     while pending:
@@ -32,8 +34,14 @@ def walk(plan: Plan, *, through_wires: bool = True) -> Iterator[Plan]:
         elif current not in seen:
             seen.add(current)
             pending.append((current, True))
-            if through_wires or not isinstance(current, Shared):
-                pending.extend((part, False) for part in reversed(current.parts))
+            for part in reversed(current.parts):
+                if only is None or only(part):
+                    pending.append((part, False))
+
+
+def is_member(plan: Plan) -> bool:
+    """For a walk that meets a shared wire where it is defined, and not at each use."""
+    return not isinstance(plan, Shared)
 
 
 def rewrite(plan: Plan, change: Callable[[Plan], Plan | None]) -> Plan:

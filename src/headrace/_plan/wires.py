@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import count
+from operator import attrgetter
 
 from headrace._plan import build, functions, text
 from headrace._plan import records as r
@@ -29,7 +29,7 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
             f"graph needs a function that returns a wire, but {name} returned a value of type "
             f"{type(result).__name__}. For several results, return combine(a, b)."
         )
-    records = list(walk(result._plan))
+    records = list(walk(result._plan, attrgetter("wires")))
     if lost := set(made[1:]).difference(records):
         last = next(record for record in reversed(made) if record in lost)
         raise WiringError(
@@ -38,34 +38,33 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
         )
     if loose := needing_input(result._plan):
         raise WiringError(f"{loose!r} is connected to no wire of {name}: write `wire >> {loose}`")
-    uses = _uses(records, key)
-    return r.Graph(_defined_once(records, uses, key), name, key, rereads_input=uses[made[0]] > 1)
+    uses, shared = _uses(records, key)
+    parts = _defined_once(records, shared, key)
+    return r.Graph(parts, name, key, uses.get(made[0], 0) > 1)
 
 
-def _is_shared(record: r.Plan, uses: Counter[r.Plan], key: int) -> bool:
-    is_wire = bool(record.wires) and max(record.wires) == key and not record.takes_input
-    return is_wire and uses[record] > 1 and not isinstance(record, r.Input)
-
-
-def _uses(records: list[r.Plan], key: int) -> Counter[r.Plan]:
-    """For each record, 1 if a run needs it at most once, and otherwise more."""
-    uses = Counter(records[-1:])
+def _uses(records: list[r.Plan], key: int) -> tuple[dict[r.Plan, int], set[r.Plan]]:
+    """For each record, 1 if a run needs it at most once, or else more; and the wires to share."""
+    uses, shared = {records[-1]: 1}, set()
     for record in reversed(records):
-        own = 1 if _is_shared(record, uses, key) else min(uses[record], 2)
+        own = min(uses[record], 2)
+        if own > 1 and record.parts and not record.takes_input and max(record.wires) == key:
+            shared.add(record)
+            own = 1
         per_item = record.functions if isinstance(record, r.Streaming) else 0
         for index, part in enumerate(record.parts):
-            uses[part] += 2 if index < per_item else own
-    return uses
+            uses[part] = uses.get(part, 0) + (2 if index < per_item else own)
+    return uses, shared
 
 
-def _defined_once(records: list[r.Plan], uses: Counter[r.Plan], key: int) -> tuple[r.Plan, ...]:
+def _defined_once(records: list[r.Plan], shared: set[r.Plan], key: int) -> tuple[r.Plan, ...]:
     """The definition of each shared wire, and then the result."""
     definitions: list[r.Plan] = []
     new: dict[r.Plan, r.Plan] = {}
     for old in records:
-        parts = tuple([new[part] for part in old.parts])
+        parts = tuple([new.get(part, part) for part in old.parts])
         new[old] = record = old if parts == old.parts else old.__replace__(parts=parts)
-        if _is_shared(old, uses, key):
+        if old in shared:
             new[old] = r.Shared((record,), None, key, len(definitions))
             definitions.append(record)
     return (*definitions, new[records[-1]])

@@ -7,22 +7,25 @@ that are observed, have no such form.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items
-from headrace._engine.handlers.call import checked
-from headrace._engine.rules import cleanup, closing
+from headrace._engine.handlers.call import awaited, checked
+from headrace._engine.rules import cleanup, closing, notes
 from headrace._engine.rules.async_reading import rows_of
+from headrace._engine.rules.commit import Scope
+from headrace._engine.rules.on_loop import stays_on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import pool, tasks
 from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken
 from headrace._engine.runtime.effects import Await, Job, Outcome, ask
-from headrace._engine.runtime.pacing import turn
+from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._plan import records as r
+from headrace._plan.one_shot import AWAITED, REUSABLE, usage
 
 Pairs = AsyncIterator[tuple[int, Any]]
 
@@ -64,24 +67,47 @@ async def _taken(pairs: Pairs, count: int) -> Pairs:
 
 
 async def _one_by_one(pairs: Pairs, sites: Sequence[Site], opened: OpenStream) -> Pairs:
+    steps = [(site, _direct(site, opened), isinstance(site.plan, r.Keep)) for site in sites]
     async for position, item in pairs:
-        for site in sites:
-            own = items.item_region(site.children[0], opened)
-            outcome = await tasks.drive(_item_job(site, item, own), own.token)
-            result = _result(outcome, site, opened, item, position)
-            if not isinstance(site.plan, r.Keep):
-                item = result
-            elif not result:
-                break
+        for site, function, is_test in steps:
+            try:
+                if function is None or usage(type(item)) != "plain":
+                    own = items.item_region(site.children[0], opened)
+                    result = (await tasks.drive(_item_job(site, item, own), own.token)).unwrap()
+                elif usage(type(result := function(item))) not in REUSABLE:
+                    result = await _settled(site.children[0], opened, item, result)
+                if not is_test:
+                    item = result
+                elif not result:
+                    break
+            except Exception as error:
+                items.fail(site.children[0], opened.region, None, error, item, position)
         else:
             yield position, item
 
 
+def _direct(site: Site, opened: OpenStream) -> Callable[[Any], Any] | None:
+    """The step's function, if it can be called here with no handler or region around it."""
+    (child,), provided = site.children, opened.region.provided
+    is_plain = isinstance(plan := child.plan, r.Call) and plan.takes_input and not plan.is_sink
+    is_free = (
+        Scope not in provided and Pace not in provided and not isinstance(site.plan, r.Validate)
+    )
+    is_quick = stays_on_loop(opened.home) and not plan.awaits
+    return child.function if is_plain and is_free and is_quick else None
+
+
+async def _settled(site: Site, opened: OpenStream, given: Any, result: Any) -> Any:
+    if usage(type(result)) in AWAITED:
+        own = items.item_region(site, opened)
+        job = cleanup.contained(awaited(result, given, own), own)
+        result = (await tasks.drive(job, own.token)).unwrap()
+    return notes.remember_generator(result, site, opened.home.run)
+
+
 def _item_job(site: Site, item: Any, own: Region) -> Job:
     result = yield from items.item_job(site.children[0], item, own)
-    if isinstance(site.plan, r.Validate):
-        return checked(result)
-    return bool(result) if isinstance(site.plan, r.Keep) else result
+    return checked(result) if isinstance(site.plan, r.Validate) else result
 
 
 def _result(outcome: Outcome, site: Site, opened: OpenStream, item: Any, position: int) -> Any:

@@ -67,7 +67,7 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     if any(isinstance(each, Stream) for each in one_shot.iterators(value)):
         run.wraps_streams |= not all(map(one_shot.is_async, one_shot.iterators(result)))
     result = notes.remember_generator(result, site, run)
-    if (held := region.find(Held)) and not site.repeats:
+    if (held := region.find(Held)) is not None and not site.repeats:
         held.add(result, run)
     return result
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 from headrace._engine.handlers import scope
 from headrace._engine.rules import cleanup, ledger, notes, refusals
 from headrace._engine.rules.commit import Scope
-from headrace._engine.rules.on_loop import prefers_loop
+from headrace._engine.rules.on_loop import prefers_loop, stays_on_loop
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Until, off_loop
@@ -41,8 +41,10 @@ class _Work:
         self._values, self._index = values, index
         # A stream that the graph returned may ask after the graph's own region has ended.
         home = asker if values.has_ended else values.region
-        # Any other token may be cancelled while another branch still wants the result.
-        self.is_apart = asker.token is not home.token
+        # Any other token may be cancelled while another branch still wants the result. That
+        # cannot happen in the midst of plain calls on the loop.
+        is_instant = stays_on_loop(home) and not values.site.plan.parts[index].awaits
+        self.is_apart = asker.token is not home.token and not is_instant
         token = ChildToken(home.token) if self.is_apart else None
         self.region = ledger.Ledger(home, token=token)
         self.over = Token()
@@ -57,10 +59,10 @@ class _Work:
         except GeneratorExit:
             raise
         except BaseException as error:
+            if interrupts(error) and not self.is_apart:
+                raise
             if not (interrupts(error) and region.token.cancelled):
                 self.outcome, self.culprit = Outcome(None, error), region.run.blamed.get(id(error))
-            elif not self.is_apart:
-                raise
         finally:
             self._finish()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine.handlers.scope import SinkWatch
@@ -17,7 +18,7 @@ from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
-from headrace._plan.walk import walk
+from headrace._plan.walk import is_member, walk
 from headrace._values.errors import StreamAborted, WiringError
 
 if TYPE_CHECKING:
@@ -36,9 +37,9 @@ def group(site: Site, value: Any, region: Region) -> Job:
         with notes.Blaming(site, region.run):
             raise WiringError(f"two sinks write {target}; give each a location of its own")
     if plan.operator == "&":
-        results = []
-        for member in members:
-            results.append((yield from member.execute(value, region)))
+        results: list[Any] = [None] * len(members)
+        for index in site.once(_order) if plan.wires else range(len(members)):
+            results[index] = yield from members[index].execute(value, region)
     elif plan.fail_fast:
         inside = Ledger(region)
         results = yield from contained(_until_one_fails(site, value, inside), inside)
@@ -54,14 +55,26 @@ def group(site: Site, value: Any, region: Region) -> Job:
     return pair
 
 
+def _order(site: Site) -> list[int]:
+    """As written, but a wire that a later member works out in `parallel` is left to that."""
+    plans = [member.plan for member in site.children]
+
+    def is_overlapped_later(index: int) -> bool:
+        return isinstance(plans[index], r.Shared) and any(
+            isinstance(each, r.Group) and each.operator == "|" and plans[index] in each.parts
+            for later in plans[index + 1 :]
+            for each in walk(later, attrgetter("wires"))
+        )
+
+    return sorted(range(len(plans)), key=is_overlapped_later)
+
+
 def _replaced_twice(site: Site) -> str | None:
     counts = Counter(
         target
         for member in site.children
         for target in {
-            p.place
-            for p in walk(member.plan, through_wires=False)
-            if isinstance(p, r.Call) and p.replaces
+            p.place for p in walk(member.plan, is_member) if isinstance(p, r.Call) and p.replaces
         }
     )
     return next((target for target, count in counts.items() if target and count > 1), None)

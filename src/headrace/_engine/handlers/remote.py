@@ -163,7 +163,8 @@ def _work(
 ) -> _Report:
     plan = pickling.unpack(packed)
     step = Step(plan, None, path, repeats=True) if traced else None
-    site = Site(plan, None, path, step=step, watch=Watch((), None) if step else None, repeats=True)
+    site = Site(plan, step=step, watch=Watch((), None) if step else None, repeats=True)
+    site.role = path
     ledgers = []
 
     def start(region: Region) -> Job:

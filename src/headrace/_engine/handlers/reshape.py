@@ -129,4 +129,4 @@ class Reshaping:
         for each in held:
             close(each, reason)
             if one_shot.is_async(each) and self._opened.home.run.on_loop():
-                closing.soon(closing.aclosed(each, self._opened.home), self._opened.home.run)
+                closing.aclose_soon(each, self._opened.home)

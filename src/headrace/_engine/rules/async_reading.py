@@ -72,7 +72,8 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
             if isinstance(reason := error, Exception):
                 notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
             stop(guard(), error)
-    await tasks.drive(closing.finished(opened.home), Token())
+    if run.closing is not None:
+        await run.closing.finish()
     if reason is None:
         run.raise_late_error()
         next(guard() or iter(()), None)  # It raises if the stream was closed for a failure.
@@ -88,7 +89,7 @@ def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
         return _as_async(opened.iterate(source))
     rows: AsyncIterator[Any] = aiter(source)
     if not isinstance(source, Stream):
-        opened.at_end(lambda _: closing.soon(closing.aclosed(rows, opened.home), opened.home.run))
+        opened.at_end(lambda _: closing.aclose_soon(rows, opened.home))
     return rows
 
 

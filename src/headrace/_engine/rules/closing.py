@@ -25,6 +25,9 @@ class Held:
         if run is self._run:
             self._generators += filter(one_shot.is_lazy, one_shot.iterators(result))
 
+    def __len__(self) -> int:
+        return len(self._generators)
+
     def closed(self, reason: BaseException | None, region: Region) -> Job:
         """Close the latest first. One that fails to close does not keep the others open."""
         if not self._generators:
@@ -32,7 +35,7 @@ class Held:
         generator, region = self._generators.pop(), unstoppable(region).provide(Demand(reason))
         try:
             if one_shot.is_async(generator):
-                yield from aclosed(generator, region)
+                yield from _aclosed(generator, region)
             elif not getattr(generator, "gi_running", False):
                 with Within(region):
                     close(generator, reason)
@@ -45,9 +48,18 @@ def unstoppable(region: Region) -> Region:
     return Region(region, token=Token())
 
 
-def aclosed(rows: Any, region: Region) -> Job:
+def aclose_soon(rows: Any, region: Region) -> None:
+    if _can_close(rows):
+        soon(_aclosed(rows, region), region.run)
+
+
+def _can_close(rows: Any) -> bool:
     is_open = getattr(rows, "ag_frame", True) is not None and not getattr(rows, "ag_running", False)
-    if is_open and hasattr(rows, "aclose"):
+    return is_open and hasattr(rows, "aclose")
+
+
+def _aclosed(rows: Any, region: Region) -> Job:
+    if _can_close(rows):
         yield Await(_aclose(rows), unstoppable(region))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from headrace._engine.runtime import blocking, pacing, pool, shared_loop
 from headrace._engine.runtime.cancel import GRACE, Token, interrupts
@@ -68,21 +68,25 @@ async def _perform(effect: Await | Sleep | Until | Together) -> Outcome:
 
 async def until(signal: Token, patience: float | None = None) -> None:
     """Wait until `signal` is cancelled, from any thread, or for `patience` seconds."""
-    loop, here = asyncio.get_running_loop(), threading.get_ident()
+    loop = asyncio.get_running_loop()
     future: asyncio.Future[None] = loop.create_future()
-
-    def wake() -> None:
-        if threading.get_ident() != here:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(wake)
-        elif not future.done():
-            future.set_result(None)
-
+    wake = partial(_wake, future, threading.get_ident())
     signal.listen(wake)
+    timer = None if patience is None else loop.call_later(patience, wake)
     try:
-        await (future if patience is None else asyncio.wait([future], timeout=patience))
+        await future
     finally:
         signal.unlisten(wake)
+        if timer is not None:
+            timer.cancel()
+
+
+def _wake(future: asyncio.Future[None], thread: int) -> None:
+    if threading.get_ident() != thread:
+        with suppress(RuntimeError):  # The loop has closed.
+            future.get_loop().call_soon_threadsafe(_wake, future, thread)
+    elif not future.done():
+        future.set_result(None)
 
 
 async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | Outcome:
@@ -130,25 +134,37 @@ async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | 
 
 async def _together(effect: Together) -> list[Outcome] | None:
     token, limit = effect.region.token, effect.limit
-    tasks = [start(job, effect.region, pool.branch_context()) for job in effect.jobs]
+    tasks: dict[asyncio.Task[Outcome], int] = {}
+    states: list[Effect | Outcome] = []
+    ended = Token()
 
-    def stop_others(task: asyncio.Task[Outcome]) -> None:
-        if interrupts(outcome_of(task).error):
+    def note_end(task: asyncio.Task[Outcome]) -> None:
+        states[tasks.pop(task)] = outcome = outcome_of(task)
+        if interrupts(outcome.error):
             token.cancel()
+        if not tasks:
+            ended.cancel()
 
-    for task in tasks:
-        task.add_done_callback(stop_others)
+    for index, job in enumerate(effect.jobs):
+        # One that ends without waiting for anything needs no task.
+        states.append(state := (context := pool.branch_context()).run(resume, job, START))
+        if not isinstance(state, Outcome):
+            tasks[task := start(job, effect.region, context, state)] = index
+            task.add_done_callback(note_end)
+        elif interrupts(state.error):
+            token.cancel()
     try:
-        _, late = await asyncio.wait(tasks, timeout=limit.seconds if limit else None)
+        if tasks:
+            await until(ended, limit.seconds if limit else None)
     except asyncio.CancelledError:
         token.cancel()
-        await asyncio.wait(tasks, timeout=GRACE)
+        await until(ended, GRACE)
         raise
-    if limit and late:
+    if limit and tasks:
         limit.expire()
-        await asyncio.wait(late, timeout=GRACE)
+        await until(ended, GRACE)
     is_abandoned = limit.expired if limit else effect.abandons and token.cancelled
-    return None if is_abandoned else [outcome_of(task) for task in tasks]
+    return None if is_abandoned else cast(list[Outcome], states)
 
 
 def start(
