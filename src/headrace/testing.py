@@ -12,7 +12,7 @@ from headrace._combinators.etl import Load
 from headrace._engine.rules.commit import stage
 from headrace._engine.runtime import pacing
 from headrace._node.node import Node, pipeline
-from headrace._node.options import Async, Rows
+from headrace._node.options import Member, Rows
 from headrace._plan import build, functions, text
 from headrace._plan import records as r
 from headrace._values import checks
@@ -60,9 +60,7 @@ class Spy(Node[A, B], Generic[A, B]):
     @overload
     def __init__(self: Spy[Any, Any], /) -> None: ...
     @overload
-    def __init__(self, step: Async[A, B], /) -> None: ...
-    @overload
-    def __init__(self, step: Callable[[A], B], /) -> None: ...
+    def __init__(self, step: Member[A, B], /) -> None: ...
     def __init__(self, step: object = None, /) -> None:
         self.calls: list[A] = []
         self._plan = _before(self.calls.append, step, "spy")
@@ -86,15 +84,7 @@ class MemorySink(Load[Iterable[A], int]):
         self._plan = sink(collect, name="memory_sink", replaces=not append)._plan
 
 
-@overload
-def fail_first(
-    calls: int, step: Async[A, B], /, *, error: Exception | None = None
-) -> Node[A, B]: ...
-@overload
-def fail_first(
-    calls: int, step: Callable[[A], B], /, *, error: Exception | None = None
-) -> Node[A, B]: ...
-def fail_first(calls: int, step: object, /, *, error: Exception | None = None) -> Any:
+def fail_first(calls: int, step: Member[A, B], /, *, error: Exception | None = None) -> Node[A, B]:
     """`step`, but its first `calls` calls raise `error`. The count goes on from run to run."""
     checks.whole("calls", calls, least=0)
     numbers = count(1)

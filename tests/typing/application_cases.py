@@ -7,6 +7,7 @@ from collections.abc import (
     AsyncIterable,
     AsyncIterator,
     Awaitable,
+    Coroutine,
     Generator,
     Iterator,
 )
@@ -57,6 +58,14 @@ def decorated(text: str) -> Awaitable[int]:
     return size_later(text)
 
 
+def wrapped(text: str) -> Coroutine[Any, Any, int]:
+    return size_later(text)
+
+
+async def maybe(text: str) -> int | None:
+    return None
+
+
 def as_task(text: str) -> asyncio.Task[int]:
     return asyncio.create_task(size_later(text))
 
@@ -86,6 +95,9 @@ def awaitables() -> None:
     assert_type(Node(str.strip) >> as_task >> half, Pipeline[str, float])
     assert_type(combine(decorated, size), Pipeline[str, tuple[int, int]])
     assert_type(Extract(["a"]) >> each(decorated), Pipeline[object, Iterator[int]])
+    assert_type(parallel(size_later, decorated), Pipeline[str, tuple[int, int]])
+    assert_type(Node(str.strip) >> wrapped >> half, Pipeline[str, float])
+    assert_type(Node(str.strip) >> maybe, Pipeline[str, int | None])
     Node(decorated) >> size  # type: ignore[operator]
 
 

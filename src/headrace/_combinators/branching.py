@@ -13,7 +13,7 @@ from headrace._values.errors import WiringError
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
-    from headrace._node.options import Async, Member
+    from headrace._node.options import Member
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -29,24 +29,14 @@ class When(Generic[In, Out]):
         self._cases = cases
 
     @overload
-    def when(self, test: Callable[[In], TypeIs[C]], step: Async[C, B], /) -> When[In, Out | B]: ...
+    def when(self, test: Callable[[In], TypeIs[C]], step: Member[C, B], /) -> When[In, Out | B]: ...
     @overload
-    def when(
-        self, test: Callable[[In], TypeIs[C]], step: Callable[[C], B], /
-    ) -> When[In, Out | B]: ...
-    @overload
-    def when(self, test: Member[In, bool], step: Async[In, B], /) -> When[In, Out | B]: ...
-    @overload
-    def when(self, test: Member[In, bool], step: Callable[[In], B], /) -> When[In, Out | B]: ...
+    def when(self, test: Member[In, bool], step: Member[In, B], /) -> When[In, Out | B]: ...
     def when(self, test: object, step: object, /) -> Any:
         """Add a case, for inputs that have passed no earlier test."""
         return When((*self._cases, build.step(test, "when"), build.step(step, "when")))
 
-    @overload
-    def otherwise(self, step: Async[In, B], /) -> Pipeline[In, Out | B]: ...
-    @overload
-    def otherwise(self, step: Callable[[In], B], /) -> Pipeline[In, Out | B]: ...
-    def otherwise(self, step: object, /) -> Any:
+    def otherwise(self, step: Member[In, B], /) -> Pipeline[In, Out | B]:
         """The finished node, which gives every other input to `step`."""
         return pipeline(r.Branch((*self._cases, build.step(step, "otherwise")), None))
 
@@ -62,13 +52,9 @@ class When(Generic[In, Out]):
 
 
 @overload
-def when(test: Callable[[A], TypeIs[C]], step: Async[C, B], /) -> When[A, B]: ...
+def when(test: Callable[[A], TypeIs[C]], step: Member[C, B], /) -> When[A, B]: ...
 @overload
-def when(test: Callable[[A], TypeIs[C]], step: Callable[[C], B], /) -> When[A, B]: ...
-@overload
-def when(test: Member[A, bool], step: Async[A, B], /) -> When[A, B]: ...
-@overload
-def when(test: Member[A, bool], step: Callable[[A], B], /) -> When[A, B]: ...
+def when(test: Member[A, bool], step: Member[A, B], /) -> When[A, B]: ...
 def when(test: Any, step: Any, /) -> Any:
     """Give the input to the first step whose test it passes.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
 
 from headrace._node.node import In, Node, Out, holding
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import TypeVar
 
-    from headrace._node.options import Async
+    from headrace._node.options import Eventually, Member
 
     class _Dataclass(Protocol):
         __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -46,18 +46,12 @@ class Extract(Node[SourceIn, SourceOut]):
 
     @overload
     def __init__(
-        self: Extract[A | None, B], source: _OptionalArgument[A, Awaitable[B]], /
+        self: Extract[A | None, B], source: _OptionalArgument[A, Eventually[B]], /
     ) -> None: ...
     @overload
-    def __init__(self: Extract[A | None, B], source: _OptionalArgument[A, B], /) -> None: ...
+    def __init__(self, source: Callable[[], Eventually[SourceOut]], /) -> None: ...
     @overload
-    def __init__(self, source: Callable[[], Awaitable[SourceOut]], /) -> None: ...
-    @overload
-    def __init__(self, source: Callable[[], SourceOut], /) -> None: ...
-    @overload
-    def __init__(self, source: Async[SourceIn, SourceOut], /) -> None: ...
-    @overload
-    def __init__(self, source: Callable[[SourceIn], SourceOut], /) -> None: ...
+    def __init__(self, source: Member[SourceIn, SourceOut], /) -> None: ...
     @overload
     def __init__(self: Extract[object, Data], source: Data, /) -> None: ...
     def __init__(self, source: object, /) -> None:

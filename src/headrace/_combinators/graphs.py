@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from headrace._node.node import Node, Pipeline, holding
 from headrace._plan import build
 from headrace._plan import records as r
 
 if TYPE_CHECKING:
-    from headrace._node.options import Async
+    from headrace._node.options import Member
     from headrace._values.validated import Validated
 
 A = TypeVar("A")
@@ -46,11 +46,7 @@ def identity(value: A, /) -> A:
     return value
 
 
-@overload
-def ensure(check: Async[A, Validated[Any, B]], /) -> Node[A, B]: ...
-@overload
-def ensure(check: Callable[[A], Validated[Any, B]], /) -> Node[A, B]: ...
-def ensure(check: object, /) -> Any:
+def ensure(check: Member[A, Validated[Any, B]], /) -> Node[A, B]:
     """The value that `check` finds valid, or else an `InvalidRow` with every reason.
 
     >>> from headrace import Validated

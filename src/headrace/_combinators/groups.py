@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
 
 from headrace._node.node import Node, Pipeline, holding, pipeline
@@ -13,7 +13,7 @@ from headrace._values.errors import WiringError
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from headrace._node.options import Member
+    from headrace._node.options import Eventually, Member
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -249,11 +249,7 @@ def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool =
     return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor, fail_fast))
 
 
-@overload
-def spread(fn: Callable[[*Ts], Awaitable[B]], /) -> Node[tuple[*Ts], B]: ...
-@overload
-def spread(fn: Callable[[*Ts], B], /) -> Node[tuple[*Ts], B]: ...
-def spread(fn: object, /) -> Any:
+def spread(fn: Callable[[*Ts], Eventually[B]], /) -> Node[tuple[*Ts], B]:
     """Call `fn` with the members of a tuple as its arguments.
 
     >>> (combine(sum, len) >> spread(divmod)).run([3, 4])

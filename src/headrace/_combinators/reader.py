@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial, update_wrapper
 from typing import (
@@ -23,7 +23,7 @@ from headrace._plan import records as r
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
-    from headrace._node.options import Async
+    from headrace._node.options import Eventually, Member
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -151,24 +151,14 @@ class Reader(Generic[Env, Out]):
     ) -> Reader[R, Pipeline[X, B]]: ...
     @overload
     def __rshift__(
-        self: Reader[R, Node[X, A]], other: Async[A, B], /
-    ) -> Reader[R, Pipeline[X, B]]: ...
-    @overload
-    def __rshift__(
-        self: Reader[R, Node[X, A]], other: Callable[[A], B], /
+        self: Reader[R, Node[X, A]], other: Member[A, B], /
     ) -> Reader[R, Pipeline[X, B]]: ...
     def __rshift__(self, other: object, /) -> Any:
         return self._lift(self, ">>", other)
 
-    @overload
     def __rrshift__(
-        self: Reader[R, Node[X, A]], other: Async[B, X], /
-    ) -> Reader[R, Pipeline[B, A]]: ...
-    @overload
-    def __rrshift__(
-        self: Reader[R, Node[X, A]], other: Callable[[B], X], /
-    ) -> Reader[R, Pipeline[B, A]]: ...
-    def __rrshift__(self, other: object, /) -> Any:
+        self: Reader[R, Node[X, A]], other: Member[B, X], /
+    ) -> Reader[R, Pipeline[B, A]]:
         return self._lift(other, ">>", self)
 
     @overload
@@ -181,24 +171,14 @@ class Reader(Generic[Env, Out]):
     ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __and__(
-        self: Reader[R, Node[X, A]], other: Async[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
-    @overload
-    def __and__(
-        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+        self: Reader[R, Node[X, A]], other: Member[X, B], /
     ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
     def __and__(self, other: object, /) -> Any:
         return self._lift(self, "&", other)
 
-    @overload
     def __rand__(
-        self: Reader[R, Node[X, A]], other: Async[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
-    @overload
-    def __rand__(
-        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
-    def __rand__(self, other: object, /) -> Any:
+        self: Reader[R, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]:
         return self._lift(other, "&", self)
 
     @overload
@@ -211,24 +191,14 @@ class Reader(Generic[Env, Out]):
     ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __or__(
-        self: Reader[R, Node[X, A]], other: Async[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
-    @overload
-    def __or__(
-        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
+        self: Reader[R, Node[X, A]], other: Member[X, B], /
     ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
     def __or__(self, other: object, /) -> Any:
         return self._lift(self, "|", other)
 
-    @overload
     def __ror__(
-        self: Reader[R, Node[X, A]], other: Async[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
-    @overload
-    def __ror__(
-        self: Reader[R, Node[X, A]], other: Callable[[X], B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]: ...
-    def __ror__(self, other: object, /) -> Any:
+        self: Reader[R, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[R, Pipeline[X, tuple[B, A]]]:
         return self._lift(other, "|", self)
 
     @staticmethod
@@ -296,11 +266,7 @@ class Reader(Generic[Env, Out]):
         return vars(self)
 
 
-@overload
-def requires(step: Callable[[R, A], Awaitable[B]], /) -> Reader[R, Node[A, B]]: ...
-@overload
-def requires(step: Callable[[R, A], B], /) -> Reader[R, Node[A, B]]: ...
-def requires(step: Callable[[Any, Any], Any], /) -> Any:
+def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
     """Make a step of a function whose first parameter is the configuration.
 
     >>> @requires

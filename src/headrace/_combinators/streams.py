@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
     from headrace._engine.handlers.reshape import Reshaping
-    from headrace._node.options import Async, EachOptions, RejectOptions, Rows
+    from headrace._node.options import EachOptions, Member, RejectsSink, Rows
     from headrace._values.validated import Validated
 
     # These three are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
@@ -51,13 +51,7 @@ def _step(plan: r.Plan) -> Any:
     return holding(StreamStep, plan)
 
 
-@overload
-def each(step: Async[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A, Iterator[B]]: ...
-@overload
-def each(
-    step: Callable[[A], B], /, **options: Unpack[EachOptions]
-) -> StreamStep[A, Iterator[B]]: ...
-def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
+def each(step: Member[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A, Iterator[B]]:
     """Apply a function, an async function or a whole pipeline to every item.
 
     >>> bad = []
@@ -79,7 +73,7 @@ def each(step: object, /, **options: Unpack[EachOptions]) -> Any:
       100 rejects in a row, or if they are more than ten and more than a tenth. It fails too if
       every item is rejected, unless `max_rejects` is 1.0.
     """
-    return _step(build.each(step, **options))
+    return holding(StreamStep, build.each(step, **options))
 
 
 @overload
@@ -95,15 +89,13 @@ def keep(test: object, /) -> Any:
     return _step(r.Keep((build.step(test, "keep"),), None))
 
 
-@overload
 def validate(
-    check: Async[A, Validated[Any, B]], /, **options: Unpack[RejectOptions]
-) -> StreamStep[A, Iterator[B]]: ...
-@overload
-def validate(
-    check: Callable[[A], Validated[Any, B]], /, **options: Unpack[RejectOptions]
-) -> StreamStep[A, Iterator[B]]: ...
-def validate(check: object, /, *, rejects: object = None, max_rejects: float | None = None) -> Any:
+    check: Member[A, Validated[Any, B]],
+    /,
+    *,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> StreamStep[A, Iterator[B]]:
     """Pass on the values that `check` finds valid.
 
     >>> from headrace import Validated
@@ -115,7 +107,7 @@ def validate(check: object, /, *, rejects: object = None, max_rejects: float | N
     `rejects` and `max_rejects` are as for `each`.
     """
     parts = build.step(check, "validate"), *build.rejects_parts(rejects, max_rejects)
-    return _step(r.Validate(parts, None, max_rejects))
+    return holding(StreamStep, r.Validate(parts, None, max_rejects))
 
 
 def take(count: int, /) -> _Take:

@@ -1,6 +1,6 @@
 """`Node`: operators and thin methods over a plan. What they do lives in the layers below.
 
-The order of overloads matters throughout: nodes, functions that give an awaitable, then other callables.
+The order of overloads matters throughout: nodes, and then other callables.
 The engine and the views are imported on first use, to keep `import headrace` quick.
 """
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from headrace._engine.observe.observer import Observer
     from headrace._engine.site import Site
     from headrace._engine.streaming import OpenRows
-    from headrace._node.options import Async, Delay, EachOptions, RetryOptions, Rows
+    from headrace._node.options import Delay, EachOptions, Member, RetryOptions, Rows
     from headrace._values.errors import ErrorFilter
     from headrace._views.trace import Trace
 
@@ -97,11 +97,7 @@ class Node(build.Planned, Generic[In, Out]):
         # Unlike Generic's, it accepts `Extract[None]`, whose second parameter has a default.
         __class_getitem__ = classmethod(GenericAlias)
 
-    @overload
-    def __init__(self, fn: Async[In, Out], /) -> None: ...
-    @overload
-    def __init__(self, fn: Callable[[In], Out], /) -> None: ...
-    def __init__(self, fn: object, /) -> None:
+    def __init__(self, fn: Member[In, Out], /) -> None:
         self._hold(build.step(fn, type(self).__name__), fn)
 
     def _hold(self, plan: r.Plan, fn: object) -> None:
@@ -243,13 +239,11 @@ class Node(build.Planned, Generic[In, Out]):
         self: Node[X, Iterable[A]], other: type[list[Any]], /
     ) -> Pipeline[X, list[A]]: ...
     @overload
-    def __rshift__(self, other: Async[Out, B], /) -> Pipeline[In, B]: ...
-    @overload
-    def __rshift__(self, other: Callable[[Out], B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
+    def __rshift__(self, other: Member[Out, B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
     # An async step may read the stream before it with `async for`.
     @overload
     def __rshift__(
-        self: Node[X, Iterator[A]], other: Async[AsyncIterator[A], B], /
+        self: Node[X, Iterator[A]], other: Member[AsyncIterator[A], B], /
     ) -> Pipeline[X, B]: ...
     @overload
     def __rshift__(
@@ -259,11 +253,7 @@ class Node(build.Planned, Generic[In, Out]):
         """Connect: this node's result is the input of `other`."""
         return NotImplemented if _joins_itself(other) else pipeline(build.chain(self, other))
 
-    @overload
-    def __rrshift__(self, other: Async[A, In], /) -> Pipeline[A, Out]: ...
-    @overload
-    def __rrshift__(self, other: Callable[[A], In], /) -> Pipeline[A, Out]: ...
-    def __rrshift__(self, other: object, /) -> Any:
+    def __rrshift__(self, other: Member[A, In], /) -> Pipeline[A, Out]:
         return pipeline(build.chain(other, self))
 
     @overload
@@ -271,22 +261,14 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def __and__(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, tuple[Out, B]]: ...
     @overload
-    def __and__(self, other: Async[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    def __and__(self, other: Member[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
     @overload
-    def __and__(self, other: Callable[[In], B], /) -> Pipeline[In, tuple[Out, B]]: ...
-    @overload
-    def __and__(self: Node[object, A], other: Async[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
-    @overload
-    def __and__(self: Node[object, A], other: Callable[[X], B], /) -> Pipeline[X, tuple[A, B]]: ...
+    def __and__(self: Node[object, A], other: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
     def __and__(self, other: object, /) -> Any:
         """Combine: give both the same input, one after the other, for a pair of results."""
         return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "&", other))
 
-    @overload
-    def __rand__(self, other: Async[In, A], /) -> Pipeline[In, tuple[A, Out]]: ...
-    @overload
-    def __rand__(self, other: Callable[[In], A], /) -> Pipeline[In, tuple[A, Out]]: ...
-    def __rand__(self, other: object, /) -> Any:
+    def __rand__(self, other: Member[In, A], /) -> Pipeline[In, tuple[A, Out]]:
         return pipeline(build.group(other, "&", self))
 
     @overload
@@ -294,22 +276,14 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def __or__(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, tuple[Out, B]]: ...
     @overload
-    def __or__(self, other: Async[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
+    def __or__(self, other: Member[In, B], /) -> Pipeline[In, tuple[Out, B]]: ...
     @overload
-    def __or__(self, other: Callable[[In], B], /) -> Pipeline[In, tuple[Out, B]]: ...
-    @overload
-    def __or__(self: Node[object, A], other: Async[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
-    @overload
-    def __or__(self: Node[object, A], other: Callable[[X], B], /) -> Pipeline[X, tuple[A, B]]: ...
+    def __or__(self: Node[object, A], other: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
     def __or__(self, other: object, /) -> Any:
         """Parallel: as `&`, but at the same time, on threads."""
         return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "|", other))
 
-    @overload
-    def __ror__(self, other: Async[In, A], /) -> Pipeline[In, tuple[A, Out]]: ...
-    @overload
-    def __ror__(self, other: Callable[[In], A], /) -> Pipeline[In, tuple[A, Out]]: ...
-    def __ror__(self, other: object, /) -> Any:
+    def __ror__(self, other: Member[In, A], /) -> Pipeline[In, tuple[A, Out]]:
         return pipeline(build.group(other, "|", self))
 
     @overload
@@ -377,9 +351,7 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def map(self, fn: Node[Out, B], /) -> Pipeline[In, B]: ...
     @overload
-    def map(self, fn: Async[Out, B], /) -> Pipeline[In, B]: ...
-    @overload
-    def map(self, fn: Callable[[Out], B], /) -> Pipeline[In, B]: ...
+    def map(self, fn: Member[Out, B], /) -> Pipeline[In, B]: ...
     def map(self, fn: object, /) -> Any:
         """The same as `>> fn`, but every type checker infers a lambda's parameter here."""
         return pipeline(build.chain(self, fn, "map"))
@@ -397,9 +369,7 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def then(self, other: _NarrowerNode[In, X, B], /) -> Pipeline[X, B]: ...
     @overload
-    def then(self, other: Async[In, B], /) -> Pipeline[In, B]: ...
-    @overload
-    def then(self, other: Callable[[In], B], /) -> Pipeline[In, B]: ...
+    def then(self, other: Member[In, B], /) -> Pipeline[In, B]: ...
     def then(self, other: object, /) -> Any:
         """Run this, drop its result, and run `other` on the original input."""
         return pipeline(build.group(self, "then", other))
@@ -414,15 +384,9 @@ class Node(build.Planned, Generic[In, Out]):
 
     # Streams
 
-    @overload
     def each(
-        self: Node[X, Rows[A]], step: Async[A, B], /, **options: Unpack[EachOptions]
-    ) -> Pipeline[X, Iterator[B]]: ...
-    @overload
-    def each(
-        self: Node[X, Rows[A]], step: Callable[[A], B], /, **options: Unpack[EachOptions]
-    ) -> Pipeline[X, Iterator[B]]: ...
-    def each(self, step: object, /, **options: Unpack[EachOptions]) -> Any:
+        self: Node[X, Rows[A]], step: Member[A, B], /, **options: Unpack[EachOptions]
+    ) -> Pipeline[X, Iterator[B]]:
         """The same as `>> each(step, ...)`, but a lambda's parameter is inferred."""
         return pipeline(r.Chain((self._plan, build.each(step, **options)), None))
 
@@ -478,27 +442,13 @@ class Node(build.Planned, Generic[In, Out]):
         return self._with(r.Retry((self._plan,), None, config or RetryConfig(**options), delay))
 
     @overload
-    def on_failure(self, handler: Async[Exception, B], /) -> Pipeline[In, Out | B]: ...
+    def on_failure(self, handler: Member[Exception, B], /) -> Pipeline[In, Out | B]: ...
     @overload
-    def on_failure(self, handler: Callable[[Exception], B], /) -> Pipeline[In, Out | B]: ...
-    @overload
-    def on_failure(self, handler: Async[Exc, B], /, *, on: type[Exc]) -> Pipeline[In, Out | B]: ...
-    @overload
-    def on_failure(
-        self, handler: Callable[[Exc], B], /, *, on: type[Exc]
-    ) -> Pipeline[In, Out | B]: ...
+    def on_failure(self, handler: Member[Exc, B], /, *, on: type[Exc]) -> Pipeline[In, Out | B]: ...
     @overload
     def on_failure(
         self,
-        handler: Async[Exception, B],
-        /,
-        *,
-        on: tuple[type[Exception], ...] | Callable[[Exception], bool],
-    ) -> Pipeline[In, Out | B]: ...
-    @overload
-    def on_failure(
-        self,
-        handler: Callable[[Exception], B],
+        handler: Member[Exception, B],
         /,
         *,
         on: tuple[type[Exception], ...] | Callable[[Exception], bool],
@@ -523,11 +473,7 @@ class Node(build.Planned, Generic[In, Out]):
     ) -> Pipeline[X, Out | B]: ...
     @overload
     def or_else(
-        self, other: Async[In, B], /, *, on: ErrorFilter = ...
-    ) -> Pipeline[In, Out | B]: ...
-    @overload
-    def or_else(
-        self, other: Callable[[In], B], /, *, on: ErrorFilter = ...
+        self, other: Member[In, B], /, *, on: ErrorFilter = ...
     ) -> Pipeline[In, Out | B]: ...
     def or_else(self, other: object, /, *, on: ErrorFilter = Exception) -> Any:
         """Run `other` on the same input when this node raises `on`: types, or a predicate.
@@ -648,17 +594,13 @@ class Node(build.Planned, Generic[In, Out]):
         return html.boxes(diagram.unrun(self._plan))
 
     @overload
-    def replace(self, step: _ExactNode[A, B], fake: Async[A, B], /) -> Self: ...
-    @overload
-    def replace(self, step: _ExactNode[A, B], fake: Callable[[A], B], /) -> Self: ...
+    def replace(self, step: _ExactNode[A, B], fake: Member[A, B], /) -> Self: ...
     @overload
     def replace(self, step: _ExactNode[object, B], fake: Callable[[], B], /) -> Self: ...
     @overload
     def replace(self, step: _Function[A, Awaitable[B]], fake: Callable[[A], B], /) -> Self: ...
     @overload
-    def replace(self, step: _Function[A, B], fake: Async[A, B], /) -> Self: ...
-    @overload
-    def replace(self, step: _Function[A, B], fake: Callable[[A], B], /) -> Self: ...
+    def replace(self, step: _Function[A, B], fake: Member[A, B], /) -> Self: ...
     @overload
     def replace(self, step: str, fake: Callable[..., object], /) -> Self: ...
     def replace(self, step: object, fake: object, /) -> Self:

@@ -12,8 +12,9 @@ from headrace._values.rejected import Rejected
 A = TypeVar("A")
 B = TypeVar("B")
 
-Async: TypeAlias = Callable[[A], Awaitable[B]]
-Member: TypeAlias = Async[A, B] | Callable[[A], B]
+# Recursive, since only then does mypy take B from inside an awaitable rather than give up.
+Eventually: TypeAlias = B | Awaitable["Eventually[B]"]
+Member: TypeAlias = Callable[[A], Eventually[B]]
 Rows: TypeAlias = Iterable[A] | AsyncIterable[A]
 RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
 Delay: TypeAlias = Callable[[Exception, int], float | timedelta | None]
