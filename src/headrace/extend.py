@@ -148,7 +148,7 @@ def step_needing_input(node: Node[Any, Any], /) -> str | None:
 
 
 def input_types(taker: Node[Any, Any] | Reader[Any, Any], /) -> list[object]:
-    """The annotations of the parameters that a node's input, or a reader's configuration, goes to."""
+    """The annotated types of a node's input, or of a reader's configuration, in each taker."""
     from headrace._plan.inputs import first_annotation, receivers
 
     if isinstance(taker, Reader):

@@ -1,4 +1,4 @@
-"""The other process of `bench_service`: the upstreams, and callers that act on each line of input."""
+"""The other process of `bench_service`: the upstreams, and callers that obey its input."""
 
 import asyncio
 import json

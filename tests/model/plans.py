@@ -52,7 +52,7 @@ def is_bad(part, row):
 
 
 class Generator:
-    """`where` holds what a part is inside: "scope", "item", "loop", or "no sink" if a step follows it."""
+    """`where` holds what a part is in: "scope", "item", "loop", or "no sink" if a step follows."""
 
     def __init__(self, random):
         self.random = random

@@ -63,7 +63,7 @@ def _for_more(fn: Any, user: str) -> str:
             f"It is a method: leave it undecorated, and make the step of a bound one, obj.{name}."
         )
     if user == "on_failure":
-        return "A handler is given only the error. For a fallback on the input, use step.or_else(other)."
+        return "A handler is given only the error. For a fallback on the input, use or_else."
     return f"Use spread({name}) to unpack a tuple, or functools.partial to fix the other arguments."
 
 

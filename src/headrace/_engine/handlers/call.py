@@ -83,7 +83,7 @@ def _collected(site: Site, value: Any, region: Region) -> Job:
 
 
 def awaited(awaitable: Any, given: Any, region: Region) -> Job:
-    """What an awaitable gives is awaited in turn only if it is a coroutine: a client gives itself."""
+    """What it gives is awaited in turn only if that is a coroutine: a client gives itself."""
     result = yield from _awaited_once(awaitable, given, region)
     while usage(type(result)) == "coroutine":
         result = yield from _awaited_once(result, given, region)

@@ -79,7 +79,7 @@ class _Use:
     def kept_open(
         self, result: Any, leave: Callable[[BaseException | None], Job]
     ) -> Outcome | None:
-        """`result`, made to `leave` when the last of its streams has closed; None if it has none."""
+        """`result`, made to `leave` when its last stream has closed; None if it has none."""
         lazy = [
             each for each in one_shot.iterators(result) if one_shot.usage(type(each)) != "handle"
         ]

@@ -80,7 +80,7 @@ class Stream(Lazy, Iterator[Any]):
             raise WiringError(
                 f"the stream from {text.name(self.opened.site.plan)!r} is being iterated a second "
                 "time, but can be read only once. Use fork(a, b) to read it twice in one pass, "
-                "`>> list` to keep its rows, or `rows = iter(rows)` to read on where a loop left off."
+                "`>> list` to keep its rows, or `rows = iter(rows)` to read on after a loop."
             )
         self._taken = True
 

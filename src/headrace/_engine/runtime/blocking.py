@@ -80,7 +80,7 @@ def _until(signal: Token, region: Region) -> None:
 
 
 def start_apart(job: Job, region: Region, *, on_loop: bool) -> None:
-    """Start a job that nobody waits for, and that tells of its own end. `region` has its own token."""
+    """Start a job that tells of its own end. `region` must have a token of its own."""
     if on_loop:
         Crew(region).on_loop(0, job, pool.branch_context())
     else:

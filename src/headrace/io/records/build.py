@@ -91,7 +91,7 @@ def _made(
     look_closer: Callable[[int], Any],
     refuse: Callable[[int, Sequence[str]], None],
 ) -> Iterator[Any]:
-    """A record from each row of `values`; for the `bad` ones, what `look_closer` gives or raises."""
+    """A record from each row of `values`; for a `bad` one, what `look_closer` gives or raises."""
     for n, row in enumerate(zip(*values, strict=True)):
         try:
             record = look_closer(n) if bad and n in bad else make(*row)
