@@ -26,7 +26,7 @@ NOTHING = [
     (read_jsonl, "\n"),
     (read_lines, ""),
     (read_csv, "id,name\n"),
-    (read_csv, "ERROR: permission denied for table users\n"),
+    (read_csv, "permission denied for table users\n"),
 ]
 
 

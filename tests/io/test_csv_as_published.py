@@ -4,8 +4,9 @@ import ast
 import csv
 import io
 import re
+import zipfile
 from dataclasses import make_dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from random import Random
@@ -260,3 +261,82 @@ def test_the_parser_agrees_with_the_csv_module_on_random_text(save, monkeypatch,
         theirs = [row + [""] * (13 - len(row)) for row in table if "".join(row).strip()]
         assert [row for row in values(source) if "".join(row).strip()] == theirs, repr(body)
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,amount,note\n2,1,200,\n1,5,a\n",
+        "id,amount,note\n1,5,a\n3,19,90,\n",
+        "id,amount,note\n1,5,a\n3,-1,200,\n",
+        "id,amount,note\n1,5,a\n3,$1,200,\n",
+        "id,amount,\n1,5,\n2,1,200\n",
+    ],
+)
+def test_a_number_that_its_comma_cuts_in_two_is_refused(save, text):
+    assert "needs quotes" in str(
+        failure(read_csv(save(text), record(id=int, amount=str)), DataError)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "error": "unauthorized"\n}\n',
+        '[{"id": 1},\n{"id": 2}]',
+        "ERROR:  no such table\nLINE 1: SELECT\n",
+        '<form action="/in">\nName\n',
+        "<b>Warning</b>: no connection\nat line 3\n",
+        "<Error>\n<Code>AccessDenied</Code>\n</Error>\n",
+    ],
+)
+def test_an_error_response_is_no_table(save, text):
+    assert "not " in str(failure(read_csv(save(text)), DataError))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "advice"),
+    [
+        ("Sales report,,\nid,2023,2024\nAl,1,3\n", {}, "skip_rows=1"),
+        ("Report\nid,2023,2024\nAl,1,3\n", {}, "skip_rows=1"),
+        ("Report\nMade Monday\n\nid,name,qty\n1,Al,3\n", {}, "skip_rows=3"),
+        ("Sales report, 2024\nid;name;qty\n1;Al;3\n", {}, "skip_rows=1"),
+        ("a;b\n1;2\n", {"header": ["a", "b"], "delimiter": ","}, "delimiter=';'"),
+        ("1,2,3\n4,5,6\n", {"header": ["a", "b"]}, "a name for each column"),
+        ("a,b\n1,2\n".encode("utf-16-be"), {}, "utf-16-be"),
+        ('"12 High St",5\nLow Rd,6\nMid Rd,7\n', {}, "header=False"),
+        ('Al,"1,200"\nBo,300\nCy,400\n', {}, "header=False"),
+        ("Al,NA,3\nBo,4,5\nCy,6,7\n", {}, "header=False"),
+    ],
+)
+def test_the_advice_names_the_true_cause(save, text, options, advice):
+    assert advice in str(failure(read_csv(save(text), **options), DataError))
+
+
+def test_decimal_commas_are_not_taken_for_separators(save):
+    assert values(read_csv(save("1,5;2,5\n3,5;4,5\n"), header=False))[0] == ["1,5", "2,5"]
+
+
+@pytest.mark.parametrize("row", [{"name": "3M, Inc", "2023": "1", "2024": "5"}, {"<p>": "1"}])
+def test_awkward_names_read_back(tmp_path, row):
+    write_csv(tmp_path / "a.csv").run([row])
+    assert rows(read_csv(tmp_path / "a.csv")) == [row]
+
+
+@pytest.mark.parametrize(("kind", "cell"), [(time, "10:00:00.123456789"), (int, "1$2")])
+def test_a_value_is_not_read_in_part(save, kind, cell):
+    assert "column 'n'" in str(
+        failure(read_csv(save(f"n\n{cell}\n"), record(n=kind), thousands=","), DataError)
+    )
+
+
+def test_a_long_cell_is_read_by_blocks_and_its_lines_are_counted(save):
+    text = 'a,b\n1,"' + 'x""\r\n' * 50_000 + '"\n2,y,z\n'
+    assert "line 50003:" in str(failure(read_csv(save(text)), DataError))
+    assert "far more cells" in str(failure(read_csv(save("a,b\n" + "xy," * 10**6)), DataError))
+
+
+def test_a_zip_with_only_a_readme_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("README_FIRST.txt", "Hello\nthere\n")
+    assert "no member looks like data" in str(failure(read_csv(tmp_path / "a.zip"), DataError))

@@ -171,3 +171,10 @@ def test_rubys_directives():
         transform("parse_period", {"type": "end", "date_format": "%F"})("2031-04-05")
         == "2031-04-30"
     )
+
+
+def test_a_time_is_not_cut_short():
+    fine = "2024-01-01T10:00:00.123456789"
+    with pytest.raises(ValueError, match="finer fraction"):
+        transform("to_datetime")(fine)
+    assert str(transform("to_date")(fine)) == "2024-01-01"

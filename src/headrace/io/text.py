@@ -18,9 +18,10 @@ from headrace.io.unpack import Members, Read, check_suffix, unpack
 
 MAX_LINE = 64 * 2**20
 
-# Not followed by a separator, since some exports do name their columns `<TITLE>,<DATE>`.
+# A lone tag may be a column's name, and so may one before a separator: `<TITLE>,<DATE>`.
 _MARKUP = re.compile(
-    r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body|script|meta|title|table|div|h1|br|p)\b(?!>[,;\t|]))",
+    r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body)>(?![,;\t|])"
+    r"|[a-z][\w:-]*(\s[^<>]*=[^<>]*>|\s*/?>(?![,;\t|])[^<]*<[a-z/]))",
     re.IGNORECASE,
 )
 
@@ -119,7 +120,7 @@ class Text:
                     may_be_a_page = False
                 if block:
                     yield block
-                line += _count_lines(block, only_lf)
+                line += count_lines(block, only_lf)
             begun.append(text[cut:])
             begun_length += len(text) - cut
 
@@ -143,7 +144,7 @@ class Text:
     def _undecodable(self, error: UnicodeError, line: int, held: str, only_lf: bool) -> DataError:
         if isinstance(error, UnicodeDecodeError):
             before = error.object[: error.start].decode(self._origin.encoding, "replace")
-            line += _count_lines(held + before, only_lf)
+            line += count_lines(held + before, only_lf)
         return DataError(
             self.at(line),
             f"the text is not valid {self._origin.encoding}; {self.advice('encoding')}, "
@@ -151,7 +152,7 @@ class Text:
         )
 
 
-def _count_lines(text: str, only_lf: bool) -> int:
+def count_lines(text: str, only_lf: bool) -> int:
     if only_lf or "\r" not in text:
         return text.count("\n")
     return text.count("\n") + text.count("\r") - text.count("\r\n")

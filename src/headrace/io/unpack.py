@@ -21,7 +21,8 @@ _BLOCK = 16 * 1024
 Read = Callable[[], bytes]
 
 _NO_DATA = re.compile(
-    r"(^|/)((read_?me|licen[cs]e|copying|notice)(\.(txt|rst))?|desktop\.ini|thumbs\.db)$"
+    r"(^|/)((read[_ -]?me([_ -]\w+)?|licen[cs]e|copying|notice)(\.(txt|rst))?"
+    r"|desktop\.ini|thumbs\.db)$"
     r"|\.(md|pdf|docx?|html?|png|jpe?g)$",
     re.IGNORECASE,
 )
@@ -50,18 +51,24 @@ class Members:
 
     def choose(self, reading: Reading, terms: Terms, place: str, names: list[str]) -> list[str]:
         if self.pattern is not None:
-            chosen = [name for name in names if fnmatchcase(name, self.pattern)]
+            chosen = [name for name in names if fnmatchcase(name.lower(), self.pattern.lower())]
             if not chosen:
                 raise DataError(place, f"no member matches {self.pattern!r}")
         else:
-            chosen = [name for name in names if not _NO_DATA.search(name)] or names
+            chosen = [name for name in names if not _NO_DATA.search(name)]
+            if names and not chosen:
+                raise DataError(
+                    place,
+                    f"no member looks like data; to read them, {terms.advice('members', '*')}",
+                )
             usual = [n for n in chosen if n.lower().removesuffix(".gz").endswith(self.suffixes)]
             if usual and (others := set(chosen) - set(usual)):
-                suffix = usual[0][usual[0].lower().removesuffix(".gz").rindex(".") :]
+                suffixes = {n.lower()[n.lower().removesuffix(".gz").rindex(".") :] for n in usual}
+                pattern = [f"*{suffix}" for suffix in suffixes if len(suffixes) == 1]
                 raise DataError(
                     f"{place}, member {min(others)}",
                     f"it may not be data, unlike {usual[0]}; to leave out such files, "
-                    f"{terms.advice('members', f'*{suffix}')}, and to read them all, '*'",
+                    f"{terms.advice('members', *pattern)}, and to read them all, '*'",
                 )
         for _ in range(len(names) - len(chosen)):
             reading.skip("zip member")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,9 +22,10 @@ from headrace.io.formats.layout import (
 )
 from headrace.io.formats.numbered import NumberedLines
 from headrace.io.formats.splitting import BadSyntax, QuickSplitter, Splitter, could_be_rows
-from headrace.io.text import Text
+from headrace.io.text import Text, count_lines
 
 _SPACES = " \t\r\n\xa0"
+_NO_TABLE = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$|(ERROR|FATAL): |Traceback \(most recent')
 _PEEK_LINES, _PEEK_LENGTH = 20, 2**20
 _LONGEST_BLOCK = 2**21  # cutting one takes many times its memory
 
@@ -46,7 +48,7 @@ class Records:
         self.delimiter = layout.delimiter or ""
         self.is_spaced = False  # a space follows each delimiter
         self.is_undivided = False  # the header line holds no delimiter to judge by
-        self.spanned: list[str] = []  # the lines of the latest record
+        self.spanned: list[str] = []  # the latest record: its first line, and pieces of the rest
         for _ in islice(self.lines, layout.skip_rows):
             reading.skip("skip_rows")
         self._judge()
@@ -65,6 +67,8 @@ class Records:
         self.spanned, self._first = [line], number
         if self._is_skipped(line, self._blank):
             return None
+        if len(line) > _LONGEST_BLOCK:
+            self._check_cells(outside_quotes(line, self._layout.quote).count(self.delimiter))
         if self._is_plain(line):
             return line.rstrip("\r\n").split(self.delimiter)
         self._length, self._openings = len(line), 0
@@ -99,7 +103,7 @@ class Records:
         return None if columns is None or may_have_blank_rows(columns) else columns
 
     def put_back_latest(self) -> None:
-        self.lines.put_back(list(enumerate(self.spanned, self._first)))
+        self.lines.put_back(list(enumerate(self._spanned_lines(), self._first)))
 
     def peek(self) -> list[tuple[int, str, list[str]]]:
         """The next lines, each with its number and its cells, without taking them."""
@@ -129,25 +133,39 @@ class Records:
         return len(text) <= self._plain_length and not any(map(text.__contains__, self._marks))
 
     def _next_line(self) -> str:
-        """One more line of the record, which has limits as a line does."""
-        _, line = next(iter(self.lines), (0, ""))
-        self.spanned += [line] * bool(line)
-        self._length += len(line)
-        opening = f"{self.delimiter}{self._layout.quote}"
-        self._openings += line.count(opening) - line.count(opening + opening[-1])
+        """One more line of the record, or a whole block that lies inside one quoted cell."""
+        lines, quote, piece = self.lines, self._layout.quote or "", ""
+        if not (lines.waiting or self._layout.escape) and (piece := lines.take()):
+            if quote in piece.replace(quote * 2, ""):
+                lines.begin(piece)
+                piece = ""
+            else:
+                lines.numbers(count_lines(piece, only_lf=False))
+        piece = piece or next(iter(lines), (0, ""))[1]
+        self.spanned += [piece] * bool(piece)
+        self._length += len(piece)
         if self._length > self._text.max_line:
-            problem = f"is longer than {self._text.max_line:,} characters"
-            advice = f"if that is expected, {self._text.advice('max_line')}"
-        elif self._openings > 2 * (self.width or 100_000) + 1000:
-            problem, advice = (
-                "has far more cells than there are columns",
-                "a line end may be missing",
+            raise DataError(
+                self._text.at(self._first),
+                f"the record that starts here is longer than {self._text.max_line:,} characters; "
+                f"if that is expected, {self._text.advice('max_line')}",
             )
-        else:
-            return line
-        raise DataError(
-            self._text.at(self._first), f"the record that starts here {problem}; {advice}"
-        )
+        opening = f"{self.delimiter}{quote}"
+        self._openings += piece.count(opening) - piece.count(opening + opening[-1])
+        self._check_cells(self._openings)
+        return piece
+
+    def _check_cells(self, count: int) -> None:
+        """Before they are cut apart, which takes many times the memory of their text."""
+        if count > 2 * (self.width or 100_000) + 1000:
+            raise DataError(
+                self._text.at(self._first),
+                "the record that starts here has far more cells than there are columns; a line end "
+                "may be missing",
+            )
+
+    def _spanned_lines(self) -> list[str]:
+        return list(io.StringIO("".join(self.spanned), newline=""))
 
     def _is_one_line(self) -> bool:
         """Whether the bad record surely ends with its first line, so the next can be trusted."""
@@ -176,8 +194,12 @@ class Records:
         return f"{cause}; {as_text}"
 
     def _check_joining(self, number: int) -> None:
-        if could_be_rows(self.spanned, self.delimiter, self.width or 0):
-            advice, count = self._text.advice, len(self.spanned)
+        count, width = self.lines.next_number - number, self.width or 0
+        separators = sum(piece.count(self.delimiter) for piece in self.spanned)
+        if separators == count * (width - 1) and could_be_rows(
+            self._spanned_lines(), self.delimiter, width
+        ):
+            advice = self._text.advice
             raise DataError(
                 self._text.at(number),
                 f"a quote joins {count} lines, each of which is also a whole row. To read {count} "
@@ -197,6 +219,8 @@ class Records:
             ahead.append(following)  # a quoted name may span lines
             line += following[1]
         self.lines.put_back(ahead)
+        if self._layout.has_header_line and _NO_TABLE.match(line):
+            raise DataError(self._text.at(number), "this is JSON or an error message, not a table")
         outside = outside_quotes(line, quote)
         if not self.delimiter:
             if len(likely := likely_delimiters(outside)) > 1:

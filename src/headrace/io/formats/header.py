@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
+from headrace.io.records.values import MARKERS
+
 _NUMBER = re.compile(r"\s*[+-]?(\d[\d.,]*|\.\d+)(e[+-]?\d+)?\s*", re.IGNORECASE)
 _DATE = re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}([T ]\d\d?:\d\d.*)?\s*")
 
@@ -20,7 +22,10 @@ def looks_like_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> boo
     """Whether `first` is one more row like those below, judged by their numbers and dates."""
     alike = []
     for position, cell in enumerate(first):
-        kinds = {kind_of(row[position]) for row in below if position < len(row)} - {None}
+        if cell.strip() in MARKERS:
+            continue
+        cells = {row[position].strip() for row in below if position < len(row)} - MARKERS
+        kinds = set(map(kind_of, cells)) - {None}
         if kinds in ({"number"}, {"date"}):
             if kind_of(cell) == "text":
                 return False

@@ -110,7 +110,7 @@ class Joiner:
         line = self.delimiter.join(written)
         if (
             always is True
-            or not line.strip(f"{self.delimiter} \t\xa0")
+            or not (wanted or line.strip(f"{self.delimiter} \t\xa0"))
             or self._reads_as_rows(line, len(texts))
         ):
             wanted.update(range(len(texts)))

@@ -24,6 +24,8 @@ from headrace.io.unpack import Members
 
 T = TypeVar("T")
 
+JSONL_SUFFIXES = ".jsonl", ".ndjson"
+
 
 class _Options(TypedDict, total=False):
     encoding: str
@@ -63,7 +65,9 @@ def read_jsonl(
 
     In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
     """
-    origin = TextInput(locate(location), encoding, password, max_line, Members(members))
+    origin = TextInput(
+        locate(location), encoding, password, max_line, Members(members, JSONL_SUFFIXES)
+    )
     return source(
         partial(_read, origin, None if into is None else Schema(into)),
         name="read_jsonl",

@@ -92,6 +92,8 @@ def likely_delimiters(line: str) -> list[str]:
     """The one that `line` has most of; two if they tie, and none if it has none."""
     if "\t" in line.strip():  # names hold commas far more often than tabs
         return ["\t"]
+    if ";" in line and all(cell.count(",") < 2 for cell in line.split(";")):
+        line = re.sub(r"(?<=\d),(?=\d)", "", line)  # decimal commas
     (first, most), (second, fewer), _ = Counter({d: line.count(d) for d in ",;|"}).most_common()
     if not most:
         return ["\t"] * ("\t" in line)

@@ -47,5 +47,9 @@ class NumberedLines:
         self._number += count
         return range(self._number - count, self._number)
 
+    @property
+    def next_number(self) -> int:
+        return self.waiting[0][0] if self.waiting else self._number
+
     def put_back(self, lines: Sequence[tuple[int, str]]) -> None:
         self.waiting.extendleft(reversed(lines))

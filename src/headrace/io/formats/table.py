@@ -11,7 +11,7 @@ from headrace.extend import Reading
 from headrace.io.errors import DataError, excerpt, refuse
 from headrace.io.formats import header as headers
 from headrace.io.formats.delimited import BadLine, Records
-from headrace.io.formats.layout import Layout
+from headrace.io.formats.layout import DELIMITERS, Layout, outside_quotes
 from headrace.io.records.build import Batch
 from headrace.io.text import Text
 
@@ -145,35 +145,59 @@ class Table:
             f"the row has {_count(count, 'cell')}, but the header has {_count(width, 'column')}"
         )
         needs_quotes = f"{problem}; a cell that holds {delimiter!r}, as in a number, needs quotes"
-        if count < width:
-            if not self._layout.pad:
-                return f"{problem}; if it only leaves out empty cells, {advice('pad', True)}"
+        is_extra_empty = count > width and not "".join(cells[width:]).strip()
+        if count < width and self._layout.pad:
             cells += [""] * (width - count)
-        elif not "".join(cells[width:]).strip():
-            is_unusual = count == (self._first_cells or count) + 1 and count > self._header_cells
-            if is_unusual and _seems_cut_in_two(cells) and not self._layout.pad:
+        elif is_extra_empty:
+            if not self._layout.pad and self._is_one_too_long(cells) and _seems_cut_in_two(cells):
                 return f"{needs_quotes}; if the extra cell is merely empty, {advice('pad', True)}"
-        elif self._first_cells is None and self._is_title(cells):
-            skip = advice("skip_rows", number - 1)
-            raise DataError(
-                self._text.at(number), f"{problem}; if line {self.header_line} is a title, {skip}"
-            )
+        elif cause := self._fault_of_the_header(cells, number):
+            raise DataError(self._text.at(number), f"{problem}; {cause}")
+        elif count < width:
+            return f"{problem}; if it only leaves out empty cells, {advice('pad', True)}"
         elif count > self._header_cells:
             return needs_quotes
         elif not self.ignores_unnamed:
             return f"a column that has no name holds a value; {self._if_unnamed()}"
+        elif _seems_cut_in_two([*cells[width - 1 : width + 1], ""]):
+            return (
+                f"{needs_quotes}; if the last cell is a column with no name, {self._if_unnamed()}"
+            )
         self._first_cells = self._first_cells or count
         del cells[width:]
         return None
 
-    def _is_title(self, first_row: Sequence[str]) -> bool:
-        """Whether the header is a lone text above a row that could be the real one."""
-        is_lone = len(self.header or ()) == 1 or len(first_row) > self._header_cells + 1
-        return (
-            bool(self.header_line)
-            and is_lone
-            and set(map(headers.kind_of, first_row)) <= {"text", None}
+    def _is_one_too_long(self, cells: Sequence[str]) -> bool:
+        """Whether it has one more cell than the header and the other rows."""
+        usual = self._first_cells or min(
+            (len(row) for _, _, row in self._records.peek()), default=0
         )
+        return len(cells) == max(usual, self._header_cells) + 1
+
+    def _fault_of_the_header(self, cells: Sequence[str], number: int) -> str | None:
+        """Near the top, a row that does not fit may show that the header is not what it seems."""
+        advice, width = self._text.advice, len(self.header or ())
+        is_first = self._first_cells is None
+        if not (is_first or (width == 1 and number < self.header_line + 10)):
+            return None
+        title = f"if a title comes before line {number}, {advice('skip_rows', number - 1)}"
+        others = [
+            mark for mark in DELIMITERS if mark in cells[0] and mark != self._records.delimiter
+        ]
+        below = [len(row) for _, _, row in self._records.peek()]
+        if len(cells) == 1 < width and others and set(below) <= {1}:
+            separator = f"if {others[0]!r} separates the columns, {advice('delimiter', others[0])}"
+            return f"{title}; {separator}" if self.header_line else separator
+        if len(cells) <= width or set(below) - {len(cells)}:
+            return None
+        if not self.header_line:
+            return (
+                f"if every row is like that, {advice('header')} with a name for each column"
+                if below
+                else None
+            )
+        is_lone = width == 1 or len(cells) > self._header_cells + 1
+        return title if is_lone and headers.kind_of(cells[0]) in ("text", None) else None
 
     def _if_unnamed(self) -> str:
         return f"to number such columns, {self._text.advice('unique_names', True)}"
@@ -194,7 +218,9 @@ class Table:
             if isinstance(cells, BadLine):
                 raise DataError(place, cells.problem)
             if "\0" in line and '"' not in line:
-                advice = self._text.advice("encoding", "utf-16-le")
+                advice = self._text.advice(
+                    "encoding", "utf-16-be" if line[0] == "\0" else "utf-16-le"
+                )
                 raise DataError(place, f"the header holds NUL characters; for UTF-16, {advice}")
             names = [str(cell) if is_quoted else cell.strip() for cell in cells]
             self.header_line = number
@@ -211,9 +237,7 @@ class Table:
     def _check_is_header(self, names: Sequence[str], line: str) -> None:
         values = [name for name in names if headers.kind_of(name) in ("number", "date")]
         below = self._records.peek() if values else []
-        # Quotes around a number, in a file whose other numbers have none, make it a name.
-        quoted = re.compile(r'"[+-]?[\d.]').search
-        if quoted(line) and not any(quoted(text) for _, text, _ in below[:1]):
+        if below and self._are_quoted_as_names(names, line, below[0][1]):
             return
         if headers.looks_like_data(names, [cells for _, _, cells in below]):
             advice = self._text.advice
@@ -224,14 +248,30 @@ class Table:
                 f"{advice('header', True)}",
             )
 
+    def _are_quoted_as_names(self, names: Sequence[str], line: str, next_line: str) -> bool:
+        """Whether a number has quotes that it does not need, and that the one below it lacks."""
+        delimiter = self._records.delimiter
+        marks = (
+            outside_quotes(text, self._layout.quote).split(delimiter) for text in (line, next_line)
+        )
+        return any(
+            headers.kind_of(name) != "text"
+            and delimiter not in name
+            and above == "_" != below
+            and below
+            for name, above, below in zip(names, *marks, strict=False)
+        )
+
     def _set_header(self, names: list[str]) -> None:
         self.header = names
         self._records.width = self._header_cells = len(names)
 
 
 def _seems_cut_in_two(cells: Sequence[str]) -> bool:
-    """As `Lee, Al` or `1,200` would be without quotes, pushing an empty last cell off the end."""
-    return bool(re.search(r"\S\0 \S|(^|\0)\d{1,3}\0\d{3}(\.\d+)?\0", "\0".join(cells)))
+    """As `Lee, Al`, `$1,200` or `19,90` would be without quotes, pushing an empty last cell off the end."""
+    return bool(
+        re.search(r"\S\0 \S|(^|\0)\W{0,2}\d+\0\d{2,3}(\.\d+)?[^\0\w]{0,2}\0", "\0".join(cells))
+    )
 
 
 def _count(number: int, thing: str) -> str:

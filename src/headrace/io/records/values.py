@@ -109,7 +109,8 @@ class Notation:
         return (text if self.decimal == "." else text.translate({44: 46, 46: 44})).strip()
 
     def _ungrouped(self, text: str, mark: str) -> str:
-        text = CURRENCY.sub("", text, count=1)
+        if not re.search(rf"[\d.,]{CURRENCY.pattern}[\d.,]", text):
+            text = CURRENCY.sub("", text, count=1)
         # In threes, or as in India; anything else may be a decimal mark, and is left to be refused.
         groups = rf"[1-9]\d{{0,2}}({mark}\d{{3}})+|[1-9]\d?({mark}\d\d)+{mark}\d{{3}}"
         is_grouped = re.fullmatch(rf"\s*[+-]?({groups})(\{self.decimal}\d*)?\s*", text)
@@ -150,14 +151,9 @@ class Notation:
             is_excluded = any(pattern.startswith("%Y") for pattern in self.date_formats)
             # The pattern keeps fromisoformat from reading a timestamp as a date.
             if not is_excluded and _ISO_DATE.match(text) and not _FALSE_FRACTION.search(text):
-                if re.search(r"[.,]\d{6}0*[1-9]", text):  # which Python would cut short
-                    raise ValueError(
-                        "has a finer fraction of a second than a datetime keeps; use str"
-                    )
+                text = _whole_time(text)
                 try:
-                    return datetime.fromisoformat(
-                        re.sub(r"(?<=:\d\d)([.,]\d+)? ?(UTC|GMT)$", r"\1Z", text)
-                    )
+                    return datetime.fromisoformat(text)
                 except ValueError:
                     raise ValueError("is not a valid date or time") from None
         if self.date_formats:
@@ -181,6 +177,18 @@ class Notation:
         if moment.time() != time() or moment.tzinfo:
             raise ValueError("has a time, which a date would lose; use a datetime")
         return moment.date()
+
+
+def is_too_fine(text: str) -> bool:
+    """Whether a time has digits past the microsecond, which Python would drop."""
+    return bool(re.search(r"[.,]\d{6}0*[1-9]", text))
+
+
+def _whole_time(text: str) -> str:
+    """As `fromisoformat` reads it with nothing lost."""
+    if is_too_fine(text):
+        raise ValueError("has a finer fraction of a second than a datetime keeps; use str")
+    return re.sub(r"(?<=:\d\d)([.,]\d+)? ?(UTC|GMT)$", r"\1Z", text)
 
 
 def _strptime(text: str, pattern: str) -> datetime:
@@ -282,8 +290,9 @@ def _truth(value: object) -> bool:
 def _time(value: object) -> time:
     if isinstance(value, timedelta) and not value.days:  # as MariaDB's drivers give a TIME
         return (datetime.min + value).time()
+    text = _whole_time(str(value).strip())
     try:
-        if ":" in (text := str(value).strip()) and not _FALSE_FRACTION.search(text):
+        if ":" in text and not _FALSE_FRACTION.search(text):
             return time.fromisoformat(text)
     except ValueError:
         pass

@@ -14,7 +14,7 @@ from headrace import Extract
 from headrace.extend import Reading, source
 from headrace.io import DataError
 from headrace.io.errors import Terms, excerpt
-from headrace.io.formats.jsonl import json_values, unique_keys
+from headrace.io.formats.jsonl import JSONL_SUFFIXES, json_values, unique_keys
 from headrace.io.formats.layout import CSV_SUFFIXES, DELIMITERS, USUAL_QUOTE, Layout
 from headrace.io.formats.lines import may_be_a_page
 from headrace.io.formats.splitting import QUOTED_EMPTY
@@ -174,7 +174,8 @@ def _names(header: Sequence[str], options: CsvOptions, place: str) -> list[str]:
             name = _HEADER_CONVERTERS[converter](name)
         if name in originals:
             both = f"the headers {excerpt(originals[name])} and {excerpt(original)}"
-            advice = "set opts.header_converters to null" if name else "is this line a title?"
+            advice = "set opts.header_converters to null"
+            advice += "" if name else " or, if this line is a title, opts.skip_rows"
             raise DataError(place, f"{both} both become {name!r}; {advice}")
         originals[name] = original
     return list(originals)
@@ -228,6 +229,6 @@ _CONVERTERS: dict[str, list[Callable[[str], Any]]] = {
 }
 _FORMATS: dict[type, tuple[str, Callable[..., Iterator[Any]], tuple[str, ...]]] = {
     CsvOptions: ("read_csv", _csv, CSV_SUFFIXES),
-    JsonOptions: ("read_jsonl", _json, ()),
+    JsonOptions: ("read_jsonl", _json, JSONL_SUFFIXES),
     TextOptions: ("read_lines", _lines, ()),
 }

@@ -72,7 +72,10 @@ class Transforms:
             else:
                 self._on_columns(code, columns)
         except Unfit as error:
-            raise DataError(place, str(error)) from None
+            title = "; if the first line is a title, set opts.skip_rows" * (len(header) == 1)
+            raise DataError(
+                place, f"{error}{title if 'skip_rows' not in str(error) else ''}"
+            ) from None
         return code.function()
 
     def resolve_blocks(

@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from typing_extensions import TypedDict
 
 from headrace.io.errors import excerpt
+from headrace.io.records.values import is_too_fine
 from headrace.jobs.errors import Unfit
 from headrace.jobs.transforms.scalars import is_empty, number_of, text_of
 
@@ -59,6 +60,12 @@ def to_datetime(value: object, date_format: Format | None = None) -> datetime | 
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
     text = str(value).strip()
+    if is_too_fine(text):
+        raise Unfit(f"{excerpt(text)} has a finer fraction of a second than a time keeps")
+    return _parsed(text, date_format)
+
+
+def _parsed(text: str, date_format: str | None) -> datetime:
     if date_format is not None:
         return _formatted(text, date_format)
     if _ISO.match(text):
@@ -68,7 +75,10 @@ def to_datetime(value: object, date_format: Format | None = None) -> datetime | 
 
 
 def to_date(value: object, date_format: Format | None = None) -> date | None:
-    moment = to_datetime(value, date_format)
+    is_text = isinstance(value, str) and value.strip()
+    moment = (
+        _parsed(str(value).strip(), date_format) if is_text else to_datetime(value, date_format)
+    )
     return moment and moment.date()
 
 
