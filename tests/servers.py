@@ -2,7 +2,7 @@
 
 `bucket` and `database` run each test on moto and SQLite and, under `-m services`, on the real
 servers that `.ci/services` starts. HEADRACE_SERVICES names the real ones to use (by default all).
-One that is named and does not answer fails its tests.
+One that is named and does not answer fails its tests. HEADRACE_POSTGRESQL_DRIVER may be psycopg2.
 """
 
 import os
@@ -21,6 +21,7 @@ import pytest
 USER, PASSWORD = "headrace", "sluice-gate"
 PORTS = {"postgresql": 15432, "mariadb": 13306, "ceph": 17480}
 REQUESTED = os.environ.get("HEADRACE_SERVICES", " ".join(PORTS)).replace(",", " ").split()
+POSTGRESQL_DRIVER = os.environ.get("HEADRACE_POSTGRESQL_DRIVER", "psycopg")
 if unknown := set(REQUESTED) - set(PORTS):
     raise ValueError(f"HEADRACE_SERVICES may name {list(PORTS)}, not {sorted(unknown)}")
 
@@ -203,7 +204,7 @@ def new_database(kind, folder):
     if kind == "sqlite":
         yield f"sqlite:///{folder}/test.sqlite"
         return
-    driver, home = {"postgresql": ("psycopg", "postgres"), "mariadb": ("pymysql", "mysql")}[kind]
+    driver, home = (POSTGRESQL_DRIVER, "postgres") if kind == "postgresql" else ("pymysql", "mysql")
     server = f"{kind}+{driver}://{USER}:{PASSWORD}@{address(kind)}"
     name = f"test_{uuid.uuid4().hex}"
     execute(f"{server}/{home}", f"CREATE DATABASE {name}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar, get_args, get_origin, overload
@@ -81,7 +81,7 @@ def sink(
     *,
     name: str,
     place: str | None = None,
-    replaces: bool = False,
+    replaces: Hashable = False,
 ) -> Load[Iterable[A], B]: ...
 @overload
 def sink(
@@ -90,7 +90,7 @@ def sink(
     *,
     name: str,
     place: str | None = None,
-    replaces: bool = False,
+    replaces: Hashable = False,
     rejects: RejectsSink | None,
     max_rejects: float | None = None,
 ) -> Load[Iterable[A], B]: ...
@@ -100,7 +100,7 @@ def sink(
     *,
     name: str,
     place: str | None = None,
-    replaces: bool = False,
+    replaces: Hashable = False,
     rejects: RejectsSink | None = None,
     max_rejects: float | None = None,
 ) -> Load[Iterable[Any], B]:
@@ -109,6 +109,7 @@ def sink(
     Any function may call `stage`. Declaring it a sink puts its place in traces and diagrams, and
     lets a step that wrongly follows it in a commit scope be refused before anything runs. Say
     `replaces=True` if each run takes the place of the last, so that `each(sink)` is refused too.
+    Where different targets show the same `place`, give a value that tells them apart instead.
 
     If there is a `rejects` sink, and only then, `write` is given a `Writing` after the rows:
 

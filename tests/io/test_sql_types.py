@@ -288,7 +288,9 @@ def test_a_value_that_its_column_would_change_is_refused(database):
     for table, kind, value in cases(database, CHANGED):
         error = getattr(write_sql(database, table).safe_run([{"v": value}]), "error", None)
         assert isinstance(error, DataError), (kind, value, error)
-        assert "row 1: column 'v': " in str(error)
+        # psycopg2 puts the values into the statement, so the server cannot say which it refuses.
+        is_unnamed = "psycopg2" in database and error.__cause__ and kind in ("jsonb", "tsquery")
+        assert ("row 1: " if is_unnamed else "row 1: column 'v': ") in str(error)
 
 
 def test_a_value_that_its_column_keeps_is_taken(database):

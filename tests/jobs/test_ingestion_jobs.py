@@ -316,6 +316,38 @@ def test_a_job_never_gets_the_module_of_a_job_in_another_folder(job, write):
     assert job("SINK(ops.keep)").run() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(("frequency", "found"), [("daily", [2, 3, 4]), ("hourly", [3])])
+def test_a_period_reaches_a_query_as_parameters(job, database, frequency, found):
+    times = ["04 23:59:59", "05 00:00:00", "05 06:00:00", "05 07:00:00", "06 00:00:00"]
+    values = ", ".join(f"({n}, '2031-04-{t}', '2031-04-{t[:2]}')" for n, t in enumerate(times, 1))
+    execute(database, "CREATE TABLE t (n INT, at TIMESTAMP NULL, day DATE)")
+    execute(database, f"INSERT INTO t VALUES {values}")
+    columns = ["at", "day"] if frequency == "daily" else ["at"]
+    if database.startswith("postgresql"):
+        database += "?options=-ctimezone%3DAsia/Tokyo"
+        columns.append("at AT TIME ZONE 'UTC'")
+    for column in columns:
+        query = f"SELECT n FROM t WHERE {column} >= :period_start AND {column} < :period_end"
+        config = {"i": {"input": {"path": database, "query": query, "frequency": frequency}}}
+        source = f'SOURCE USING "{READY}.read_sql" AS "i"'
+        rows = job("SINK(ops.keep)", config, source, at=datetime(2031, 4, 5, 6, 30)).run()
+        assert sorted(row["n"] for row in rows) == found
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"table": "t", "frequency": "daily"},
+        {"query": "SELECT ':period_start'", "frequency": "daily"},
+        {"query": "SELECT :period_end"},
+    ],
+)
+def test_a_query_and_its_frequency_must_agree(job, keys):
+    config = {"i": {"input": {"path": "sqlite:///a.db", **keys}}}
+    with pytest.raises(JobError, match="need each other"):
+        job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_sql" AS "i"')
+
+
 def test_a_period_is_refused_where_it_would_change_nothing(job):
     with pytest.raises(JobError, match="no section has a frequency"):
         job("SINK(ops.keep)", at=datetime(2031, 4, 5))

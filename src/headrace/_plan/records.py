@@ -76,7 +76,7 @@ class Call(Plan):
     passing: Passing = "value"
     is_sink: bool = False
     place: str | None = None
-    replaces: bool = False
+    replaces: object = False  # True, or what tells the target from others of the same place.
 
     def __post_init__(self) -> None:
         vars(self).update(

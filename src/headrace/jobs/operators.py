@@ -15,6 +15,8 @@ from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
 from headrace.io.locations import locate
+from headrace.io.sql.database import Database
+from headrace.io.sql.parameters import parameter_names, utc_parameter
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.documents.document import Document
 from headrace.jobs.documents.schema import Name, Schema, check
@@ -81,9 +83,8 @@ class _CsvOut(_File):
 
 
 class _SqlIn(Schema):
-    unsupported = frozenset({"frequency"})
-
     path: str
+    frequency: Literal["hourly", "daily"] | None = None
     table: str | None = None
     query: str | None = None
 
@@ -153,7 +154,16 @@ def _read_sql(section: Section) -> AnyNode:
     block = _block(section, "input", _SqlIn)
     if not (what := block.table or block.query) or (block.table and block.query):
         raise ValueError("input: give either table or query")
-    return io.read_sql(block.path, what)
+    family, names = Database(block.path).family, ("period_start", "period_end")
+    uses_period = not parameter_names(block.query or "", family).isdisjoint(names)
+    if uses_period != bool(block.frequency):
+        raise ValueError(
+            "input: a frequency and a query with :period_start or :period_end need each other"
+        )
+    if not block.frequency:
+        return io.read_sql(block.path, what)
+    bounds = (utc_parameter(moment, family) for moment in section.period(block.frequency))
+    return io.read_sql(block.path, what, dict(zip(names, bounds, strict=True)))
 
 
 def _write_sql(section: Section) -> AnyNode:

@@ -74,10 +74,12 @@ def _replaced_twice(site: Site) -> str | None:
         target
         for member in site.children
         for target in {
-            p.place for p in walk(member.plan, is_member) if isinstance(p, r.Call) and p.replaces
+            (p.place, p.replaces)
+            for p in walk(member.plan, is_member)
+            if isinstance(p, r.Call) and p.replaces
         }
     )
-    return next((target for target, count in counts.items() if target and count > 1), None)
+    return next((place for (place, _), count in counts.items() if place and count > 1), None)
 
 
 def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:

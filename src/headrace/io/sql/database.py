@@ -25,6 +25,7 @@ _DRIVERS = {
     "postgresql": {"psycopg": "psycopg", "psycopg2": "psycopg2"},
     "mysql": {"pymysql": "pymysql", "mysqldb": "MySQLdb"},
 }
+_DRIVER_MODULES = "sqlite3", "psycopg", "psycopg2", "pymysql", "MySQLdb"
 _FAMILIES: dict[str, Family] = {
     "sqlite": "sqlite",
     "postgresql": "postgresql",
@@ -66,6 +67,12 @@ class Database:
 
     def __repr__(self) -> str:
         return f"Database({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Database) and self.identity() == other.identity()
+
+    def __hash__(self) -> int:
+        return hash(self.family)  # since a relative path's identity follows the working folder
 
     def identity(self) -> object:
         """Equal for URLs that may share a transaction."""
@@ -115,7 +122,7 @@ class Database:
             transient = lost or may_pass(error.orig)
             raise StoreError(f"{place}: {reason(error.orig)}", transient=transient) from error.orig
         except Exception as error:
-            if type(error).__module__.partition(".")[0] not in ("sqlite3", "pymysql", "psycopg"):
+            if type(error).__module__.partition(".")[0] not in _DRIVER_MODULES:
                 raise
             raise StoreError(f"{place}: {reason(error)}", transient=may_pass(error)) from error
 

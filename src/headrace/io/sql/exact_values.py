@@ -9,18 +9,16 @@ from __future__ import annotations
 import json
 import re
 import struct
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 from headrace.io.records.render import JSON_NULL, JsonString, SpelledFloat
-from headrace.io.records.values import Parse, json_float
+from headrace.io.records.values import json_float
 
-_FETCH = 2000
-_FLOAT = 4, 31  # MariaDB's code for the type, and for places that are not fixed
-_HAS_LIMIT = re.compile(r"\b(limit\s+[\d%]|fetch\s+(first|next))(%?\(\w+\)s|[^()])*$", re.I)
+# PostgreSQL's text for the dates and times that Python's types cannot hold.
+BEYOND_PYTHON = re.compile(r"-?infinity|24:00:00.*|\d{4}-\d\d-\d\d.* BC|\d{5,}-\d\d-\d\d.*")
 
 
 class SpelledInterval(timedelta):
@@ -49,32 +47,6 @@ def shortest_single(number: float) -> float:
     return float(f"{number:.9g}")
 
 
-def widen_floats(connection: Any, restorers: dict[str, Parse]) -> None:
-    """MariaDB prints only six digits of a FLOAT, so have it send such columns as DOUBLE."""
-    from sqlalchemy import event
-
-    def rewrite(_: object, cursor: Any, query: str, values: Any, *more: object) -> tuple[str, Any]:
-        inner = query.rstrip("; \t\r\n") + "\n"
-        if re.search(r"\b(order|group)\s+by\b", inner, re.I) and not _HAS_LIMIT.search(inner):
-            inner += f"LIMIT {2**64 - 1}"  # without which a subquery loses its order
-        try:
-            cursor.execute(f"SELECT * FROM ({inner}) AS q LIMIT 0", values)
-            is_float = {c[0]: (c[1], c[5]) == _FLOAT for c in cursor.description}
-            cursor.fetchall()
-        except connection.dialect.loaded_dbapi.Error:  # such as CALL, or a mistake of the user's
-            return query, values
-        if not any(is_float.values()):
-            return query, values
-        restorers.update({name: shortest_single for name in is_float if is_float[name]})
-        quoted = {
-            name: connection.dialect.identifier_preparer.quote_identifier(name) for name in is_float
-        }
-        columns = (f"{q}{' * 1e0' * is_float[name]} AS {q}" for name, q in quoted.items())
-        return f"SELECT {', '.join(columns)} FROM ({inner}) AS q", values
-
-    event.listen(connection, "before_cursor_execute", rewrite, retval=True)
-
-
 def read_json(data: str | bytes) -> object:
     text = data if isinstance(data, str) else data.decode()
     try:
@@ -101,102 +73,13 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=_members)
 
 
-def adapt_psycopg(connection: Any) -> None:
-    """Have the driver's connection read every value exactly, and hold one row at a time."""
-    from psycopg.pq import Format
-
-    adapters = connection.adapters
-    loads = dict.fromkeys(("date", "time", "timetz", "timestamp", "timestamptz"), _moment)
-    loads["interval"] = _interval
-    for kind in list(adapters.types):
-        array = _json_array if kind.name in ("json", "jsonb") else _array
-        for oid, load in ((kind.oid, loads.get(kind.name)), (kind.array_oid, array)):
-            if load and oid and (usual := adapters.get_loader(oid, Format.TEXT)):
-                adapters.register_loader(oid, _loader(usual, load))
-    # Type 0 stands for all those that the driver gives as text.
-    adapters.register_loader(0, _loader(adapters.get_loader(0, Format.TEXT), _text))
-    connection.server_cursor_factory = _streaming_cursor()
-
-
-def _moment(usual: Callable[[Any], Any], data: Any) -> object:
-    return usual(data)
-
-
-def _text(usual: Callable[[Any], Any], data: Any) -> object:
-    return usual(data) if bytes(data[:1]).strip() else Verbatim(usual(data))
-
-
-def _interval(usual: Callable[[Any], Any], data: Any) -> object:
-    text = str(data, "ascii")
+def read_interval(text: str, load: Callable[[], timedelta]) -> object:
+    """From PostgreSQL's text, and what the driver would make of it."""
     if "mon" in text or "year" in text:  # which have no fixed number of days
         return text
-    value = usual(data)
+    value = load()
     days = re.match(r"(-?\d+) day", text)
     if abs(value).days * (-1 if value.days < 0 else 1) != (int(days[1]) if days else 0):
         value = SpelledInterval(value.days, value.seconds, value.microseconds)
         value.text = text
     return value
-
-
-def _array(usual: Callable[[Any], Any], data: Any) -> object:
-    """A list does not know that it starts elsewhere than at 1."""
-    return None if data[:1] == b"[" else usual(data)
-
-
-def _json_array(usual: Callable[[Any], Any], data: Any) -> object:
-    """A list in the list would be taken for one JSON value."""
-    return None if data[:2] == b"{{" else _array(usual, data)
-
-
-@cache
-def _loader(usual: Any, load: Callable[[Any, Any], object]) -> type:
-    from psycopg import DataError
-    from psycopg.adapt import Loader
-
-    class Exact(Loader):
-        def __init__(self, oid: int, context: Any = None) -> None:
-            super().__init__(oid, context)
-            self._usual = usual(oid, context).load
-            self._encoding = self.connection.info.encoding if self.connection else "utf-8"
-
-        def load(self, data: Any) -> object:
-            try:
-                value = load(self._usual, data)
-            except (DataError, OverflowError):  # infinity, 24:00, a year BC or past 9999
-                value = None
-            return str(data, self._encoding) if value is None else value
-
-    return Exact
-
-
-@cache
-def _streaming_cursor() -> type:
-    from psycopg import ServerCursor, sql
-
-    class StreamingCursor(ServerCursor[Any]):
-        """The driver's own would hold all the rows of a FETCH, however large they are."""
-
-        _rows: Generator[Any, None, None] | None = None
-
-        def fetchmany(self, size: int = 0) -> list[Any]:
-            self._rows = self._rows or self._stream()
-            return [] if (row := next(self._rows, None)) is None else [row]
-
-        def _stream(self) -> Generator[Any, None, None]:
-            fetch = sql.SQL("FETCH {} FROM {}").format(_FETCH, sql.Identifier(self.name))
-            count = _FETCH
-            cursor: Any
-            with self.connection.cursor() as cursor:
-                while count == _FETCH:
-                    count = 0
-                    with closing(cursor.stream(fetch)) as rows:
-                        for row in rows:
-                            count += 1
-                            yield row
-
-        def close(self) -> None:
-            if self._rows:
-                self._rows.close()
-            super().close()
-
-    return StreamingCursor

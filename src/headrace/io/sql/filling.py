@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from headrace.io.errors import DataError, StoreError
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
-from headrace.io.sql.database import Database, reason
+from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects.base import Refusal
 from headrace.io.sql.inserting import Inserter
 from headrace.io.sql.spool import Spool
@@ -31,6 +31,20 @@ class Target:
 
     def __str__(self) -> str:
         return f"{self.database}, table {self.table}"
+
+    def holds_rows(self) -> bool:
+        from sqlalchemy import inspect
+
+        schema, name = split_table(self.table)
+        try:
+            connection = self.database.connect(to_write=False)
+        except FileNotFoundError:
+            return False
+        with connection, self.errors():
+            if not inspect(connection).has_table(name, schema):
+                return False
+            query = f"SELECT 1 FROM {quote(connection, schema, name)} LIMIT 1"
+            return connection.exec_driver_sql(query, ()).first() is not None
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -73,6 +87,7 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
         return
     with fillings[0].target.errors():
         ordered = _parents_first(transaction, list(tables.values()))
+        check = transaction.dialect.deferred_check(ordered)
     replaced = [table for table in ordered if transaction.modes[table.id] == "replace"]
     for table in reversed(replaced):
         with groups[table.id][0].target.errors():
@@ -81,7 +96,7 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
         for filling in groups[table.id]:
             with filling.target.errors():
                 _fill(transaction, filling, table)
-    _check_deferred(transaction, [group[0].target for group in groups.values()])
+    _check_deferred(check, [group[0].target for group in groups.values()])
 
 
 def _open(transaction: Transaction, filling: Filling) -> Table | None:
@@ -90,10 +105,10 @@ def _open(transaction: Transaction, filling: Filling) -> Table | None:
     if wanted and (missing := [name for name in target.key if name not in wanted]):
         raise DataError(str(target), f"the rows have no {listed(missing)}, which key= names")
     with target.errors():
-        if target.mode == "replace" or not transaction.table(target.table):
-            transaction.lock(target.table)
-            if wanted and not transaction.table(target.table):
-                transaction.create(target.table, wanted, target.key)
+        is_exclusive = target.mode == "replace" or not transaction.table(target.table)
+        transaction.claim(target.table, is_exclusive=is_exclusive)
+        if is_exclusive and wanted and not transaction.table(target.table):
+            transaction.create(target.table, wanted, target.key)
         if (table := transaction.table(target.table)) is None:
             return None
     if table.id in transaction.modes and "replace" in (transaction.modes[table.id], target.mode):
@@ -192,12 +207,10 @@ def _match(wanted: Iterable[str], columns: Sequence[Column], place: str) -> dict
     return {name: column for name, column in found.items() if column}
 
 
-def _check_deferred(transaction: Transaction, targets: list[Target]) -> None:
-    from sqlalchemy.exc import IntegrityError
-
+def _check_deferred(check: Callable[[], None], targets: list[Target]) -> None:
     with targets[0].errors():
         try:
-            transaction.dialect.check_deferred()
-        except IntegrityError as error:
+            check()
+        except Refusal as refusal:
             place = targets[0] if len(targets) == 1 else targets[0].database
-            raise DataError(str(place), reason(error.orig)) from error.orig
+            raise DataError(str(place), str(refusal)) from refusal.__cause__

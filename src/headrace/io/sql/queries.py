@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
-from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from headrace.io.records.render import is_missing
 from headrace.io.records.values import Parse
-from headrace.io.sql.column_types import plain, sqlite_value
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
-from headrace.io.sql.exact_values import adapt_psycopg, widen_floats
+from headrace.io.sql.drivers import mysql, psycopg, psycopg2
+from headrace.io.sql.parameters import bound
 from headrace.io.sql.parsing import is_too_fine
 
 if TYPE_CHECKING:
@@ -30,17 +28,6 @@ OTHER_STATEMENT = re.compile(
     r"\s*(insert\s+into|delete\s+from|update\s.*\sset|(create|alter|drop)\s+\w+)\s|.*;\s*select\s",
     re.IGNORECASE | re.DOTALL,
 )
-
-# The texts, names and comments of each database, inside which a colon is only a colon.
-_STANDARD = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
-_DOLLAR_QUOTED = r"(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)"
-_OPAQUE = {
-    "sqlite": rf"{_STANDARD}|`[^`]*`|\[[^\]]*\]",
-    "postgresql": rf"(?<![\w$])(?:e'(?:[^'\\]|\\.|'')*'|{_DOLLAR_QUOTED})|{_STANDARD}",
-    "mysql": r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:#|--\s)[^\n]*|/\*.*?\*/""",
-    "other": rf"{_STANDARD}|`[^`]*`",
-}
-_PARAMETER = r"::|(?:\b(?P<test>(?:not\s+)?in)\s+)?(?<![\w:]):(?P<name>[^\W\d]\w*)|:"
 
 
 def is_table(query: object) -> bool:
@@ -82,16 +69,19 @@ def streaming(
     elif family == "postgresql":
         connection.exec_driver_sql(EXACT_OUTPUT)
         if connection.dialect.driver == "psycopg":
-            adapt_psycopg(driver)
-    elif family == "mysql":  # which otherwise hangs up on a reader that keeps it waiting a minute
-        connection.exec_driver_sql("SET SESSION net_write_timeout = 31536000")
-        widen_floats(connection, restorers)
+            psycopg.adapt(driver)
+        elif connection.dialect.driver == "psycopg2":
+            psycopg2.adapt(driver)
+    elif family == "mysql":
+        mysql.adapt(connection, restorers)
     # PostgreSQL streams through a cursor, which SHOW and the like cannot open.
     is_command = isinstance(query, str) and re.match(r"\s*(show|explain|call)\s", query, re.I)
     connection.execution_options(stream_results=not is_command)
     if connection.dialect.driver != "psycopg2":  # where each row would be a round trip
         connection.execution_options(max_row_buffer=1)
     with _execute(connection, family, query, params) as result:
+        if connection.dialect.driver == "psycopg2":
+            restorers |= psycopg2.restorers(result.cursor)
         try:
             yield result, restorers
         finally:
@@ -105,34 +95,6 @@ def streaming(
 def _execute(
     connection: Connection, family: Family, query: Any, params: dict[str, object]
 ) -> CursorResult[Any]:
-    from sqlalchemy import bindparam, text
-
     if is_table(query):
         return connection.exec_driver_sql(f"SELECT * FROM {quote(connection, *split_table(query))}")
-    params = {name: _as_stored(value, family) for name, value in params.items()}
-    if not isinstance(query, str):
-        return connection.execute(query, params)
-    lists = set()
-
-    def escaped(found: re.Match[str]) -> str:
-        """SQLAlchemy would see a parameter in ' :x', and none in :day::date."""
-        if not (name := found["name"]):
-            return found[0].replace(":", r"\:")
-        if found["test"] and isinstance(params.get(name), list):
-            if family == "postgresql" and not params[name]:  # SQLAlchemy's is one of integers
-                return "= ANY('{}')" if found["test"].lower() == "in" else "<> ALL('{}')"
-            lists.add(name)
-        return found[0]
-
-    query = re.sub(f"{_OPAQUE[family]}|{_PARAMETER}", escaped, query, flags=re.I | re.DOTALL)
-    statement = text(query).bindparams(*(bindparam(name, expanding=True) for name in lists))
-    return connection.execute(statement, params)
-
-
-def _as_stored(value: Any, family: Family) -> object:
-    """A parameter in the form in which `write_sql` stores it."""
-    if isinstance(value, list | tuple):
-        return [_as_stored(item, family) for item in value]
-    if family == "sqlite":
-        return sqlite_value(plain(value))
-    return None if is_missing(value) else value.value if isinstance(value, Enum) else value
+    return connection.execute(*bound(query, params, family))

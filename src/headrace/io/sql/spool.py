@@ -128,7 +128,8 @@ class Spool:
         names = self._columns or names_of(row)
         values = cells_of(row, names, selected=True)
         if not all(isinstance(name, str) and name for name in names):
-            raise ValueError(f"a column's name must be text that is not empty: {names}")
+            advice = "; to number such columns, give read_csv unique_names=True" * ("" in names)
+            raise ValueError(f"a column's name must be text that is not empty: {names}{advice}")
         if (fields := as_mapping(row)) is None:
             return names, values
         if isinstance(row, Rejected):  # whose item may be of another type each time

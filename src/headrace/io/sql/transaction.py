@@ -5,15 +5,21 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
+from typing import TypeAlias
 
 from headrace.io.sql.column_types import column_type
 from headrace.io.sql.database import Database, split_table
 from headrace.io.sql.dialects import DIALECTS
+from headrace.io.sql.dialects.base import Refusal
 from headrace.io.sql.tables import Reference, Table, TableId
+
+# For each table of a commit scope, the transactions that write it, and whether each needs it alone.
+Claims: TypeAlias = dict[tuple[str, TableId], dict["Transaction", bool]]
 
 
 class Transaction:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, claims: Claims) -> None:
+        self._claims = claims
         self.dialect = DIALECTS[database.family](database, database.connect(to_write=True))
         self.modes: dict[TableId, str] = {}  # of the tables that have been written
         self._tables: dict[str, Table | None] = {}
@@ -28,12 +34,24 @@ class Transaction:
             self._tables[name] = self.dialect.describe(*split_table(name))
         return self._tables[name]
 
-    def lock(self, name: str) -> None:
-        """Wait for other runs that are creating or replacing the table.
+    def claim(self, name: str, *, is_exclusive: bool) -> None:
+        """To create or replace a table, wait for other runs that are doing so.
 
         Otherwise PostgreSQL would keep the rows of both, and MariaDB would deadlock.
         """
-        self.dialect.lock_name(zlib.crc32(split_table(name)[1].encode()))
+        server, usual_schema = self._home
+        schema, own_name = split_table(name)
+        place = table.id if (table := self.table(name)) else (schema or usual_schema, own_name)
+        writers = self._claims.setdefault((server, place), {})
+        writers[self] = is_exclusive or writers.get(self, False)
+        if len(writers) > 1 and any(writers.values()):  # one would wait for the other for ever
+            raise Refusal("two sinks write this table through different URLs; give both the same")
+        if is_exclusive:
+            self.dialect.lock_name(zlib.crc32(".".join(place).encode()))
+
+    @cached_property
+    def _home(self) -> tuple[str, str]:
+        return self.dialect.home()
 
     def create(self, name: str, columns: Mapping[str, Set[str]], key: Sequence[str]) -> None:
         quote, family = self.dialect.quote, self.dialect.family

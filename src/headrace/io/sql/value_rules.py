@@ -17,12 +17,10 @@ from headrace.io.records.values import JSON, Parse
 from headrace.io.sql.column_types import has_more_places, sqlite_value, survives_float
 from headrace.io.sql.containers import array_text, multirange_text, range_text
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import SpelledInterval, Verbatim, shortest_single
+from headrace.io.sql.exact_values import BEYOND_PYTHON, SpelledInterval, Verbatim, shortest_single
 from headrace.io.sql.parsing import TOO_FINE, duration, is_too_fine, parser
 from headrace.io.sql.tables import ColumnType
 
-# PostgreSQL's text for the dates and times that Python's types cannot hold.
-_BEYOND_PYTHON = re.compile(r"-?infinity|24:00:00.*|\d{4}-\d\d-\d\d.* BC|\d{5,}-\d\d-\d\d.*")
 _SQLITE_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*", re.IGNORECASE | re.ASCII)
 _CONTAINERS = {"array": array_text, "range": range_text, "multirange": multirange_text}
 
@@ -63,7 +61,7 @@ class Rules:
 
         def read_and_fit(value: Any) -> object:
             if isinstance(value, str):
-                if is_moment and _BEYOND_PYTHON.fullmatch(value):
+                if is_moment and BEYOND_PYTHON.fullmatch(value):
                     return self._other(kind, value)
                 if is_inside and value in ("NaN", "Infinity", "-Infinity"):
                     return rule(kind, float(value))
@@ -178,7 +176,9 @@ class Rules:
         return stored
 
     def _not_finite(self, number: float | Decimal) -> object:
-        if self._family == "postgresql" or (self._family == "sqlite" and math.isinf(number)):
+        if self._family == "postgresql":  # as text, since psycopg2 sends any such Decimal as NaN
+            return "NaN" if Decimal(number).is_nan() else str(number)
+        if self._family == "sqlite" and math.isinf(number):
             return number
         raise ValueError(_NO_NAN)
 

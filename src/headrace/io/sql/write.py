@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from headrace import Load
 from headrace.extend import RejectsSink, Writing, sink, stage
+from headrace.io.errors import refuse_emptying
 from headrace.io.output import Written, each_row
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
@@ -56,7 +57,7 @@ def write_sql(
         write,
         name="write_sql",
         place=str(target),
-        replaces=mode == "replace",
+        replaces=mode == "replace" and database,
         rejects=rejects,
         max_rejects=max_rejects,
     )
@@ -74,6 +75,8 @@ def _write(
     spool = Spool(columns, record, str(target), keeps_bad_rows=writing is not None)
     try:
         spool.fill(each_row(rows, target))
+        if target.mode == "replace" and not spool.rows:
+            refuse_emptying(target, target.holds_rows)
     except BaseException:
         spool.close()
         raise
@@ -104,7 +107,7 @@ class _Output:
         target = self._filling.target
         identity = (Transaction, target.database.identity())
         if identity not in shared:
-            self._transaction = Transaction(target.database)
+            self._transaction = Transaction(target.database, shared.setdefault(Transaction, {}))
             shared[identity] = self._transaction, []
             with target.errors():
                 self._transaction.dialect.begin()

@@ -33,6 +33,12 @@ class Section(dict[str, Any]):
             raise ValueError(f"{block}.frequency must be hourly or daily, not {frequency!r}")
         return f"{path.rstrip('/')}/{self.at.strftime(PERIODS[frequency][1])}"
 
+    def period(self, frequency: str) -> tuple[datetime, datetime]:
+        """The start of the period that is being run, and the start of the next."""
+        length, pattern = PERIODS[frequency]
+        start = datetime.strptime(self.at.strftime(pattern), pattern).replace(tzinfo=UTC)
+        return start, start + length
+
 
 def moment(at: datetime | None, frequency: str | None) -> datetime:
     """`at` in UTC, or by default a moment in the last period that is complete."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from headrace.io.sql.database import Database, Family, quote
@@ -37,6 +37,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def begin(self) -> None: ...
+
+    @abstractmethod
+    def home(self) -> tuple[str, str]:
+        """Where the connection leads, however its URL is spelled, and the schema of a new table."""
 
     @abstractmethod
     def describe(self, schema: str | None, name: str) -> Table | None:
@@ -107,8 +111,9 @@ class Dialect(ABC):
         """Have a column's sequence go on after a number that was written."""
         raise NotImplementedError
 
-    def check_deferred(self) -> None:  # noqa: B027
-        """Check now what would be checked at the commit."""
+    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+        """Given before they are written, what then raises the `Refusal` that the commit would."""
+        return lambda: None
 
     def undo(self) -> None:  # noqa: B027
         """Remove what a rollback has left."""

@@ -49,6 +49,10 @@ class MariaDB(Dialect):
         if not logs_statements:
             self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
 
+    def home(self) -> tuple[str, str]:
+        server = self.run("SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir)").scalar()
+        return server, self._schema or ""
+
     def describe(self, schema: str | None, name: str) -> Table | None:
         if (found := self._find((schema or self._schema, name))) is None:
             return None
@@ -117,7 +121,7 @@ class MariaDB(Dialect):
         return list(keys.values())
 
     def lock_name(self, number: int) -> None:
-        self.run(f"SELECT GET_LOCK(MD5(CONCAT_WS('.', DATABASE(), {number})), 86400)")
+        self.run(f"SELECT GET_LOCK('headrace {number}', 86400)")
 
     def lock_rows(self, table: Table) -> None:
         self.run(f"SELECT COUNT(*) FROM {self.quote(*table.id)} FOR UPDATE")

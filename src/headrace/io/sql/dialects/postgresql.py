@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from headrace.io.errors import excerpt
+from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
 
@@ -85,6 +86,13 @@ class PostgreSQL(Dialect):
         self._deferred: list[Reference] = []
         self.run(EXACT_OUTPUT)
 
+    def home(self) -> tuple[str, str]:
+        started, database, schema = self.run(
+            "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), "
+            "current_schema()"
+        ).one()
+        return f"{started} {database}", schema or ""
+
     def describe(self, schema: str | None, name: str) -> Table | None:
         if (found := self._find(schema, name)) is None:
             if name != name.lower() and self._find(schema, name.lower()):
@@ -153,9 +161,18 @@ class PostgreSQL(Dialect):
     def may_dangle(self, reference: Reference) -> bool:
         return reference in self._deferred
 
-    def check_deferred(self) -> None:
-        # Rolled back, so that they are deferred again for whatever is written next.
-        self.run("SAVEPOINT deferred; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO deferred")
+    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+        from sqlalchemy.exc import DBAPIError
+
+        def check() -> None:
+            try:  # Rolled back, so that they are deferred again for whatever is written next.
+                self.run("SAVEPOINT deferred; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO deferred")
+            except DBAPIError as error:
+                if self.is_about_a_row(error.orig):
+                    raise Refusal(reason(error.orig)) from error.orig
+                raise
+
+        return check
 
     def lock_name(self, number: int) -> None:
         self.run(f"SELECT pg_advisory_xact_lock({number})")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import string
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.io.sql.dialects.base import Dialect
+from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
 
 # The first that matches counts, as in SQLite's own rules for affinity.
@@ -34,6 +35,9 @@ class SQLite(Dialect):
         self.run("PRAGMA foreign_keys = ON")
         # EXCLUSIVE, so that a reader cannot make the commit fail after files were published.
         self.run("BEGIN EXCLUSIVE")
+
+    def home(self) -> tuple[str, str]:
+        return self.run("SELECT file FROM pragma_database_list").scalar(), "main"
 
     def describe(self, schema: str | None, name: str) -> Table | None:
         query = 'SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_xinfo(?, ?)'
@@ -71,10 +75,29 @@ class SQLite(Dialect):
     def lock_rows(self, table: Table) -> None:
         """The whole file is locked already."""
 
+    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+        """SQLite can only list all broken references, and some may have been there before."""
+        deferring = [t for t in tables if re.search(r"\bDEFERRED\b", self._definition(t), re.I)]
+        query = "SELECT count(*) FROM pragma_foreign_key_check(?)"
+
+        def broken() -> int:
+            return sum(self.run(query, table.id[1:]).scalar() for table in deferring)
+
+        before = broken()
+
+        def check() -> None:
+            if broken() > before:
+                raise Refusal("FOREIGN KEY constraint failed")
+
+        return check
+
+    def _definition(self, table: Table) -> str:
+        query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
+        return self.run(query, table.id[1:]).scalar() or ""
+
     def verb(self, verb: str, table: Table) -> str:
         """A table may declare that a conflict drops the row, or deletes the other one."""
-        query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
-        definition = self.run(query, table.id[1:]).scalar() or ""
+        definition = self._definition(table)
         # Only then, since it overrules the statements of triggers as well.
         return f"{verb} OR ABORT" if re.search(r"\bON\s+CONFLICT\b", definition, re.I) else verb
 

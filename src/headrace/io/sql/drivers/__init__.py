@@ -1,0 +1,1 @@
+"""What each driver needs, to read every value exactly and in bounded memory."""
