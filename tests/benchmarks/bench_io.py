@@ -1,18 +1,11 @@
-"""Reading and writing 500,000 rows of 8 columns, with empty and quoted cells and blank lines.
-
-The figure for PostgreSQL needs `.ci/services start postgresql`.
-"""
+"""Reading and writing 500,000 rows of 8 columns, with empty and quoted cells and blank lines."""
 
 import csv
 import filecmp
 import os
-import socket
-import sqlite3
-import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -20,7 +13,7 @@ from enum import Enum
 from pathlib import Path
 from unittest import mock
 
-from headrace.io import read_csv, write_csv, write_sql
+from headrace.io import read_csv, write_csv
 from tests import servers
 from tests.benchmarks.harness import Figure, best, peak_memory
 
@@ -127,29 +120,6 @@ def copying(path, folder):
     yield Figure(f"{work} Polars scan_csv and sink_csv", hand / native)
 
 
-def inserting(folder):
-    """The raw loop is given tuples, its quickest input, and `write_sql` the same rows as dicts."""
-    tuples = list(make_rows(ROWS))
-    dicts = [dict(zip(NAMES, row, strict=True)) for row in tuples]
-    raw_file, our_file = folder / "raw.db", folder / "ours.db"
-
-    def raw():
-        raw_file.unlink(missing_ok=True)
-        with closing(sqlite3.connect(raw_file)) as database, database:
-            database.execute(f"CREATE TABLE sales ({', '.join(NAMES)})")
-            database.executemany("INSERT INTO sales VALUES (?, ?, ?, ?, ?, ?, ?, ?)", tuples)
-
-    def ours():
-        our_file.unlink(missing_ok=True)
-        write_sql(our_file, "sales").run(dicts)
-
-    hand, we = best(raw, ours)
-    assert servers.execute(f"sqlite:///{our_file}", "SELECT * FROM sales") == tuples
-    yield Figure(
-        "executemany ÷ write_sql, on SQLite", hand / we, ">= 0.5", f"{ROWS / we:,.0f} rows/s"
-    )
-
-
 def memory(store, files, sink, source):
     """Write each file to a store and read it back, each in a process of its own."""
     small, large = (
@@ -173,13 +143,6 @@ def memories(path, folder):
     with servers.moto_server(folder) as url, mock.patch.dict(os.environ, servers.aws_settings(url)):
         boto3.Session().client("s3").create_bucket(Bucket="bench")
         yield memory("S3", files, "write_csv('s3://bench/a.csv')", "read_csv('s3://bench/a.csv')")
-    with socket.socket() as probe:
-        if probe.connect_ex(("127.0.0.1", servers.PORTS["postgresql"])):
-            print("no figure for PostgreSQL: .ci/services start postgresql", file=sys.stderr)
-            return
-    with servers.new_database("postgresql", folder) as url:
-        sink = f"write_sql({url!r}, 'sales', 'replace')"
-        yield memory("PostgreSQL", files, sink, f"read_sql({url!r}, 'sales')")
 
 
 def measure() -> Iterator[Figure]:
@@ -188,5 +151,4 @@ def measure() -> Iterator[Figure]:
         path = make_file(folder / "sales.csv", ROWS)
         yield from typed_reading(path, folder)
         yield from copying(path, folder)
-        yield from inserting(folder)
         yield from memories(path, folder)

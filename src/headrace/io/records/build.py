@@ -14,7 +14,6 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, Literal, NoReturn, TypeAlias, get_origin
 
-from headrace.extend import generate
 from headrace.io.errors import excerpt
 from headrace.io.records.schema import Field, Schema, reasons
 from headrace.io.records.values import CURRENCY, JsonNumber, Notation
@@ -24,17 +23,6 @@ Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
 
 # Converts a whole column if every cell has its usual form. Otherwise it gives None or raises.
 Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
-
-
-def dicts(
-    header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]
-) -> Iterator[dict[str, Any]]:
-    """Each numbered row as a dict. A dict display is much quicker than `dict(zip(...))`."""
-    cells = "".join(f"c{n}, " for n in range(len(header)))
-    items = ", ".join(f"k{n}: c{n}" for n in range(len(header)))
-    source = f"def to_dicts(rows):\n    for _, ({cells}) in rows:\n        yield {{{items}}}\n"
-    keys = {f"k{n}": name for n, name in enumerate(header)}
-    return generate("to_dicts", source, keys)(rows)  # type: ignore[no-any-return]
 
 
 def records(

@@ -22,10 +22,10 @@ class Spelled(Collection[Any]):
     """
 
     def __init__(self, texts: Sequence[str], parse: Callable[[str], Any]) -> None:
-        self.texts, self._parse = texts, parse
+        self.texts, self.parse = texts, parse
 
     def __iter__(self) -> Iterator[Any]:
-        parse = self._parse
+        parse = self.parse
         return iter([parse(text) if text else None for text in self.texts])
 
     def __len__(self) -> int:

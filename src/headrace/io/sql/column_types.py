@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 from uuid import UUID
 
 from headrace.io.records.render import (
@@ -64,8 +64,27 @@ _TYPES = {
 }
 
 
-def column_type(kinds: Set[str], family: Family, *, is_key: bool) -> str:
+class SourceType(NamedTuple):
+    """What `read_sql` knows of a column, as one of a block's `types`."""
+
+    family: Family
+    kind: str | None
+    sql: str | None = None  # a definition that any database of that family takes
+
+
+class NewColumn(NamedTuple):
+    """What is known of a column of the rows. With no `kinds`, that is only its name."""
+
+    kinds: Set[str]
+    source: SourceType | None = None
+
+
+def column_type(column: NewColumn, family: Family, *, is_key: bool) -> str:
     """The type for a new column. Values of kinds that do not mix are kept as text."""
+    kinds, source = column
+    can_be_key = source and source.kind not in (None, "json", "bytes")
+    if source and source.sql and source.family == family and (can_be_key or not is_key):
+        return source.sql
     kinds = {"text" if k == "json string" else k for k in kinds} - {"not finite", "json null"}
     kind = next(iter(kinds)) if len(kinds) == 1 else "text"
     if kinds and kinds <= {"int", "wide", "float", "decimal", "long", "huge"}:

@@ -187,7 +187,7 @@ def _reject_all(filling: Filling, writing: Writing) -> None:
     with writing:
         for batch in filling.spool.batches():
             error = DataError(f"{filling.target}, row {batch.first}", str(batch.problem))
-            writing.reject(batch.cells[0], error)
+            writing.reject(batch.item, error)
     filling.count(0)
 
 

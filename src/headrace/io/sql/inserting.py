@@ -6,16 +6,16 @@ each half is tried in turn. So the result is that of writing the rows one by one
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from headrace.extend import Writing, check_cancelled
 from headrace.io.errors import DataError
-from headrace.io.records.columns import listed
+from headrace.io.records.columns import Spelled, listed
+from headrace.io.sql.batches import Batch
 from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
-from headrace.io.sql.spool import Batch
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
 
@@ -36,6 +36,7 @@ class Inserter:
         self._dialect, self._columns, self._key = dialect, columns, key
         self._place, self._writing = place, writing
         self._updates, self._row_by_row = updates, row_by_row
+        self._load = dialect.loader(table)
         self._required = [column for column in table.columns if column.is_required]
         self._quoted = {name: dialect.quote(column.name) for name, column in columns.items()}
         self._insert_into = f"{dialect.verb('INSERT', table)} INTO {dialect.quote(*table.id)}"
@@ -45,7 +46,7 @@ class Inserter:
         """Gives the number of rows that were written."""
         check_cancelled()
         if batch.problem is not None:
-            return self._refuse(batch, batch.cells[0], Refusal(batch.problem))
+            return self._refuse(batch, Refusal(batch.problem))
         refusal = self._attempt(batch, self._row_by_row)
         if refusal and self._updates and batch.rows == 1:
             # An INSERT that updates is only a shortcut: it fails where the row would be no good
@@ -57,13 +58,13 @@ class Inserter:
             return batch.rows
         if batch.rows > 1:
             return sum(map(self.write, batch.halves()))
-        return self._refuse(batch, dict(zip(batch.names, batch.cells, strict=True)), refusal)
+        return self._refuse(batch, refusal)
 
-    def _refuse(self, batch: Batch, item: object, refusal: Refusal) -> int:
+    def _refuse(self, batch: Batch, refusal: Refusal) -> int:
         place = f"{self._place}, row {batch.first}"
         if self._writing is None:
             raise DataError(place, *refusal.args) from refusal.__cause__
-        self._writing.reject(item, *(DataError(place, problem) for problem in refusal.args))
+        self._writing.reject(batch.item, *(DataError(place, problem) for problem in refusal.args))
         return 0
 
     def _attempt(self, batch: Batch, row_by_row: bool) -> Refusal | None:
@@ -78,68 +79,72 @@ class Inserter:
         run("RELEASE SAVEPOINT batch")
         return refusal
 
-    def _fit(self, batch: Batch) -> list[Any]:
-        """The cells as the driver takes them, or else what is wrong with each column."""
-        dialect, names, width = self._dialect, batch.names, len(batch.names)
-        if len({self._quoted[name] for name in names}) < width:
+    def _fit(self, batch: Batch) -> list[Collection[Any]]:
+        """The columns as the driver takes them, or else what is wrong with each."""
+        names, is_alone = batch.names, batch.rows == 1
+        if len({self._quoted[name] for name in names}) < len(names):
             raise Refusal(f"two of {listed(names)} are one column")
-        cells, problems = batch.cells.copy(), []
-        for n, name in enumerate(names):
+        found, problems = {}, []
+        for name, cells in zip(names, batch.columns, strict=True):
             column = self._columns[name]
             try:
-                cells[n::width] = fitted(cells[n::width], batch.kinds[n], column.type, dialect)
-                if column.lets_null_by and name not in self._key and None in cells[n::width]:
+                found[name] = fitted(cells, column.type, self._dialect, is_alone=is_alone)
+                if column.lets_null_by and name not in self._key and _has_gaps(found[name]):
                     raise Refusal("the value is missing")
             except Refusal as error:
                 problems.append(f"column {name!r}: {error}")
-                if error.__cause__ or batch.rows > 1:  # after which PostgreSQL runs no more
+                if error.__cause__ or not is_alone:  # after which PostgreSQL runs no more
                     break
         for name in self._key:  # NULL equals nothing, so such a row would be doubled
-            if name not in names or None in cells[names.index(name) :: width]:
+            if name not in names or _has_gaps(
+                found.get(name) or batch.columns[names.index(name)].values
+            ):
                 problems.append(f"column {name!r}: the key is missing")
         if problems:
             raise Refusal(*problems)
-        return cells
+        return list(found.values())
 
-    def _store(self, batch: Batch, cells: list[Any], row_by_row: bool) -> None:
-        names, width = batch.names, len(batch.names)
+    def _store(self, batch: Batch, cells: list[Collection[Any]], row_by_row: bool) -> None:
+        names = batch.names
         given = {self._columns[name].name for name in names}
         left_out = [column for column in self._required if column.name not in given]
         if not (row_by_row or left_out):
             self._insert(names, cells, or_update=self._updates)
             return
-        for start in range(0, len(cells), width):
+        for row in zip(*cells, strict=True):
             check_cancelled()
-            row = cells[start : start + width]
             if self._updates and self._update_row(names, row):
                 continue
             if missing := [column.name for column in left_out if column.lets_null_by]:
                 raise Refusal(*(f"column {name!r}: the value is missing" for name in missing))
-            self._insert(names, row, or_update=False)
+            self._insert(names, [[value] for value in row], or_update=False)
 
-    def _insert(self, names: Sequence[str], cells: list[Any], *, or_update: bool) -> None:
-        dialect, quoted, width = self._dialect, self._quoted, len(names)
-        marks, numbered = [dialect.mark] * width, {}
-        for n, name in enumerate(names):
-            column = self._columns[name]
+    def _insert(
+        self, names: Sequence[str], cells: Sequence[Collection[Any]], *, or_update: bool
+    ) -> None:
+        dialect, quoted = self._dialect, self._quoted
+        columns = [self._columns[name] for name in names]
+        marks, highest = [dialect.mark] * len(names), {}
+        for n, column in enumerate(columns):
             if column.sequence and column.type.holds == "int":
-                numbered[column.sequence] = numbers = cells[n::width]
-                if None in numbers:  # which the other databases take as a request for a number
+                if None not in (numbers := list(cells[n])):
+                    highest[column.sequence] = max(numbers)
+                elif len(numbers) > numbers.count(None):
+                    raise Refusal("the sequence must follow each row before the next")
+                else:  # which the other databases take as a request for a number
                     marks[n] = f"COALESCE(%s, nextval('{column.sequence.replace('%', '%%')}'))"
-                    if len(numbers) > numbers.count(None):
-                        raise Refusal("the sequence must follow each row before the next")
-        tail = ""
-        if or_update:
-            others = [quoted[name] for name in names if name not in self._key]
-            tail = dialect.on_conflict([quoted[name] for name in self._key], others)
-        head = f"{self._insert_into} ({', '.join(map(quoted.__getitem__, names))})"
-        with self._refusing(names, cells):
-            dialect.insert(head, marks, tail, cells)
-        for sequence, numbers in numbered.items():
-            if None not in numbers:
-                dialect.follow(sequence, max(numbers))
+        key = self._key if or_update else ()
+        is_direct = set(marks) == {dialect.mark}
+        if not (is_direct and self._load(columns, cells, [self._columns[name] for name in key])):
+            others = [quoted[name] for name in names if name not in key]
+            tail = dialect.on_conflict([quoted[name] for name in key], others) if key else ""
+            head = f"{self._insert_into} ({', '.join(map(quoted.__getitem__, names))})"
+            with self._refusing(names, cells):
+                dialect.insert(head, marks, tail, cells)
+        for sequence, number in highest.items():
+            dialect.follow(sequence, number)
 
-    def _update_row(self, names: Sequence[str], row: list[Any]) -> bool:
+    def _update_row(self, names: Sequence[str], row: Sequence[Any]) -> bool:
         values, mark = dict(zip(names, row, strict=True)), self._dialect.mark
         others = [name for name in names if name not in self._key]
         first = self._quoted[self._key[0]]
@@ -147,11 +152,11 @@ class Inserter:
         where = " AND ".join(f"{self._quoted[name]} = {mark}" for name in self._key)
         statement = f"{self._update} SET {changes or f'{first} = {first}'} WHERE {where}"
         cells = tuple(map(values.get, order := [*others, *self._key]))
-        with self._refusing(order, cells):
+        with self._refusing(order, [[value] for value in cells]):
             return self._dialect.change(statement, cells) > 0
 
     @contextmanager
-    def _refusing(self, names: Sequence[str], cells: Sequence[Any]) -> Iterator[None]:
+    def _refusing(self, names: Sequence[str], cells: Sequence[Collection[Any]]) -> Iterator[None]:
         """Turn the errors that are a row's fault into a `Refusal`."""
         try:
             yield
@@ -159,13 +164,16 @@ class Inserter:
             cause = getattr(error, "orig", error)
             if isinstance(cause, UnicodeEncodeError):
                 character = cause.object[cause.start]
-                at = next(
-                    (n for n, v in enumerate(cells) if isinstance(v, str) and character in v), 0
-                )
+                holds_it = [any(isinstance(v, str) and character in v for v in c) for c in cells]
+                at = holds_it.index(True) if any(holds_it) else 0
                 problem = f"{character!r} cannot be written as {cause.encoding}"
-                raise Refusal(f"column {names[at % len(names)]!r}: {problem}") from None
+                raise Refusal(f"column {names[at]!r}: {problem}") from None
             if not self._dialect.is_about_a_row(cause):
                 raise
             position = self._dialect.position_at_fault(cause, [self._columns[n] for n in names])
             column = "" if position is None else f"column {names[position]!r}: "
             raise Refusal(column + reason(cause)) from cause
+
+
+def _has_gaps(column: Collection[Any]) -> bool:
+    return not all(column.texts) if isinstance(column, Spelled) else None in column

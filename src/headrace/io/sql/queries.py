@@ -1,15 +1,18 @@
-"""Run a query so that its rows come exactly, one at a time, for as long as the reader takes."""
+"""Run a query so that its rows come exactly, a few at a time, for as long as the reader takes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.io.records.values import Parse
+from headrace.io.sql import source_types
+from headrace.io.sql.column_types import SourceType
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
 from headrace.io.sql.drivers import mysql, psycopg, psycopg2
@@ -30,16 +33,17 @@ OTHER_STATEMENT = re.compile(
 )
 
 
+_MOST_ROWS, _MOST_CHARACTERS = 500, 256 * 1024
+
+
+class Answer(NamedTuple):
+    names: list[str]
+    types: list[SourceType]
+    parts: Iterator[Sequence[Collection[Any]]]  # the columns of some rows at a time
+
+
 def is_table(query: object) -> bool:
     return isinstance(query, str) and not _QUERY.match(query)
-
-
-def declared_types(connection: Connection, table: str) -> dict[str, Parse]:
-    """What restores the values of a SQLite table's columns."""
-    query = "SELECT name, type FROM pragma_table_info(?)"
-    columns = connection.exec_driver_sql(query, split_table(table)[1:])
-    kinds = {name: kind.partition("(")[0].strip().upper() for name, kind in columns}
-    return {name: _RESTORE[kind] for name, kind in kinds.items() if kind in _RESTORE}
 
 
 def _whole_datetime(text: str) -> object:
@@ -59,37 +63,85 @@ _RESTORE: dict[str, Parse] = {
 
 @contextmanager
 def streaming(
-    connection: Connection, family: Family, query: Any, params: dict[str, object]
-) -> Iterator[tuple[CursorResult[Any], dict[str, Parse]]]:
-    """The result, and what restores the values of some of its columns."""
+    connection: Connection, family: Family, query: Any, params: dict[str, object], *, is_raw: bool
+) -> Iterator[Answer]:
+    """If `is_raw`, SQLite's values come as it holds them, whatever their columns declare."""
     restorers: dict[str, Parse] = {}
+    codes: dict[str, object] = {}
+    definitions: dict[str, str] = {}
     driver: Any = connection.connection.driver_connection
-    if family == "sqlite":
-        connection.exec_driver_sql("PRAGMA query_only = ON")
-    elif family == "postgresql":
-        connection.exec_driver_sql(EXACT_OUTPUT)
-        if connection.dialect.driver == "psycopg":
-            psycopg.adapt(driver)
-        elif connection.dialect.driver == "psycopg2":
-            psycopg2.adapt(driver)
-    elif family == "mysql":
-        mysql.adapt(connection, restorers)
+    driver_name = connection.dialect.driver
     # PostgreSQL streams through a cursor, which SHOW and the like cannot open.
     is_command = isinstance(query, str) and re.match(r"\s*(show|explain|call)\s", query, re.I)
+    is_plain = isinstance(query, str) and not is_command  # so SQLAlchemy converts no value
+    if family == "sqlite":
+        connection.exec_driver_sql("PRAGMA query_only = ON")
+        declared = source_types.sqlite_types(connection, query) if is_table(query) else {}
+        codes |= declared
+        restorers = {n: _RESTORE[t] for n, t in declared.items() if t in _RESTORE and not is_raw}
+    elif family == "postgresql":
+        connection.exec_driver_sql(EXACT_OUTPUT)
+        if driver_name == "psycopg":
+            psycopg.adapt(driver, is_direct=is_plain)
+        elif driver_name == "psycopg2":
+            psycopg2.adapt(driver)
+    elif family == "mysql":
+        definitions = source_types.mariadb_definitions(connection, query) if is_table(query) else {}
+        mysql.adapt(connection, restorers, codes)
     connection.execution_options(stream_results=not is_command)
-    if connection.dialect.driver != "psycopg2":  # where each row would be a round trip
+    if driver_name != "psycopg2":  # where each row would be a round trip
         connection.execution_options(max_row_buffer=1)
     with _execute(connection, family, query, params) as result:
-        if connection.dialect.driver == "psycopg2":
-            restorers |= psycopg2.restorers(result.cursor)
+        names, cursor = list(result.keys()), result.cursor
+        if driver_name == "psycopg2":
+            restorers |= psycopg2.restorers(cursor)
+        if family == "postgresql" and names:
+            codes |= {column[0]: column[1] for column in cursor.description}
+            if is_plain and driver_name in ("psycopg", "psycopg2"):
+                definitions = source_types.postgresql_definitions(connection, cursor)
+        types = [source_types.source_type(family, codes.get(n), definitions.get(n)) for n in names]
+        is_direct = is_plain and driver_name == "psycopg"
         try:
-            yield result, restorers
+            with closing(psycopg.columns(cursor) if is_direct else _gathered(result)) as parts:
+                yield Answer(names, types, (_restored(names, part, restorers) for part in parts))
         finally:
-            # PyMySQL would read all the rows that are left before it let go.
-            if getattr(unread := getattr(driver, "_result", None), "unbuffered_active", False):
-                unread.unbuffered_active = unread.has_next = False  # type: ignore[union-attr]
+            if driver_name == "psycopg" or mysql.abandon(driver):
                 result.close()
-                connection.invalidate()
+                connection.invalidate()  # Hanging up is the one way out of an answer half read.
+
+
+def _gathered(rows: Iterable[Sequence[Any]]) -> Generator[Sequence[Collection[Any]], None, None]:
+    """The parts begin small, so that a reader who wants few rows of a slow query gets them."""
+    part: list[Sequence[Any]] = []
+    most, size = 1, 0
+    try:
+        for row in rows:
+            part.append(row)
+            size += sum(map(length_hint, row))
+            if len(part) >= most or size >= _MOST_CHARACTERS:
+                yield list(zip(*part, strict=True))
+                part, most, size = [], min(most * 2, _MOST_ROWS), 0
+    except Exception:
+        if part:  # the rows that came before the error
+            yield list(zip(*part, strict=True))
+        raise
+    if part:
+        yield list(zip(*part, strict=True))
+
+
+def _restored(
+    names: list[str], columns: Sequence[Collection[Any]], restorers: dict[str, Parse]
+) -> Sequence[Collection[Any]]:
+    def restored(restore: Parse, value: object) -> object:
+        try:
+            return None if value is None else restore(value)
+        except (ValueError, ArithmeticError, LookupError, TypeError):
+            return value  # in SQLite it may be anything
+
+    return [
+        [restored(restorers[name], value) for value in column] if name in restorers else column
+        for name, column in zip(names, columns, strict=True)
+    ]
 
 
 def _execute(

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace import Extract
-from headrace.extend import Reading, RejectsSink, source
+from headrace.extend import Block, Reading, RejectsSink, source
 from headrace.io.errors import DataError, refuse
-from headrace.io.records.build import dicts
 from headrace.io.records.columns import listed
 from headrace.io.records.render import JSON_NULL
 from headrace.io.records.schema import Problems, Schema, reasons
-from headrace.io.records.values import Parse
 from headrace.io.sql.database import Database, DatabaseUrl
-from headrace.io.sql.queries import OTHER_STATEMENT, declared_types, is_table, streaming
+from headrace.io.sql.queries import OTHER_STATEMENT, is_table, streaming
 
 if TYPE_CHECKING:
     from sqlalchemy import Executable
@@ -101,33 +99,19 @@ def _read(
     place: str,
     reading: Reading,
 ) -> Generator[Any, None, None]:
-    with database.connect(to_write=False) as connection, database.errors(place):
-        declared = {}
-        if database.family == "sqlite" and is_table(query) and schema is None:
-            declared = declared_types(connection, query)
-        with streaming(connection, database.family, query, params) as (result, restorers):
-            names = list(result.keys())
-            if twice := [name for name, count in Counter(names).items() if count > 1]:
-                raise DataError(place, f"more than one column is named {listed(twice)}; use AS")
-            cells: Iterator[Sequence[Any]] = iter(result)
-            if restorers := restorers | declared:
-                cells = _restored(
-                    cells, {n: restorers[c] for n, c in enumerate(names) if c in restorers}
-                )
-            rows = enumerate(cells, 1)
-            if schema is None:
-                yield from dicts(names, rows)
-            else:
-                yield from _records(schema, names, rows, place, reading)
-
-
-def _restored(rows: Iterator[Sequence[Any]], restorers: dict[int, Parse]) -> Iterator[list[Any]]:
-    for row in map(list, rows):
-        for position, restore in restorers.items():
-            if row[position] is not None:
-                with suppress(ValueError, ArithmeticError, LookupError, TypeError):
-                    row[position] = restore(row[position])  # in SQLite it may be anything
-        yield row
+    with (
+        database.connect(to_write=False) as connection,
+        database.errors(place),
+        streaming(connection, database.family, query, params, is_raw=schema is not None) as answer,
+    ):
+        names, types, parts = answer
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise DataError(place, f"more than one column is named {listed(twice)}; use AS")
+        if schema is None:
+            yield from (Block(names, columns, types) for columns in parts)
+        else:
+            rows = chain.from_iterable(zip(*columns, strict=True) for columns in parts)
+            yield from _records(schema, names, enumerate(rows, 1), place, reading)
 
 
 def _records(

@@ -3,43 +3,26 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
+from itertools import groupby
 from operator import length_hint
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, get_type_hints
 
 from headrace import Rejected
+from headrace.extend import Block
 from headrace.io.errors import DataError, naming, temporary_file_for
-from headrace.io.records.columns import Getter, cells_of, names_of, quick_getter
+from headrace.io.records.columns import Getter, cells_of, columns_of, names_of, quick_getter
 from headrace.io.records.render import as_mapping, as_text, is_nested
 from headrace.io.records.schema import is_record, plain_type
-from headrace.io.sql.column_types import PLAIN, kind_of_hint, kinds_of, plain
+from headrace.io.sql.batches import Batch, Cells
+from headrace.io.sql.column_types import PLAIN, NewColumn, SourceType, kind_of_hint, plain
 from headrace.io.sql.scratch import Piece, put_aside
 
-# A batch ends with the row that takes it to either limit.
-_MOST_ROWS, _MOST_CHARACTERS = 500, 2 * 1024 * 1024
+# A batch ends with the row or the piece that takes it to a limit.
+_PIECE_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 1024 * 1024
 _JSON_KINDS = {"json", "json string", "json null"}
-
-
-class Batch(NamedTuple):
-    """Consecutive rows that have the same columns, or else one row and its `problem`."""
-
-    first: int  # the number of its first row
-    names: Sequence[str]
-    kinds: list[set[str]]  # for each column
-    cells: list[Any]  # row after row
-    problem: str | None = None
-
-    @property
-    def rows(self) -> int:
-        return len(self.cells) // len(self.names)
-
-    def halves(self) -> tuple[Batch, Batch]:
-        rows = self.rows // 2
-        cut = rows * len(self.names)
-        second = self._replace(first=self.first + rows, cells=self.cells[cut:])
-        return self._replace(cells=self.cells[:cut]), second
 
 
 class Spool:
@@ -57,9 +40,29 @@ class Spool:
         self._place = place
         self._keeps_bad_rows = keeps_bad_rows
         self._seen: dict[str, set[str]] = {name: set() for name in columns or ()}
+        self._sources: dict[str, SourceType | None] = {}
         self._pieces: list[Piece] = []
 
-    def fill(self, rows: Iterable[Any]) -> None:
+    def fill(self, items: Iterable[Any]) -> None:
+        """Take blocks as they are, and turn the rows between them into columns."""
+        for are_blocks, run in groupby(items, lambda item: type(item) is Block):
+            if not are_blocks:
+                self._add_rows(run)
+                continue
+            for block in filter(None, run):
+                if self._add_block(block) is None:
+                    self._add_rows(block)
+
+    def _add_block(self, block: Block) -> int | None:
+        """Gives the number of its rows, or None if they need a closer look."""
+        names = self._columns or block.names
+        columns = columns_of(block, names, selected=True)
+        if columns is None or not all(isinstance(name, str) and name for name in names):
+            return None
+        self._save_columns(names, columns, dict(zip(block.names, block.types or (), strict=False)))
+        return len(block)
+
+    def _add_rows(self, rows: Iterable[Any]) -> None:
         names: Sequence[str] = ()
         get: Getter | None = None
         usual = None  # the type of the rows that `get` takes apart
@@ -84,7 +87,7 @@ class Spool:
                     continue
                 if present != names:
                     self._save(names, cells)
-                    names, most_cells, size = present, _MOST_ROWS * len(present), 0
+                    names, most_cells, size = present, _PIECE_ROWS * len(present), 0
                     deep = self._may_be_nested(names)
                 is_partial = self._columns is not None and names != self._columns
                 get = None if is_partial else quick_getter(row, names)
@@ -99,19 +102,42 @@ class Spool:
                 size, deep = 0, self._may_be_nested(names)
         self._save(names, cells)
 
-    def columns(self) -> dict[str, set[str]]:
-        """Every column, with the kinds of its values."""
+    def columns(self) -> dict[str, NewColumn]:
         hints = {}
         if self._record is not None and not all(self._seen.values()):
             with suppress(NameError):
                 hints = get_type_hints(self._record)
-        return {
-            name: kinds or kind_of_hint(plain_type(hints.get(name, str))[0])
-            for name, kinds in self._seen.items()
-        }
+        found = {}
+        for name, kinds in self._seen.items():
+            source = self._sources.get(name)
+            # SQLite gives a whole number in a column of fractions as an int.
+            if (
+                source
+                and source.kind
+                and (not kinds or (source.kind == "decimal" and kinds == {"int"}))
+            ):
+                kinds = {source.kind}
+            elif not kinds and name in hints:
+                kinds = kind_of_hint(plain_type(hints[name])[0])
+            found[name] = NewColumn(kinds, source)
+        return found
 
     def batches(self) -> Iterator[Batch]:
-        return (Batch(*pickle.loads(piece.read())) for piece in self._pieces)
+        """Pieces are small so that they are quick to make, and are joined to save round trips."""
+        parts: list[Batch] = []
+        cells = size = 0
+        for piece in self._pieces:
+            first, rows, names, columns, problem = pickle.loads(piece.read())
+            if parts and (problem or names != parts[0].names):
+                yield Batch.joined(parts)
+                parts, cells, size = [], 0, 0
+            parts.append(Batch(first, rows, names, [Cells(*each) for each in columns], problem))
+            cells, size = cells + rows * len(names), size + piece.size
+            if problem or cells >= _MOST_CELLS or size >= _MOST_CHARACTERS:
+                yield Batch.joined(parts)
+                parts, cells, size = [], 0, 0
+        if parts:
+            yield Batch.joined(parts)
 
     def close(self) -> None:
         self._pieces = []
@@ -140,29 +166,31 @@ class Spool:
     def _save(self, names: Sequence[str], cells: list[Any]) -> None:
         """Move the cells to the file."""
         if cells:
-            self._save_batch(Batch(self.rows + 1, names, [], cells))
+            self._save_columns(names, [cells[n :: len(names)] for n in range(len(names))], {})
             cells.clear()
 
-    def _save_batch(self, batch: Batch) -> None:
-        names, cells, width, kinds = batch.names, batch.cells, len(batch.names), []
-        for position, name in enumerate(names):
-            values = cells[position::width]
-            if not (types := set(map(type, values))) <= PLAIN:
-                try:
-                    cells[position::width] = values = list(map(plain, values))
-                except (ValueError, RecursionError) as error:
-                    if batch.rows > 1:
-                        for half in batch.halves():
-                            self._save_batch(half)
-                        return
-                    why = error if isinstance(error, ValueError) else "it is nested too deeply"
-                    problem = f"column {name!r}: {why}"
-                    return self._save_bad_row(dict(zip(names, cells, strict=True)), problem)
-                types = set(map(type, values))
-            kinds.append(kinds_of(values, types))
-        for name, found in zip(names, kinds, strict=True):
-            self._seen.setdefault(name, set()).update(found)
-        self._put(batch._replace(kinds=kinds))
+    def _save_columns(
+        self, names: Sequence[str], columns: Sequence[Collection[Any]], types: dict[str, object]
+    ) -> None:
+        count, found = len(columns[0]), []
+        for name, column in zip(names, columns, strict=True):
+            try:
+                found.append(Cells.of(column))
+            except (ValueError, RecursionError) as error:
+                lists = list(map(list, columns))
+                if count > 1:
+                    for half in slice(count // 2), slice(count // 2, None):
+                        self._save_columns(names, [each[half] for each in lists], types)
+                    return
+                why = error if isinstance(error, ValueError) else "it is nested too deeply"
+                row = {key: value for key, [value] in zip(names, lists, strict=True)}
+                return self._save_bad_row(row, f"column {name!r}: {why}")
+        for name, cells in zip(names, found, strict=True):
+            self._seen.setdefault(name, set()).update(cells.kinds)
+            source = given if isinstance(given := types.get(name), SourceType) else None
+            if self._sources.setdefault(name, source) != source:
+                self._sources[name] = None
+        self._put(count, names, found)
 
     def _save_bad_row(self, row: object, problem: str) -> None:
         """It keeps its place among the others, since the limits on rejects count streaks."""
@@ -172,15 +200,18 @@ class Spool:
             row = plain(row)
         except (ValueError, RecursionError):
             row = ascii(row)
-        self._put(Batch(self.rows + 1, ("row",), [], [row], problem))
+        self._put(1, ("row",), [Cells([row], set())], problem)
 
-    def _put(self, batch: Batch) -> None:
+    def _put(
+        self, rows: int, names: Sequence[str], columns: list[Cells], problem: str | None = None
+    ) -> None:
+        held = [(each.held, each.kinds, each.of_type) for each in columns]
         pickler = pickle.Pickler(data := BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.fast = True  # plain values hold no cycles, so there is no need to track them
-        pickler.dump(tuple(batch))
+        pickler.dump((self.rows + 1, rows, tuple(names), held, problem))
         with naming(temporary_file_for(self._place)):
             self._pieces.append(put_aside(data.getbuffer()))
-        self.rows += batch.rows
+        self.rows += rows
 
 
 def _weight_inside(value: Any, depth: int = 0) -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from headrace.io.sql.column_types import column_type
+from headrace.io.sql.column_types import NewColumn, column_type
 from headrace.io.sql.database import Database, split_table
 from headrace.io.sql.dialects import DIALECTS
 from headrace.io.sql.dialects.base import Refusal
@@ -53,11 +53,11 @@ class Transaction:
     def _home(self) -> tuple[str, str]:
         return self.dialect.home()
 
-    def create(self, name: str, columns: Mapping[str, Set[str]], key: Sequence[str]) -> None:
+    def create(self, name: str, columns: Mapping[str, NewColumn], key: Sequence[str]) -> None:
         quote, family = self.dialect.quote, self.dialect.family
         parts = [
-            f"{quote(column)} {column_type(kinds, family, is_key=column in key)}"
-            for column, kinds in columns.items()
+            f"{quote(column)} {column_type(known, family, is_key=column in key)}"
+            for column, known in columns.items()
         ]
         if key:
             parts.append(f"PRIMARY KEY ({', '.join(map(quote, key))})")

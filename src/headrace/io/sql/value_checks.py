@@ -7,23 +7,30 @@ what it would make of the value.
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Collection
+from functools import cache
 from typing import Any
 
 from headrace.io.errors import excerpt
-from headrace.io.sql.database import Family, may_pass, reason
+from headrace.io.sql import column_checks
+from headrace.io.sql.batches import Cells
+from headrace.io.sql.database import may_pass, reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import ColumnType
-from headrace.io.sql.value_rules import Rules, counts_bytes
+from headrace.io.sql.value_rules import Rules
 
 
-def fitted(values: list[Any], kinds: Set[str], kind: ColumnType, dialect: Dialect) -> list[Any]:
-    """A column's plain values, which are of these `kinds`, as the driver takes them."""
-    if _are_ready(values, kinds, kind, dialect.family):
-        return values
+def fitted(cells: Cells, kind: ColumnType, dialect: Dialect, *, is_alone: bool) -> Collection[Any]:
+    """A column as the driver takes it. A row that `is_alone` is refused in the rules' words."""
+    shortcuts = () if is_alone else (column_checks.from_texts, column_checks.as_they_are)
+    for shortcut in shortcuts:
+        if (quick := shortcut(cells, kind, dialect.family)) is not None:
+            return quick
     rules = Rules(dialect.family)
     fit, found = rules.for_cell(kind), []
-    for value in values:
+    if cells.of_type is str and not is_alone:  # labels and flags repeat
+        fit = cache(fit)
+    for value in cells.values:
         try:
             found.append(None if value is None else fit(value))
         except ValueError as error:
@@ -31,26 +38,6 @@ def fitted(values: list[Any], kinds: Set[str], kind: ColumnType, dialect: Dialec
     for doubtful, texts in rules.doubts.items():
         _ask(dialect, doubtful, list(texts))
     return found
-
-
-def _are_ready(values: list[Any], kinds: Set[str], kind: ColumnType, family: Family) -> bool:
-    """A shortcut, for a whole column of values that the rules would leave as they are."""
-    if family == "sqlite" and kind.holds not in ("text", "float", "json"):
-        return kinds <= {"int", "wide", "float", "bool", "bytes"}
-    match kind.holds:
-        case "text" if kinds <= {"text"} and not kind.is_fixed:
-            longest = max(map(len, filter(None, values)), default=0) if kind.size else 0
-            if kind.size is not None and longest * (4 if counts_bytes(kind) else 1) > kind.size:
-                return False
-            return family != "postgresql" or not any(value and "\0" in value for value in values)
-        case "int" if kinds <= {"int", "wide"}:
-            largest = max(map(abs, filter(None, values)), default=0)
-            return kind.size is None or largest < 2 ** (kind.size - 1)
-        case "float" if kind.size != 32 and kind.places is None:
-            return kinds <= {"float"}
-        case "bool" | "date":
-            return kinds <= {kind.holds}
-    return not kinds
 
 
 def _ask(dialect: Dialect, kind: ColumnType, texts: list[str]) -> None:

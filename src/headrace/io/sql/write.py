@@ -9,7 +9,7 @@ from typing import Any, get_args
 from headrace import Load
 from headrace.extend import RejectsSink, Writing, sink, stage
 from headrace.io.errors import refuse_emptying
-from headrace.io.output import Written, each_row
+from headrace.io.output import Written, first_and_all
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
 from headrace.io.sql.filling import Filling, Mode, Target, fill_tables
@@ -74,7 +74,7 @@ def _write(
         target.database.connect(to_write=True).close()
     spool = Spool(columns, record, str(target), keeps_bad_rows=writing is not None)
     try:
-        spool.fill(each_row(rows, target))
+        spool.fill(first_and_all(rows, target)[1])
         if target.mode == "replace" and not spool.rows:
             refuse_emptying(target, target.holds_rows)
     except BaseException:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from headrace.io.sql.database import Database, Family, quote
 from headrace.io.sql.tables import Column, ColumnType, Reference, Table
@@ -12,7 +12,10 @@ from headrace.io.sql.tables import Column, ColumnType, Reference, Table
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-_CELLS_IN_A_STATEMENT = 4000
+# Given columns, their values and the key of an upsert, it writes the rows, or gives None.
+Loader: TypeAlias = Callable[
+    [Sequence[Column], Sequence[Collection[Any]], Sequence[Column]], int | None
+]
 
 
 class Refusal(ValueError):
@@ -89,11 +92,15 @@ class Dialect(ABC):
     def verb(self, verb: str, table: Table) -> str:
         return verb
 
-    def insert(self, head: str, marks: Sequence[str], tail: str, cells: list[Any]) -> None:
-        """Many rows to a statement, which is much quicker than a statement for each."""
-        width, row = len(marks), f"({', '.join(marks)})"
-        for part in _parts(cells, max(1, _CELLS_IN_A_STATEMENT // width) * width):
-            self.change(f"{head} VALUES {', '.join([row] * (len(part) // width))}{tail}", part)
+    @abstractmethod
+    def insert(
+        self, head: str, marks: Sequence[str], tail: str, columns: Sequence[Collection[Any]]
+    ) -> None:
+        """Run the statement `head VALUES (marks) tail` for each row, or something that equals it."""
+
+    def loader(self, table: Table) -> Loader:
+        """A quicker way into the table than `insert`, for the batches that it suits."""
+        return lambda columns, cells, key: None
 
     def change(self, statement: str, parameters: tuple[Any, ...]) -> int:
         """Run an INSERT or an UPDATE, and give the number of rows that it matched."""
@@ -117,7 +124,3 @@ class Dialect(ABC):
 
     def undo(self) -> None:  # noqa: B027
         """Remove what a rollback has left."""
-
-
-def _parts(cells: list[Any], size: int) -> Iterator[tuple[Any, ...]]:
-    return (tuple(cells[start : start + size]) for start in range(0, len(cells), size))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from headrace.io.records.columns import listed
+from headrace.io.records.columns import Spelled, listed
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
 
@@ -173,10 +173,24 @@ class MariaDB(Dialect):
         changes += [f"{column} = VALUES({column})" for column in others]
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
 
+    def insert(
+        self, head: str, marks: Sequence[str], tail: str, columns: Sequence[Collection[Any]]
+    ) -> None:
+        """One statement for all the rows, which is put together a column at a time."""
+        cursor: Any
+        with closing(self.connection.connection.cursor()) as cursor:
+            literals = [_literals(cursor, column) for column in columns]
+            head, tail = cursor.mogrify(head, ()), cursor.mogrify(tail, ())
+        rows = "),(".join(map(",".join, zip(*literals, strict=True)))
+        del literals
+        self._send(f"{head} VALUES ({rows}){tail}")
+
     def change(self, statement: str, parameters: tuple[Any, ...]) -> int:
         cursor: Any
         with closing(self.connection.connection.cursor()) as cursor:
-            statement = cursor.mogrify(statement, parameters)
+            return self._send(cursor.mogrify(statement, parameters))
+
+    def _send(self, statement: str) -> int:
         # The server would hang up on it.
         if len(statement) > self._packet // 5 and len(statement.encode()) + 2 > self._packet:
             raise Refusal(f"the row is larger than max_allowed_packet, {self._packet:,} bytes")
@@ -186,6 +200,17 @@ class MariaDB(Dialect):
     def is_about_a_row(self, error: Any) -> bool:
         is_of_data = type(error).__name__ in ("IntegrityError", "DataError")
         return is_of_data or any(code in _ROW_ERRORS for code in error.args[:1])
+
+
+def _literals(cursor: Any, column: Collection[Any]) -> list[str]:
+    if isinstance(column, Spelled):
+        return [f"'{text}'" if text else "NULL" for text in column.texts]
+    literals: list[str] = cursor.mogrify("\x1f".join(["%s"] * len(column)), tuple(column)).split(
+        "\x1f"
+    )
+    if len(literals) > len(column):  # a value holds the separator
+        return [cursor.mogrify("%s", (value,)) for value in column]
+    return literals
 
 
 def _column_type(base: str, sql: str, size: int | None, places: int | None) -> ColumnType:

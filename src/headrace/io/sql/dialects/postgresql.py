@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from headrace.io.errors import excerpt
 from headrace.io.sql.database import reason
-from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.dialects.base import Dialect, Loader, Refusal
+from headrace.io.sql.dialects.postgresql_copy import Copier
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
 
 # So that values are printed in full, and in the one form that drivers read.
@@ -186,9 +187,14 @@ class PostgreSQL(Dialect):
             raise Refusal(f"the name {excerpt(too_long)} is too long for a column; shorten it")
         super().create(name, definition, columns)
 
-    def insert(self, head: str, marks: Sequence[str], tail: str, cells: list[Any]) -> None:
+    def loader(self, table: Table) -> Loader:
+        return Copier(self, table).load
+
+    def insert(
+        self, head: str, marks: Sequence[str], tail: str, columns: Sequence[Collection[Any]]
+    ) -> None:
         # One statement could not update a row twice. The driver sends them all without waiting.
-        rows = list(zip(*[iter(cells)] * len(marks), strict=True))
+        rows = list(zip(*columns, strict=True))
 
         def is_news(record: logging.LogRecord) -> bool:
             """After a row has failed, psycopg warns that it did not send the rest."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from headrace.io.sql.dialects.base import Dialect, Refusal
@@ -24,6 +24,7 @@ _DECLARED: dict[str, Holds] = {
     "DATE": "date",
     "JSONB?": "json",
 }
+_CELLS_IN_A_STATEMENT = 4000
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # SQLite folds only these
 
 
@@ -100,6 +101,19 @@ class SQLite(Dialect):
         definition = self._definition(table)
         # Only then, since it overrules the statements of triggers as well.
         return f"{verb} OR ABORT" if re.search(r"\bON\s+CONFLICT\b", definition, re.I) else verb
+
+    def insert(
+        self, head: str, marks: Sequence[str], tail: str, columns: Sequence[Collection[Any]]
+    ) -> None:
+        """Many rows to a statement, which is much quicker than a statement for each."""
+        width, row = len(marks), f"({', '.join(marks)})"
+        cells: list[Any] = [None] * (width * len(columns[0]))
+        for n, column in enumerate(columns):
+            cells[n::width] = column
+        step = max(1, _CELLS_IN_A_STATEMENT // width) * width
+        for start in range(0, len(cells), step):
+            part = tuple(cells[start : start + step])
+            self.run(f"{head} VALUES {', '.join([row] * (len(part) // width))}{tail}", part)
 
     def is_about_a_row(self, error: Any) -> bool:
         return type(error).__name__ in ("IntegrityError", "DataError")

@@ -20,8 +20,8 @@ _WITH_OFFSET = (
 )
 
 
-def adapt(connection: Any, restorers: dict[str, Parse]) -> None:
-    """Have the next query send every value in full, and note in `restorers` how to read some."""
+def adapt(connection: Any, restorers: dict[str, Parse], codes: dict[str, object]) -> None:
+    """Have the next query send every value in full, and note how to read them, and their types."""
     from sqlalchemy import event
 
     # The server otherwise hangs up on a reader that keeps it waiting a minute.
@@ -32,6 +32,7 @@ def adapt(connection: Any, restorers: dict[str, Parse]) -> None:
 
     def in_full(column: Any) -> str:
         name, code, places = column[0], column[1], column[5]
+        codes[name] = code
         if (code, places) == (_FLOAT, _ANY_PLACES):  # of which only six digits are printed
             restorers[name] = shortest_single
             return f"{quote(name)} * 1e0"
@@ -53,6 +54,14 @@ def adapt(connection: Any, restorers: dict[str, Parse]) -> None:
         return f"SELECT {', '.join(columns)} FROM ({inner}) AS q" if restorers else query, values
 
     event.listen(connection, "before_cursor_execute", rewrite, retval=True)
+
+
+def abandon(connection: Any) -> bool:
+    """Whether rows were left unread. PyMySQL would read them all before it let go."""
+    unread: Any = getattr(connection, "_result", None)
+    if was_reading := getattr(unread, "unbuffered_active", False):
+        unread.unbuffered_active = unread.has_next = False
+    return was_reading
 
 
 def _timestamp(text: str) -> datetime:

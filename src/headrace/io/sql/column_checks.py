@@ -1,0 +1,114 @@
+"""Shortcuts that fit a whole column at once, if all its values have their usual form.
+
+They give what the rules would, or None. What a server refuses by itself, such as a number that is
+out of range, they leave to it: the batch is then halved until the rules see the row alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from headrace.io.records.columns import Spelled
+from headrace.io.sql.batches import CUT, Cells, each_is
+from headrace.io.sql.database import Family
+from headrace.io.sql.tables import ColumnType
+from headrace.io.sql.value_rules import counts_bytes
+
+_DATE = r"\d\d\d\d-\d\d-\d\d"
+_CLOCK = r"[T ](?!24)\d\d:\d\d:\d\d"
+_NUMBER = r"-?+\d++(?:\.\d++)?+"
+_FLOAT_DIGITS = 15
+
+
+def as_they_are(cells: Cells, kind: ColumnType, family: Family) -> list[Any] | None:
+    """For values that the rules would not touch."""
+    kinds = cells.kinds
+    if family == "sqlite" and kind.holds not in ("text", "float", "json"):
+        is_ready = kinds <= {"int", "wide", "float", "bool", "bytes"}
+    elif kind.holds == "text" and kinds <= {"text"}:
+        is_ready = not kind.is_fixed and _is_sound_text(cells, kind, family)
+    elif kind.holds == "int" and kinds <= {"int", "wide"}:
+        largest = max(map(abs, filter(None, cells.values)), default=0)
+        is_ready = kind.size is None or largest < 2 ** (kind.size - 1)
+    elif kind.holds == "float" and kind.size != 32 and kind.places is None:
+        is_ready = kinds <= {"float"}
+    elif kind.holds == "datetime" and kind.places == 6:
+        is_ready = kinds <= ({"datetime", "zoned"} if kind.has_zone else {"datetime"})
+    else:
+        is_ready = kinds <= {kind.holds} & {"bool", "date"}
+    return cells.values if is_ready else None
+
+
+def _is_sound_text(cells: Cells, kind: ColumnType, family: Family) -> bool:
+    text = cells.held if isinstance(cells.held, str) else "".join(filter(None, cells.held))
+    if kind.size is not None:
+        room = kind.size // 4 if counts_bytes(kind) else kind.size
+        if len(text) > room and max(map(len, filter(None, cells.values)), default=0) > room:
+            return False
+    return family != "postgresql" or "\0" not in text
+
+
+def from_texts(cells: Cells, kind: ColumnType, family: Family) -> Collection[Any] | None:
+    """For numbers and dates whose text every database reads as we do. It needs no escaping."""
+    if kind.holds not in _FORMS or (text := _joined(cells)) is None:
+        return None
+    is_sqlite = family == "sqlite"
+    pattern_for, parse = _FORMS[kind.holds]
+    if not (pattern := pattern_for(kind, is_sqlite)) or not each_is(pattern, text):
+        return None
+    texts = text.replace("T", " ").split(CUT)
+    if kind.holds in ("date", "datetime"):
+        try:
+            list(map(parse, filter(None, texts)))
+        except ValueError:
+            return None
+        return [each or None for each in texts] if is_sqlite else Spelled(texts, parse)
+    is_inexact = kind.holds == "float" or (is_sqlite and kind.holds == "decimal")
+    if is_inexact and any(
+        len(each) > _FLOAT_DIGITS and repr(float(each)) != each for each in texts
+    ):
+        return None
+    if not is_sqlite:
+        return Spelled(texts, parse)
+    return list(Spelled(texts, _sqlite_number if kind.holds == "decimal" else parse))
+
+
+def _joined(cells: Cells) -> str | None:
+    if isinstance(cells.held, str):
+        return cells.held
+    if cells.kinds != {"text"} or not set(map(type, cells.held)) <= {str, type(None)}:
+        return None
+    text = CUT.join([each or "" for each in cells.held])
+    return text if text.count(CUT) < len(cells.held) else None
+
+
+def _sqlite_number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _decimal(kind: ColumnType, is_sqlite: bool) -> str | None:
+    if is_sqlite:
+        return r"-?+\d{1,15}+(?:\.\d++)?+"
+    if kind.places is None:
+        return _NUMBER
+    fraction = rf"(?:\.\d{{1,{kind.places}}}+)?+" if kind.places > 0 else ""
+    return rf"-?+\d++{fraction}" if kind.places >= 0 else None
+
+
+def _datetime(kind: ColumnType, is_sqlite: bool) -> str:
+    if is_sqlite:  # which keeps the text, so it must be what `isoformat` gives
+        return rf"{_DATE}{_CLOCK}(?:\.(?!000000)\d{{6}})?+"
+    fraction = rf"(?:\.\d{{1,{kind.places}}}+)?+" if kind.places else ""
+    return _DATE + _CLOCK + fraction + r"(?:Z|[+-]\d\d:[0-5]\d)?+" * kind.has_zone
+
+
+_FORMS: dict[str, tuple[Callable[[ColumnType, bool], str | None], Callable[[str], Any]]] = {
+    "int": (lambda kind, _: r"-?+\d{1,18}+", int),
+    "float": (lambda kind, _: _NUMBER if kind.size != 32 and kind.places is None else None, float),
+    "decimal": (_decimal, Decimal),
+    "date": (lambda kind, _: _DATE, date.fromisoformat),
+    "datetime": (_datetime, datetime.fromisoformat),
+}
