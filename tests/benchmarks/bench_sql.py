@@ -24,8 +24,8 @@ COLUMNS = """(
     id BIGINT PRIMARY KEY, client_id INTEGER, sold_at {moment}, status VARCHAR(16), product TEXT,
     quantity INTEGER, price DECIMAL(12, 2), note TEXT
 )"""
-TOTALS = """SELECT count(*), sum(client_id), count(quantity), round(sum(price)), count(DISTINCT sold_at),
-    sum(length(product)), sum(length(note)) FROM sales"""
+TOTALS = """SELECT count(*), sum(client_id), count(quantity), round(sum(price)),
+    count(DISTINCT sold_at), sum(length(product)), sum(length(note)) FROM sales"""
 ROUNDS = 3
 
 
@@ -54,12 +54,18 @@ def loading(url, *works):
 def with_petl(path, url):
     import petl
 
+    class Rows(petl.Table):
+        """The least that the servers need. petl's own `select` and `convert` take far longer."""
+
+        def __iter__(self):
+            for row in filter(None, petl.fromcsv(str(path))):
+                yield row if row[5] else (*row[:5], None, *row[6:])
+
     def load():
-        rows = petl.fromcsv(str(path)).select(len).convert("quantity", lambda text: text or None)
         with connect(url) as connection:
             if url.startswith("mariadb"):
                 connection.cursor().execute("SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')")
-            petl.appenddb(rows, connection, "sales")
+            petl.appenddb(Rows(), connection, "sales")
 
     return load
 

@@ -18,12 +18,18 @@ class Shortcuts:
 
     def both_ways(self, work):
         """What `work` gives, which must be the same with the shortcuts and without."""
-        with self._replaced(self._counting):
+        with self.counting():
             quick = work()
-        with self._replaced(lambda name, real: lambda *args, **options: None):
+        with self.declined():
             plain = work()
         assert quick == plain, (quick, plain)
         return quick
+
+    def counting(self):
+        return self._replaced(self._counting)
+
+    def declined(self):
+        return self._replaced(lambda name, real: lambda *args, **options: None)
 
     def each_was_taken_and_declined(self, times):
         counts = [self.taken[name, way] for _, name in self.targets for way in (True, False)]

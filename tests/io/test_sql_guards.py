@@ -100,6 +100,12 @@ def test_values_may_be_swapped_under_a_deferred_unique_constraint(database):
     assert table(database) == [(1, 2), (2, 1)]
 
 
+@mariadb
+def test_a_parameter_does_not_lose_its_zone(database):
+    with pytest.raises(ValueError, match="time zone"):
+        rows(read_sql(database, "SELECT :at", {"at": datetime(2024, 1, 31, tzinfo=UTC)}))
+
+
 @pytest.fixture
 def with_summer_time(database):
     """The URL, in a zone of its own that is an hour ahead from 31 March to 27 October 2024."""

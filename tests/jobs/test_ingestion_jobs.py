@@ -9,7 +9,7 @@ import cloudpickle
 import pytest
 
 from headrace import InvalidRow, TooManyRejects
-from headrace.io import Written
+from headrace.io import DataError, Written
 from headrace.jobs import JobError, load
 from headrace.jobs.outcomes import Flagged
 from tests.servers import execute
@@ -229,6 +229,18 @@ def test_a_table_can_reject_records(job, database):
         job(body, {"db": {**section, "max_rejects": 0}}).run()
 
 
+def test_a_sql_sink_may_evolve_its_table(job):
+    execute(url := "sqlite:///a.db", "CREATE TABLE t (old TEXT)")
+    body, output = (
+        'TRANSFORM(ops.as_row) SINK(ready.write_sql) AS "db"',
+        {"path": url, "table": "t"},
+    )
+    with pytest.raises(DataError, match="evolve"):
+        job(body, {"db": {"output": output}}).run()
+    job(body, {"db": {"output": {**output, "evolve": True}}}).run()
+    assert execute(url, "SELECT sum(n) FROM t") == [(10,)]
+
+
 def by_period(job, frequency, root="in[1]", target="out", **options):
     config = f"""
         i.input {{ path = "{root}", frequency = {frequency} }}
@@ -326,6 +338,8 @@ def test_a_period_reaches_a_query_as_parameters(job, database, frequency, found)
     if database.startswith("postgresql"):
         database += "?options=-ctimezone%3DAsia/Tokyo"
         columns.append("at AT TIME ZONE 'UTC'")
+    elif database.startswith("mariadb"):
+        columns.append("IF(@@time_zone = '+00:00', at, NULL)")
     for column in columns:
         query = f"SELECT n FROM t WHERE {column} >= :period_start AND {column} < :period_end"
         config = {"i": {"input": {"path": database, "query": query, "frequency": frequency}}}

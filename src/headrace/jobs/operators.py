@@ -96,6 +96,7 @@ class _SqlOut(Schema):
     table: str
     mode: Literal["append", "replace", "upsert"] = "append"
     key: _Names | None = None
+    evolve: bool | None = None
 
 
 def _block(section: Section, name: str, schema: type[S], blocks: type[Schema] = _Blocks) -> S:
@@ -154,16 +155,16 @@ def _read_sql(section: Section) -> AnyNode:
     block = _block(section, "input", _SqlIn)
     if not (what := block.table or block.query) or (block.table and block.query):
         raise ValueError("input: give either table or query")
-    family, names = Database(block.path).family, ("period_start", "period_end")
-    uses_period = not parameter_names(block.query or "", family).isdisjoint(names)
+    database, names = Database(block.path), ("period_start", "period_end")
+    uses_period = not parameter_names(block.query or "", database.family).isdisjoint(names)
     if uses_period != bool(block.frequency):
         raise ValueError(
             "input: a frequency and a query with :period_start or :period_end need each other"
         )
     if not block.frequency:
         return io.read_sql(block.path, what)
-    bounds = (utc_parameter(moment, family) for moment in section.period(block.frequency))
-    return io.read_sql(block.path, what, dict(zip(names, bounds, strict=True)))
+    bounds = (utc_parameter(moment, database.family) for moment in section.period(block.frequency))
+    return io.read_sql(database.in_utc(), what, dict(zip(names, bounds, strict=True)))
 
 
 def _write_sql(section: Section) -> AnyNode:

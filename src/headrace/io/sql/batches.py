@@ -9,10 +9,12 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain
+from operator import length_hint
 from types import NoneType
 from typing import Any, NamedTuple
 
 from headrace.io.records.columns import Spelled
+from headrace.io.records.render import as_mapping, is_nested
 from headrace.io.sql.column_types import PLAIN, kinds_of, plain
 
 CUT = "\x1f"
@@ -62,8 +64,8 @@ class Cells:
         if not (types := set(map(type, values))) <= PLAIN:
             values = list(map(plain, values))
             types = set(map(type, values))
-        if types == {str} and CUT not in "".join(values):
-            return cls(CUT.join(values), {"text"}, str)
+        if types == {str} and (text := CUT.join(values)).count(CUT) < len(values):
+            return cls(text, {"text"}, str)
         if len(given := types - {NoneType}) == 1 and given <= {Decimal, date, datetime}:
             texts = ["" if value is None else str(value) for value in values]
             if cells := cls._of_texts(texts, *given):
@@ -91,6 +93,14 @@ class Cells:
             return self.held
         texts, parse = self.held.split(CUT), _PARSERS.get(self.of_type or str)
         return list(Spelled(texts, parse)) if parse else texts
+
+
+def weight_inside(value: Any, depth: int = 0) -> int:
+    """About how many characters a list, a dict or a record holds."""
+    if type(value) in PLAIN or depth > 6 or not is_nested(value):  # it may hold itself
+        return 0
+    items = fields.values() if (fields := as_mapping(value)) else value
+    return sum(8 + length_hint(item) + weight_inside(item, depth + 1) for item in items)
 
 
 class Batch(NamedTuple):

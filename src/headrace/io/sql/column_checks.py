@@ -1,7 +1,6 @@
 """Shortcuts that fit a whole column at once, if all its values have their usual form.
 
-They give what the rules would, or None. What a server refuses by itself, such as a number that is
-out of range, they leave to it: the batch is then halved until the rules see the row alone.
+They give what the rules would, or None.
 """
 
 from __future__ import annotations
@@ -66,6 +65,8 @@ def from_texts(cells: Cells, kind: ColumnType, family: Family) -> Collection[Any
         except ValueError:
             return None
         return [each or None for each in texts] if is_sqlite else Spelled(texts, parse)
+    if kind.holds == "int" and not _is_in_range(texts, kind.size):
+        return None
     is_inexact = kind.holds == "float" or (is_sqlite and kind.holds == "decimal")
     if is_inexact and any(
         len(each) > _FLOAT_DIGITS and repr(float(each)) != each for each in texts
@@ -85,6 +86,12 @@ def _joined(cells: Cells) -> str | None:
     return text if text.count(CUT) < len(cells.held) else None
 
 
+def _is_in_range(texts: list[str], bits: int | None) -> bool:
+    if bits is None or bits >= 64 or max(map(len, texts)) < len(str(2 ** (bits - 1))):
+        return True
+    return max(map(abs, map(int, filter(None, texts)))) < 1 << bits - 1
+
+
 def _sqlite_number(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
@@ -92,10 +99,11 @@ def _sqlite_number(text: str) -> float:
 def _decimal(kind: ColumnType, is_sqlite: bool) -> str | None:
     if is_sqlite:
         return r"-?+\d{1,15}+(?:\.\d++)?+"
-    if kind.places is None:
+    if kind.size is None or kind.places is None:
         return _NUMBER
-    fraction = rf"(?:\.\d{{1,{kind.places}}}+)?+" if kind.places > 0 else ""
-    return rf"-?+\d++{fraction}" if kind.places >= 0 else None
+    fraction = rf"(?:\.\d{{1,{kind.places}}}+)?+" if kind.places else ""
+    whole = kind.size - kind.places
+    return rf"-?+\d{{1,{whole}}}+{fraction}" if 0 < whole <= kind.size else None
 
 
 def _datetime(kind: ColumnType, is_sqlite: bool) -> str:

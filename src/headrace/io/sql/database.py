@@ -80,6 +80,12 @@ class Database:
             return os.path.realpath(path)
         return self._with_driver()
 
+    def in_utc(self) -> URL:
+        """The URL of a connection on which times with no zone are compared as UTC."""
+        if self.family != "mysql" or "init_command" in self._url.query:
+            return self._url
+        return self._url.update_query_dict({"init_command": "SET time_zone = '+00:00'"})
+
     def connect(self, *, to_write: bool) -> Connection:
         from sqlalchemy import NullPool, create_engine
 
@@ -190,4 +196,6 @@ def may_pass(error: BaseException | None) -> bool:
     if (args := getattr(error, "args", ())) and isinstance(args[0], int):
         return args[0] in (1040, 1205, 1213, 2002, 2003, 2006, 2013)
     state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+    if not state and type(error).__name__ == "OperationalError":  # libpq's own, about its socket
+        return bool(re.search("closed|lost|reset|EOF|could not (send|receive)", str(error)))
     return state.startswith(("08", "40", "53300", "55P03", "57P"))

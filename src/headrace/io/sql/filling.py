@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
@@ -11,12 +11,12 @@ from headrace.extend import Writing
 from headrace.io.errors import DataError, StoreError
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
-from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects.base import Refusal
+from headrace.io.sql.evolving import await_values, evolve
 from headrace.io.sql.inserting import Inserter
 from headrace.io.sql.spool import Spool
-from headrace.io.sql.tables import Column, Table, TableId
+from headrace.io.sql.tables import Column, Table, TableId, matching
 from headrace.io.sql.transaction import Transaction
 
 Mode = Literal["append", "replace", "upsert"]
@@ -28,6 +28,7 @@ class Target:
     table: str
     mode: Mode
     key: tuple[str, ...]
+    evolves: bool
 
     def __str__(self) -> str:
         return f"{self.database}, table {self.table}"
@@ -100,15 +101,22 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
 
 
 def _open(transaction: Transaction, filling: Filling) -> Table | None:
-    """Find or create the table. None if there is nothing to create it from."""
+    """Find, create or evolve the table. None if there is nothing to create it from."""
     target, wanted = filling.target, filling.spool.columns()
     if wanted and (missing := [name for name in target.key if name not in wanted]):
         raise DataError(str(target), f"the rows have no {listed(missing)}, which key= names")
     with target.errors():
-        is_exclusive = target.mode == "replace" or not transaction.table(target.table)
+        is_exclusive = (
+            target.mode == "replace" or target.evolves or not transaction.table(target.table)
+        )
         transaction.claim(target.table, is_exclusive=is_exclusive)
         if is_exclusive and wanted and not transaction.table(target.table):
-            transaction.create(target.table, wanted, target.key)
+            if target.evolves:
+                await_values(filling.spool, wanted, target.key)
+            transaction.create(target.table, filling.spool.columns(), target.key)
+        elif target.evolves and (table := transaction.table(target.table)):
+            evolve(transaction.dialect, table, filling.spool, target.key)
+            transaction.forget_tables()
         if (table := transaction.table(target.table)) is None:
             return None
     if table.id in transaction.modes and "replace" in (transaction.modes[table.id], target.mode):
@@ -160,7 +168,7 @@ def _clear(transaction: Transaction, table: Table, replaced: list[Table]) -> Non
 
 def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
     target, dialect = filling.target, transaction.dialect
-    columns = _match(filling.spool.columns(), table.columns, str(target))
+    columns = _match(filling.spool.columns(), table.columns, target)
     if target.mode == "upsert" and columns:
         dialect.check_key(table, [columns[name] for name in target.key])
     # SQLite checks a foreign key after the statement, and the others after each row.
@@ -176,6 +184,7 @@ def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
         filling.writing,
         updates=target.mode == "upsert",
         row_by_row=is_ordered,
+        evolves=target.evolves,
     )
     with filling.writing or nullcontext():
         rows = sum(map(inserter.write, filling.spool.batches()))
@@ -191,20 +200,16 @@ def _reject_all(filling: Filling, writing: Writing) -> None:
     filling.count(0)
 
 
-def _match(wanted: Iterable[str], columns: Sequence[Column], place: str) -> dict[str, Column]:
-    """The table's column for each of the rows' names, whatever its case or spacing."""
-    exact = {column.name: column for column in columns}
-    loose: dict[str, Column | None] = {}
-    for name, column in exact.items():  # a name that fits two columns fits neither
-        loose[spelling(name)] = None if spelling(name) in loose else column
-    found = {name: exact.get(name) or loose.get(spelling(name)) for name in wanted}
-    if missing := [name for name, column in found.items() if column is None]:
+def _match(wanted: Collection[str], columns: Sequence[Column], target: Target) -> dict[str, Column]:
+    found = matching(wanted, columns)
+    if missing := [name for name in wanted if name not in found]:
+        advice = "spell it as the table does" if target.evolves else "evolve=True adds it"
         raise DataError(
-            place,
+            str(target),
             f"there is no column for {listed(missing)}, as the table has only "
-            f"{listed(list(exact))}; add it, or name the columns= to write",
+            f"{listed([each.name for each in columns])}; {advice}, or name the columns= to write",
         )
-    return {name: column for name, column in found.items() if column}
+    return found
 
 
 def _check_deferred(check: Callable[[], None], targets: list[Target]) -> None:

@@ -16,6 +16,7 @@ from headrace.io.records.columns import Spelled, listed
 from headrace.io.sql.batches import Batch
 from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.evolving import would_widen
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
 
@@ -32,10 +33,11 @@ class Inserter:
         *,
         updates: bool,
         row_by_row: bool,
+        evolves: bool,
     ) -> None:
         self._dialect, self._columns, self._key = dialect, columns, key
         self._place, self._writing = place, writing
-        self._updates, self._row_by_row = updates, row_by_row
+        self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
         self._load = dialect.loader(table)
         self._required = [column for column in table.columns if column.is_required]
         self._quoted = {name: dialect.quote(column.name) for name, column in columns.items()}
@@ -62,10 +64,19 @@ class Inserter:
 
     def _refuse(self, batch: Batch, refusal: Refusal) -> int:
         place = f"{self._place}, row {batch.first}"
+        *problems, last = refusal.args
+        problems.append(last + self._advice(batch))
         if self._writing is None:
-            raise DataError(place, *refusal.args) from refusal.__cause__
-        self._writing.reject(batch.item, *(DataError(place, problem) for problem in refusal.args))
+            raise DataError(place, *problems) from refusal.__cause__
+        self._writing.reject(batch.item, *(DataError(place, problem) for problem in problems))
         return 0
+
+    def _advice(self, row: Batch) -> str:
+        if self._evolves or row.problem:
+            return ""
+        cells = zip(row.names, row.columns, strict=True)
+        narrow = [name for name, c in cells if would_widen(self._dialect, self._columns[name], c)]
+        return f"; evolve=True would widen {listed(narrow)}" if narrow else ""
 
     def _attempt(self, batch: Batch, row_by_row: bool) -> Refusal | None:
         run = self._dialect.run

@@ -73,4 +73,9 @@ def _as_stored(value: Any, family: Family) -> object:
         return [_as_stored(item, family) for item in value]
     if family == "sqlite":
         return sqlite_value(plain(value))
+    if family == "mysql" and isinstance(value, datetime) and value.tzinfo:
+        raise ValueError(
+            "a parameter has a time zone, which MariaDB would drop; convert it to the column's "
+            "zone, and then take the zone off"
+        )
     return None if is_missing(value) else value.value if isinstance(value, Enum) else value

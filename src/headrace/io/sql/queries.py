@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.io.records.values import Parse
 from headrace.io.sql import source_types
+from headrace.io.sql.batches import weight_inside
 from headrace.io.sql.column_types import SourceType
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
@@ -101,23 +102,27 @@ def streaming(
                 definitions = source_types.postgresql_definitions(connection, cursor)
         types = [source_types.source_type(family, codes.get(n), definitions.get(n)) for n in names]
         is_direct = is_plain and driver_name == "psycopg"
+        is_flat = family in ("sqlite", "mysql") and isinstance(query, str)
+        parts = psycopg.columns(cursor) if is_direct else _gathered(result, is_flat=is_flat)
         try:
-            with closing(psycopg.columns(cursor) if is_direct else _gathered(result)) as parts:
+            with closing(parts):
                 yield Answer(names, types, (_restored(names, part, restorers) for part in parts))
         finally:
-            if driver_name == "psycopg" or mysql.abandon(driver):
+            if psycopg.is_stuck(driver) if driver_name == "psycopg" else mysql.abandon(driver):
                 result.close()
                 connection.invalidate()  # Hanging up is the one way out of an answer half read.
 
 
-def _gathered(rows: Iterable[Sequence[Any]]) -> Generator[Sequence[Collection[Any]], None, None]:
+def _gathered(
+    rows: Iterable[Sequence[Any]], *, is_flat: bool
+) -> Generator[Sequence[Collection[Any]], None, None]:
     """The parts begin small, so that a reader who wants few rows of a slow query gets them."""
     part: list[Sequence[Any]] = []
     most, size = 1, 0
     try:
         for row in rows:
             part.append(row)
-            size += sum(map(length_hint, row))
+            size += sum(map(length_hint, row)) if is_flat else weight_inside(tuple(row))
             if len(part) >= most or size >= _MOST_CHARACTERS:
                 yield list(zip(*part, strict=True))
                 part, most, size = [], min(most * 2, _MOST_ROWS), 0

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
-from itertools import groupby
+from itertools import chain, groupby
 from operator import length_hint
 from typing import Any, get_type_hints
 
@@ -14,10 +14,10 @@ from headrace import Rejected
 from headrace.extend import Block
 from headrace.io.errors import DataError, naming, temporary_file_for
 from headrace.io.records.columns import Getter, cells_of, columns_of, names_of, quick_getter
-from headrace.io.records.render import as_mapping, as_text, is_nested
+from headrace.io.records.render import as_mapping, as_text
 from headrace.io.records.schema import is_record, plain_type
-from headrace.io.sql.batches import Batch, Cells
-from headrace.io.sql.column_types import PLAIN, NewColumn, SourceType, kind_of_hint, plain
+from headrace.io.sql.batches import Batch, Cells, weight_inside
+from headrace.io.sql.column_types import NewColumn, SourceType, kind_of_hint, plain
 from headrace.io.sql.scratch import Piece, put_aside
 
 # A batch ends with the row or the piece that takes it to a limit.
@@ -41,6 +41,7 @@ class Spool:
         self._keeps_bad_rows = keeps_bad_rows
         self._seen: dict[str, set[str]] = {name: set() for name in columns or ()}
         self._sources: dict[str, SourceType | None] = {}
+        self._left_out: set[str] = set()
         self._pieces: list[Piece] = []
 
     def fill(self, items: Iterable[Any]) -> None:
@@ -96,7 +97,7 @@ class Spool:
             cells += values
             size += sum(map(length_hint, values))
             for position in deep:
-                size += _weight_inside(values[position])
+                size += weight_inside(values[position])
             if size >= _MOST_CHARACTERS or len(cells) >= most_cells:
                 self._save(names, cells)
                 size, deep = 0, self._may_be_nested(names)
@@ -122,12 +123,22 @@ class Spool:
             found[name] = NewColumn(kinds, source)
         return found
 
+    def leave_out(self, names: set[str]) -> None:
+        """Forget these columns, unless the table or some row would be left with none."""
+        shapes = (batch.names for batch in self.batches() if not batch.problem)
+        if names and not any(map(names.issuperset, chain([self._seen], shapes))):
+            self._left_out = names
+            self._seen = {name: kinds for name, kinds in self._seen.items() if name not in names}
+
     def batches(self) -> Iterator[Batch]:
         """Pieces are small so that they are quick to make, and are joined to save round trips."""
         parts: list[Batch] = []
         cells = size = 0
         for piece in self._pieces:
             first, rows, names, columns, problem = pickle.loads(piece.read())
+            if self._left_out and not problem:
+                kept = [n for n, name in enumerate(names) if name not in self._left_out]
+                names, columns = [names[n] for n in kept], [columns[n] for n in kept]
             if parts and (problem or names != parts[0].names):
                 yield Batch.joined(parts)
                 parts, cells, size = [], 0, 0
@@ -212,11 +223,3 @@ class Spool:
         with naming(temporary_file_for(self._place)):
             self._pieces.append(put_aside(data.getbuffer()))
         self.rows += rows
-
-
-def _weight_inside(value: Any, depth: int = 0) -> int:
-    """About how many characters a list, a dict or a record holds."""
-    if type(value) in PLAIN or depth > 6 or not is_nested(value):  # it may hold itself
-        return 0
-    items = fields.values() if (fields := as_mapping(value)) else value
-    return sum(8 + length_hint(item) + _weight_inside(item, depth + 1) for item in items)

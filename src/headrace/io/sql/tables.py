@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
+
+from headrace.io.records.schema import spelling
 
 # Only the database can tell whether an "other" type keeps a value. A "literal" type reads its
 # text exactly or refuses it, and an "unknown" one is never written.
@@ -43,6 +45,16 @@ class Column:
     lets_null_by: bool = False  # NOT NULL, yet the database would take a NULL or make a value up
     sequence: str | None = None
     domain: str | None = None
+
+
+def matching(names: Iterable[str], columns: Sequence[Column]) -> dict[str, Column]:
+    """The column for each name that has one, whatever its case or spacing."""
+    exact = {column.name: column for column in columns}
+    loose: dict[str, Column | None] = {}
+    for name, column in exact.items():  # a name that fits two columns fits neither
+        loose[spelling(name)] = None if spelling(name) in loose else column
+    found = {name: exact.get(name) or loose.get(spelling(name)) for name in names}
+    return {name: column for name, column in found.items() if column}
 
 
 class Reference(NamedTuple):

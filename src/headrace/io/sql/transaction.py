@@ -34,8 +34,11 @@ class Transaction:
             self._tables[name] = self.dialect.describe(*split_table(name))
         return self._tables[name]
 
+    def forget_tables(self) -> None:
+        self._tables.clear()
+
     def claim(self, name: str, *, is_exclusive: bool) -> None:
-        """To create or replace a table, wait for other runs that are doing so.
+        """To create, replace or alter a table, wait for other runs that are doing so.
 
         Otherwise PostgreSQL would keep the rows of both, and MariaDB would deadlock.
         """
@@ -43,11 +46,14 @@ class Transaction:
         schema, own_name = split_table(name)
         place = table.id if (table := self.table(name)) else (schema or usual_schema, own_name)
         writers = self._claims.setdefault((server, place), {})
+        is_new = not writers.get(self)
         writers[self] = is_exclusive or writers.get(self, False)
         if len(writers) > 1 and any(writers.values()):  # one would wait for the other for ever
             raise Refusal("two sinks write this table through different URLs; give both the same")
         if is_exclusive:
             self.dialect.lock_name(zlib.crc32(".".join(place).encode()))
+            if is_new:  # the run that we waited for may have altered it
+                self._tables.pop(name, None)
 
     @cached_property
     def _home(self) -> tuple[str, str]:

@@ -22,11 +22,19 @@ from headrace.io.sql.value_rules import Rules
 
 def fitted(cells: Cells, kind: ColumnType, dialect: Dialect, *, is_alone: bool) -> Collection[Any]:
     """A column as the driver takes it. A row that `is_alone` is refused in the rules' words."""
-    shortcuts = () if is_alone else (column_checks.from_texts, column_checks.as_they_are)
-    for shortcut in shortcuts:
-        if (quick := shortcut(cells, kind, dialect.family)) is not None:
+    found = locally_fitted(cells, kind, rules := Rules(dialect.family), is_alone=is_alone)
+    for doubtful, texts in rules.doubts.items():
+        _ask(dialect, doubtful, list(texts))
+    return found
+
+
+def locally_fitted(
+    cells: Cells, kind: ColumnType, rules: Rules, *, is_alone: bool
+) -> Collection[Any]:
+    """The same without asking the database, so that the rules' doubts remain."""
+    for shortcut in () if is_alone else (column_checks.from_texts, column_checks.as_they_are):
+        if (quick := shortcut(cells, kind, rules.family)) is not None:
             return quick
-    rules = Rules(dialect.family)
     fit, found = rules.for_cell(kind), []
     if cells.of_type is str and not is_alone:  # labels and flags repeat
         fit = cache(fit)
@@ -35,8 +43,6 @@ def fitted(cells: Cells, kind: ColumnType, dialect: Dialect, *, is_alone: bool) 
             found.append(None if value is None else fit(value))
         except ValueError as error:
             raise Refusal(f"{excerpt(value)} {error}") from None
-    for doubtful, texts in rules.doubts.items():
-        _ask(dialect, doubtful, list(texts))
     return found
 
 

@@ -29,7 +29,7 @@ class Rules:
     """Each rule gives a value as the driver takes it, or raises what is wrong with it."""
 
     def __init__(self, family: Family) -> None:
-        self._family = family
+        self.family = family
         self.doubts: dict[ColumnType, dict[str, None]] = {}  # to be put to the database
 
     def for_cell(self, kind: ColumnType) -> Parse:
@@ -51,13 +51,13 @@ class Rules:
             return partial(
                 _CONTAINERS[kind.holds], kind, self._for_value(kind.item, is_inside=True)
             )
-        if self._family == "sqlite" and kind.holds not in ("text", "float"):
+        if self.family == "sqlite" and kind.holds not in ("text", "float"):
             rule = _sqlite
         else:
             rule = getattr(self, f"_{kind.holds}")
         if (parse := parser(kind)) is None:
             return partial(rule, kind)
-        is_moment = self._family == "postgresql" and kind.holds in ("date", "datetime", "time")
+        is_moment = self.family == "postgresql" and kind.holds in ("date", "datetime", "time")
 
         def read_and_fit(value: Any) -> object:
             if isinstance(value, str):
@@ -90,13 +90,13 @@ class Rules:
             raise ValueError(f"is too long for {kind.sql}")
         if kind.is_fixed and text.endswith(" "):
             raise ValueError(f"ends in a space, which {kind.sql} would drop")
-        if self._family == "postgresql" and "\0" in text:
+        if self.family == "postgresql" and "\0" in text:
             raise ValueError("holds a NUL character, which PostgreSQL cannot store")
         return text
 
     def _bytes(self, kind: ColumnType, value: Any) -> object:
         if isinstance(value, str):
-            is_hex = self._family == "postgresql" and re.fullmatch(r"\\x[0-9a-fA-F]*", value)
+            is_hex = self.family == "postgresql" and re.fullmatch(r"\\x[0-9a-fA-F]*", value)
             value = bytes.fromhex(value[2:]) if is_hex else value.encode()
         if not isinstance(value, bytes):
             raise ValueError("is not bytes")
@@ -176,9 +176,9 @@ class Rules:
         return stored
 
     def _not_finite(self, number: float | Decimal) -> object:
-        if self._family == "postgresql":  # as text, since psycopg2 sends any such Decimal as NaN
+        if self.family == "postgresql":  # as text, since psycopg2 sends any such Decimal as NaN
             return "NaN" if Decimal(number).is_nan() else str(number)
-        if self._family == "sqlite" and math.isinf(number):
+        if self.family == "sqlite" and math.isinf(number):
             return number
         raise ValueError(_NO_NAN)
 
@@ -209,7 +209,7 @@ class Rules:
 
     def _interval(self, kind: ColumnType, value: Any) -> object:
         """PostgreSQL's INTERVAL, and MariaDB's TIME, which may be negative or many hours."""
-        if self._family == "postgresql" and isinstance(value, str | SpelledInterval):
+        if self.family == "postgresql" and isinstance(value, str | SpelledInterval):
             text = value if isinstance(value, str) else value.text
             if is_too_fine(text):
                 raise ValueError(TOO_FINE)
@@ -223,7 +223,7 @@ class Rules:
             _check_fraction(value.microseconds, kind)
             sign, size = "-" * (value.days < 0), abs(value)
             clock = (datetime.min + (size - timedelta(size.days))).time()
-            if self._family == "mysql":
+            if self.family == "mysql":
                 return f"{sign}{size.days * 24 + clock.hour}{clock.isoformat()[2:]}"
             text = f"{sign}{size.days} days {sign}{clock}"
         return text if kind.sql == "interval" else self._other(kind, text)

@@ -24,6 +24,7 @@ def write_sql(
     key: str | Sequence[str] | None = None,
     *,
     columns: Columns | None = None,
+    evolve: bool = False,
     rejects: RejectsSink | None = None,
     max_rejects: float | None = None,
 ) -> Load[Iterable[object], Written]:
@@ -36,6 +37,7 @@ def write_sql(
     "replace" swaps the table's rows and keeps its definition. "upsert" updates the rows whose
     `key` is already there. `key` is also the primary key of a new table. `columns` (names, or a
     record class) selects what is written, and lets a table be created when there are no rows.
+    `evolve=True` adds the columns that the table lacks, and widens those that are too narrow.
 
     A row that a column would change, or that the database refuses, is a `DataError`, or goes to
     the sink `rejects`.
@@ -51,7 +53,7 @@ def write_sql(
     split_table(table)
     names = None if columns is None else column_names(columns)
     record = columns if isinstance(columns, type) else None
-    target = Target(database, table, mode, keys)
+    target = Target(database, table, mode, keys, evolve)
     write = partial(_write, target, names, record)
     return sink(
         write,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from headrace.io.sql.database import Database, Family, quote
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Loader: TypeAlias = Callable[
     [Sequence[Column], Sequence[Collection[Any]], Sequence[Column]], int | None
 ]
+Run: TypeAlias = Callable[..., Any]  # a statement, and perhaps its parameters
 
 
 class Refusal(ValueError):
@@ -68,6 +70,21 @@ class Dialect(ABC):
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
         self.run(f"CREATE TABLE IF NOT EXISTS {name} ({definition})")
 
+    @abstractmethod
+    def type_choices(self, column: Column) -> list[ColumnType]:
+        """Its own type with all its limits, and then ever wider ones that it can be given."""
+
+    @contextmanager
+    def altering(self, table: Table) -> Iterator[Run]:
+        """What runs the statements that alter a table, while nobody else can write it."""
+        yield self.run
+
+    @abstractmethod
+    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None: ...
+
+    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+        run(f"ALTER TABLE {self.quote(*table.id)} ADD COLUMN {self.quote(name)} {sql}")
+
     def clear(self, table: Table, *, refers_to_itself: bool) -> None:
         # Not DROP or TRUNCATE, which MariaDB cannot roll back.
         self.run(f"DELETE FROM {self.quote(*table.id)}")
@@ -96,7 +113,7 @@ class Dialect(ABC):
     def insert(
         self, head: str, marks: Sequence[str], tail: str, columns: Sequence[Collection[Any]]
     ) -> None:
-        """Run the statement `head VALUES (marks) tail` for each row, or something that equals it."""
+        """Do what the statement `head VALUES (marks) tail` would for each row."""
 
     def loader(self, table: Table) -> Loader:
         """A quicker way into the table than `insert`, for the batches that it suits."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from headrace.io.records.columns import Spelled, listed
-from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.database import Database
+from headrace.io.sql.dialects.base import Dialect, Refusal, Run
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 _TYPES: dict[str, Holds] = {
     "(var)?char|.*text": "text",
@@ -30,14 +35,18 @@ _TYPES: dict[str, Holds] = {
 # Those that are not an IntegrityError or a DataError: a subquery of many rows (see `on_conflict`),
 # bad values, no default, a view's check, a bad geometry, no partition, SIGNAL, overflow, CHECK.
 _ROW_ERRORS = {1242, 1292, 1364, 1367, 1369, 1416, 1526, 1644, 1690, 3819, 4025}
+_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _THE_TABLE = "table_schema = %s AND table_name = %s"
 
 
 class MariaDB(Dialect):
     family = "mysql"
 
+    def __init__(self, database: Database, connection: Connection) -> None:
+        super().__init__(database, connection)
+        self._made: list[tuple[str, str | None]] = []  # tables, and columns of other tables
+
     def begin(self) -> None:
-        self._created: list[str] = []
         self.run(
             "SET SESSION autocommit = 0, sql_mode = CONCAT(REPLACE(@@sql_mode, "
             "'EMPTY_STRING_IS_NULL', ''), ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
@@ -133,17 +142,75 @@ class MariaDB(Dialect):
         statement = f"CREATE TABLE IF NOT EXISTS {name} ({definition})"
         with self.database.connect(to_write=True) as other:
             other.exec_driver_sql(f"{statement} ENGINE=InnoDB COLLATE={collation}", ())
-        self._created.append(name)
+        self._made.append((name, None))
+
+    def type_choices(self, column: Column) -> list[ColumnType]:
+        kind = column.type
+        sign = " unsigned" * ("unsigned" in kind.sql)
+        exact = ColumnType("decimal", f"decimal(65, 30){sign}", 65, 30)
+        size, places = kind.size or 0, kind.places or 0
+        match kind.holds:
+            case "int" if not kind.sql.startswith("tinyint(1)"):  # which is BOOLEAN
+                bits = _BITS[re.split(r"\W", kind.sql)[0]]
+                longer = [ColumnType("int", f"bigint{sign}", 64 + bool(sign))] * (bits < 64)
+                inexact = ColumnType("float", f"double{sign}", 64)
+                return [replace(kind, size=bits + bool(sign)), *longer, inexact, exact]
+            case "decimal" if size - places <= 35 and places <= 30:
+                return [kind, exact]
+            case "text" if not kind.is_fixed and kind.sql != "longtext":
+                can_be_key = [ColumnType("text", "varchar(255)", 255)] * (size < 255)
+                return [kind, *can_be_key, ColumnType("text", "longtext")]
+            case "datetime" if places < 6 and kind.sql.startswith("datetime"):
+                return [kind, replace(kind, sql="datetime(6)", places=6)]
+        return [kind]
+
+    @contextmanager
+    def altering(self, table: Table) -> Iterator[Run]:
+        with self._locked(self.quote(*table.id)) as run:
+            yield run
+
+    @contextmanager
+    def _locked(self, table: str) -> Iterator[Run]:
+        """On a connection of its own, since LOCK and ALTER commit all before them."""
+        with self.database.connect(to_write=True) as other:
+
+            def run(statement: str, parameters: Any = ()) -> Any:
+                return other.exec_driver_sql(statement, parameters)
+
+            # The wait has an end, as it may be for a lock that our own transaction holds.
+            run(
+                "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', "
+                "sql_quote_show_create = 1, lock_wait_timeout = 60"
+            )
+            run(f"LOCK TABLES {table} WRITE")
+            yield run
+
+    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+        # MODIFY drops whatever it does not repeat: the default, NOT NULL, a check, the collation.
+        name = self.quote(*table.id)
+        quoted = f"`{column.name.replace('`', '``')}`"
+        pattern = rf"^  {re.escape(f'{quoted} {column.type.sql}')}( .*?)?,?$"
+        rests = re.findall(pattern, run(f"SHOW CREATE TABLE {name}").one()[1], re.MULTILINE)
+        if len(rests) != 1:
+            raise Refusal(f"cannot find the definition of {column.name!r}, to widen it")
+        definition = f"{quoted} {kind.sql}{rests[0]}".replace("%", "%%")
+        run(f"ALTER TABLE {name} MODIFY {definition}")
+
+    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+        super().add_column(run, table, name, sql)
+        self._made.append((self.quote(*table.id), self.quote(name)))
 
     def undo(self) -> None:
         from sqlalchemy.exc import SQLAlchemyError
 
-        for table in getattr(self, "_created", ()):
-            with suppress(OSError, SQLAlchemyError), self.database.connect(to_write=True) as other:
-                other.exec_driver_sql(f"LOCK TABLES {table} WRITE", ())
-                # Another run may have found the table and filled it in the meantime.
-                if not other.exec_driver_sql(f"SELECT 1 FROM {table} LIMIT 1", ()).first():
-                    other.exec_driver_sql(f"DROP TABLE {table}", ())
+        for table, column in reversed(self._made):
+            with suppress(OSError, SQLAlchemyError), self._locked(table) as run:
+                # Another run may have found it and filled it in the meantime.
+                if run(f"SELECT 1 FROM {table} WHERE {column or 1} IS NOT NULL LIMIT 1").first():
+                    continue
+                run(
+                    f"ALTER TABLE {table} DROP COLUMN {column}" if column else f"DROP TABLE {table}"
+                )
 
     def clear(self, table: Table, *, refers_to_itself: bool) -> None:
         if not refers_to_itself:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from headrace.io.errors import excerpt
 from headrace.io.sql.database import reason
-from headrace.io.sql.dialects.base import Dialect, Loader, Refusal
+from headrace.io.sql.dialects.base import Dialect, Loader, Refusal, Run
 from headrace.io.sql.dialects.postgresql_copy import Copier
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
 
@@ -68,6 +69,10 @@ WITH RECURSIVE part(id) AS (
 )
 SELECT nspname, relname FROM part JOIN pg_class c ON c.oid = id
 JOIN pg_namespace n ON n.oid = relnamespace
+"""
+_COLLATION = """
+SELECT collation_schema, collation_name FROM information_schema.columns
+WHERE (table_schema, table_name, column_name) = (%s, %s, %s) AND collation_name IS NOT NULL
 """
 _REFERENCES = """
 SELECT cn.nspname, c.relname, pn.nspname, p.relname, condeferred AND confdeltype = 'a',
@@ -182,10 +187,44 @@ class PostgreSQL(Dialect):
         self.run(f"LOCK TABLE {self.quote(*table.id)} IN EXCLUSIVE MODE")
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
+        self._check_names(columns)
+        super().create(name, definition, columns)
+
+    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+        self._check_names([name])
+        super().add_column(run, table, name, sql)
+
+    def _check_names(self, columns: Sequence[str]) -> None:
         query = "SELECT name FROM unnest(%s::text[]) AS name WHERE name::name::text <> name"
         if too_long := self.run(query, (list(columns),)).scalar():
             raise Refusal(f"the name {excerpt(too_long)} is too long for a column; shorten it")
-        super().create(name, definition, columns)
+
+    def type_choices(self, column: Column) -> list[ColumnType]:
+        kind, exact = column.type, ColumnType("decimal", "numeric")
+        if column.domain or column.sequence:  # whose checks or numbers would be left behind
+            return [kind]
+        match kind.holds:
+            case "int":
+                longer = [ColumnType("int", "bigint", 64)] * (kind.size != 64)
+                return [kind, *longer, ColumnType("float", "double precision", 64), exact]
+            case "decimal" if kind.size:
+                return [kind, exact]
+            case "text" if kind.sql.startswith("character varying("):
+                return [kind, ColumnType("text", "text")]
+            case "datetime" | "time" if kind.places != 6:
+                return [kind, replace(kind, sql=re.sub(r"\(\d\)", "", kind.sql), places=6)]
+        return [kind]
+
+    @contextmanager
+    def altering(self, table: Table) -> Iterator[Run]:
+        self.run(f"LOCK TABLE {self.quote(*table.id)} IN ACCESS EXCLUSIVE MODE")
+        yield self.run
+
+    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+        # Unless it is given again, the collation goes back to the default.
+        collation = run(_COLLATION, (*table.id, column.name)).first()
+        sql = f"{kind.sql} COLLATE {self.quote(*collation)}" if collation else kind.sql
+        run(f"ALTER TABLE {self.quote(*table.id)} ALTER {self.quote(column.name)} TYPE {sql}")
 
     def loader(self, table: Table) -> Loader:
         return Copier(self, table).load

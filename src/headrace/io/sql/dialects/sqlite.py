@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.dialects.base import Dialect, Refusal, Run
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
 
 # The first that matches counts, as in SQLite's own rules for affinity.
@@ -33,6 +33,7 @@ class SQLite(Dialect):
     mark = "?"
 
     def begin(self) -> None:
+        self._widened: set[tuple[TableId, str]] = set()
         self.run("PRAGMA foreign_keys = ON")
         # EXCLUSIVE, so that a reader cannot make the commit fail after files were published.
         self.run("BEGIN EXCLUSIVE")
@@ -49,6 +50,8 @@ class SQLite(Dialect):
         columns = []
         for column, declared, not_null, default, in_key in found:
             holds = holds_of(declared.upper(), _DECLARED, "other")
+            if (_id(name), column) in self._widened:
+                holds = "decimal"
             needs_value = not is_numbered if in_key else bool(not_null)
             columns.append(
                 Column(
@@ -75,6 +78,14 @@ class SQLite(Dialect):
 
     def lock_rows(self, table: Table) -> None:
         """The whole file is locked already."""
+
+    def type_choices(self, column: Column) -> list[ColumnType]:
+        kind = column.type
+        return [kind, ColumnType("decimal", kind.sql)] if kind.holds == "int" else [kind]
+
+    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+        """An INTEGER column stores a fraction just as a DECIMAL does. Only our check must yield."""
+        self._widened.add((table.id, column.name))
 
     def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
         """SQLite can only list all broken references, and some may have been there before."""

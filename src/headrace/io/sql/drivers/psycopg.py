@@ -142,6 +142,11 @@ def spelled(column: Collection[Any], oid: int) -> Spelled | None:
     return Spelled(texts, parse)
 
 
+def is_stuck(connection: Any) -> bool:
+    """Whether it is lost, or in the middle of an answer."""
+    return connection.info.transaction_status.name in ("ACTIVE", "UNKNOWN")
+
+
 def _types(cursor: Any) -> list[int]:
     return [column.type_code for column in cursor.description or ()]
 

@@ -1,0 +1,108 @@
+"""Change a table so that it takes the rows: add columns, and widen types. No value changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from decimal import Decimal
+
+from headrace.extend import check_cancelled
+from headrace.io.records.schema import spelling
+from headrace.io.sql.batches import Cells
+from headrace.io.sql.column_types import NewColumn, column_type
+from headrace.io.sql.dialects.base import Dialect, Refusal, Run
+from headrace.io.sql.spool import Spool
+from headrace.io.sql.tables import Column, ColumnType, Table, matching
+from headrace.io.sql.value_checks import locally_fitted
+from headrace.io.sql.value_rules import Rules
+
+
+def evolve(dialect: Dialect, table: Table, spool: Spool, key: Sequence[str]) -> None:
+    wanted = spool.columns()
+    known = {spelling(column.name) for column in table.columns}
+    new = {name: column for name, column in wanted.items() if spelling(name) not in known}
+    await_values(spool, new, key)
+    added = {
+        name: column_type(new[name], dialect.family, is_key=False)
+        for name in spool.columns()
+        if name in new
+    }
+    widened = _widenings(dialect, spool, matching(wanted, table.columns))
+    if not (added or widened):
+        return
+    with dialect.altering(table) as run:
+        for column, choices in widened.items():
+            dialect.widen(run, table, column, _keeping_values(dialect, run, table, column, choices))
+        for name, sql in added.items():
+            dialect.add_column(run, table, name, sql)
+
+
+def await_values(spool: Spool, new: Mapping[str, NewColumn], key: Sequence[str]) -> None:
+    """Nulls say nothing of a new column's type, so it is left out until it has a value."""
+    unknown = {n for n, (kinds, source) in new.items() if not (kinds or (source and source.sql))}
+    spool.leave_out(unknown.difference(key))
+
+
+def would_widen(dialect: Dialect, column: Column, cells: Cells) -> bool:
+    """Whether `evolve` would widen the column for these values."""
+    own, *wider = _choices(dialect, column, cells.kinds)
+    return bool(wider) and any(_takers(dialect, cells, own, wider))
+
+
+def _widenings(
+    dialect: Dialect, spool: Spool, columns: Mapping[str, Column]
+) -> dict[Column, list[ColumnType]]:
+    """The columns that are too narrow, each with the types that would do, the narrowest first."""
+    kinds: dict[Column, set[str]] = {}
+    for name, wanted in spool.columns().items():
+        if name in columns:
+            kinds.setdefault(columns[name], set()).update(wanted.kinds)
+    choices = {column: _choices(dialect, column, kinds[column]) for column in kinds}
+    found = {}
+    for batch in spool.batches():
+        check_cancelled()
+        for name, cells in zip(() if batch.problem else batch.names, batch.columns, strict=False):
+            if (column := columns.get(name)) and len(choices[column]) > 1:
+                own, *wider = choices[column]
+                for takers in filter(None, _takers(dialect, cells, own, wider)):
+                    if both := [each for each in choices[column] if each in takers]:
+                        found[column] = choices[column] = both
+    return found
+
+
+def _choices(dialect: Dialect, column: Column, kinds: Set[str]) -> list[ColumnType]:
+    """As in a new table, a column is of floats only if floats are what it gets."""
+    own, *wider = dialect.type_choices(column)
+    gets_floats = "float" in kinds and kinds <= {"float", "int", "not finite"}
+    return [own, *(each for each in wider if gets_floats or each.holds != "float")]
+
+
+def _takers(
+    dialect: Dialect, cells: Cells, own: ColumnType, wider: list[ColumnType]
+) -> Iterator[list[ColumnType]]:
+    """For each value that `own` refuses, the types that take it. For a bad one there are none."""
+    if _fits(dialect, cells, own):
+        return
+    for value in cells.values:
+        is_number = not isinstance(value, float | Decimal) or Decimal(value).is_finite()
+        if is_number and not _fits(dialect, alone := Cells.of([value]), own):
+            yield [each for each in wider if _fits(dialect, alone, each)]
+
+
+def _fits(dialect: Dialect, cells: Cells, kind: ColumnType) -> bool:
+    try:
+        locally_fitted(cells, kind, Rules(dialect.family), is_alone=False)
+    except Refusal:
+        return False
+    return True
+
+
+def _keeping_values(
+    dialect: Dialect, run: Run, table: Table, column: Column, choices: list[ColumnType]
+) -> ColumnType:
+    """The first type that changes none of the values that are there. Only a float could."""
+    beyond = f"{dialect.quote(column.name)} NOT BETWEEN -{2**53} AND {2**53}"
+    query = f"SELECT 1 FROM {dialect.quote(*table.id)} WHERE {beyond} LIMIT 1"
+    for choice in choices:
+        if choice.holds != "float" or not run(query).first():
+            return choice
+    raise Refusal(f"no type holds both the old and the new values of {column.name!r}")
