@@ -26,6 +26,8 @@ class Spelled(Collection[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         parse = self.parse
+        if all(self.texts):
+            return map(parse, self.texts)
         return iter([parse(text) if text else None for text in self.texts])
 
     def __len__(self) -> int:

@@ -68,13 +68,13 @@ def from_texts(cells: Cells, kind: ColumnType, family: Family) -> Collection[Any
     if kind.holds == "int" and not _is_in_range(texts, kind.size):
         return None
     is_inexact = kind.holds == "float" or (is_sqlite and kind.holds == "decimal")
-    if is_inexact and any(
-        len(each) > _FLOAT_DIGITS and repr(float(each)) != each for each in texts
-    ):
+    if is_inexact and not _are_floats(texts):
         return None
     if not is_sqlite:
         return Spelled(texts, parse)
-    return list(Spelled(texts, _sqlite_number if kind.holds == "decimal" else parse))
+    if kind.holds == "decimal":  # which SQLite holds as an int if it is whole
+        return [int(n) if n is not None and n.is_integer() else n for n in Spelled(texts, float)]
+    return list(Spelled(texts, parse))
 
 
 def _joined(cells: Cells) -> str | None:
@@ -86,14 +86,17 @@ def _joined(cells: Cells) -> str | None:
     return text if text.count(CUT) < len(cells.held) else None
 
 
+def _are_floats(texts: list[str]) -> bool:
+    """Whether each is short enough to survive as a float, or is how a float prints."""
+    return max(map(len, texts)) <= _FLOAT_DIGITS or all(
+        len(each) <= _FLOAT_DIGITS or repr(float(each)) == each for each in texts
+    )
+
+
 def _is_in_range(texts: list[str], bits: int | None) -> bool:
     if bits is None or bits >= 64 or max(map(len, texts)) < len(str(2 ** (bits - 1))):
         return True
     return max(map(abs, map(int, filter(None, texts)))) < 1 << bits - 1
-
-
-def _sqlite_number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _decimal(kind: ColumnType, is_sqlite: bool) -> str | None:
