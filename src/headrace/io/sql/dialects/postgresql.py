@@ -256,7 +256,9 @@ class PostgreSQL(Dialect):
         # Bad data, a constraint, a view's check, a value too large for an index, and RAISE.
         is_refusal = state.startswith(("22", "23", "44", "54000", "P0001"))
         # A type may report its bad text with any code, such as that of a syntax error.
-        is_bad_text = state.startswith(("42", "0A")) and _parameter(error) is not None
+        is_bad_text = state.startswith(("42", "0A")) and (
+            _parameter(error) is not None or _is_at_a_literal(error)
+        )
         return is_refusal or is_bad_text or type(error).__name__ == "DataError"
 
     def position_at_fault(self, error: Any, columns: Sequence[Column]) -> int | None:
@@ -275,6 +277,14 @@ class PostgreSQL(Dialect):
                 "AND %(n)s BETWEEN last_value AND seqmax",
                 {"n": highest, "name": sequence},
             )
+
+
+def _is_at_a_literal(error: Any) -> bool:
+    """psycopg2 binds nothing: it writes the values into the statement."""
+    statement = getattr(getattr(error, "cursor", None), "query", None)
+    if not statement or not (position := error.diag.statement_position):
+        return False
+    return statement.decode(errors="replace").startswith(("'", "E'"), int(position) - 1)
 
 
 def _parameter(error: Any) -> int | None:
