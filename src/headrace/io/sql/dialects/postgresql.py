@@ -284,7 +284,7 @@ def _is_at_a_literal(error: Any) -> bool:
     statement = getattr(getattr(error, "cursor", None), "query", None)
     if not statement or not (position := error.diag.statement_position):
         return False
-    return statement.decode(errors="replace").startswith(("'", "E'"), int(position) - 1)
+    return str(statement, "utf-8", "replace").startswith(("'", "E'"), int(position) - 1)
 
 
 def _parameter(error: Any) -> int | None:
