@@ -268,7 +268,7 @@ class Table:
 
 
 def _seems_cut_in_two(cells: Sequence[str]) -> bool:
-    """As `Lee, Al`, `$1,200` or `19,90` would be without quotes, pushing an empty last cell off the end."""
+    """As `Lee, Al`, `$1,200` or `19,90` would be without quotes, before an empty last cell."""
     return bool(
         re.search(r"\S\0 \S|(^|\0)\W{0,2}\d+\0\d{2,3}(\.\d+)?[^\0\w]{0,2}\0", "\0".join(cells))
     )
