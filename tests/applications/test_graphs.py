@@ -245,6 +245,8 @@ def test_mistakes_are_refused_while_building():
         graph(lambda x: (x, x))
     with pytest.raises(WiringError, match="'inc' is connected to no wire"):
         graph(lambda x: combine(x, inc))
+    with pytest.raises(WiringError, match="not `step"):
+        graph(Node(repr))
     assert graph(lambda x: combine(x, Extract(2))).run(1) == (1, 2)
 
 

@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 
 import pytest
 
@@ -91,9 +92,19 @@ def test_head_publishes_nothing():
     def save(row):
         stage(publish=lambda: fates.append("published"), discard=lambda: fates.append("discarded"))
 
-    with pytest.raises(WiringError, match="head"):
-        each(save).head(1, [1])
-    assert fates == ["discarded"]
+    assert (each(save).head(1, [1]), fates) == ([None], ["discarded"])
+    with pytest.raises(WiringError, match="until"):
+        Reader(lambda _: job).using(nullcontext).head()
+    assert Reader(lambda _: job.until("parse")).using(nullcontext).head(1) == [1]
+    assert rejects.rows == []
+
+    @graph
+    def saves(given):
+        rows = given >> list
+        saved = rows >> sink
+        return combine(saved, saved, rows)
+
+    assert saves.until("list").head(1, "ab") == ["a"]
 
 
 @requires

@@ -110,6 +110,64 @@ def test_it_is_left_after_a_timeout(run, resource):
     eventually(lambda: resource.log == ["open", "stopped"])
 
 
+@every_way
+def test_a_step_that_returns_after_its_timeout_commits_nothing(run, resource):
+    with pytest.raises(StepTimeout):
+        run(resource.around(Node(lambda _: time_out_now())).with_timeout(PATIENCE))
+    eventually(lambda: resource.log == ["open", "stopped"])
+
+
+async def first(rows):
+    async for row in rows:
+        return row
+
+
+async def relay(rows):
+    async for row in rows:
+        yield 1 / row
+
+
+async def countdown(n):
+    while True:
+        yield (n := n - 1)
+
+
+@every_way
+@pytest.mark.parametrize("stays", [Node.on_loop, lambda node: node])
+def test_it_is_left_with_the_run_if_a_step_stops_reading(run, resource, stays):
+    source = resource.around(Node(countdown))
+
+    def log_after(flow, value):
+        resource.log.clear()
+        run(stays(source >> flow).on_failure(str), value)
+        return resource.log
+
+    for flow, end in (
+        (Node(first), "commit"),
+        (relay >> take(1) >> list, "commit"),
+        (relay >> take(9) >> list, "ZeroDivisionError"),
+    ):
+        assert log_after(flow, 3)[:2] == ["open", end]
+
+
+@pytest.mark.parametrize("stays", [Node.on_loop, lambda node: node])
+@pytest.mark.parametrize("after", [each(abs), Node(relay), Node(relay) >> each(abs, rejects=list)])
+def test_it_is_left_where_it_was_entered_by_the_end_of_a_block(resource, stays, after):
+    async def main():
+        async with stays(resource.around(Node(countdown)) >> after).stream(9) as rows:
+            await anext(rows)
+        return resource.log.copy()
+
+    assert asyncio.run(main()) == ["open", "commit"]
+
+
+def test_a_stream_that_outlives_its_run_and_is_dropped_does_not_commit(resource):
+    rows = resource.around(each(abs)).run([1, 2])
+    next(rows)
+    del rows
+    assert resource.log == ["open", "stopped"]
+
+
 def test_it_is_left_after_cancellation(resource):
     async def main():
         task = asyncio.current_task()

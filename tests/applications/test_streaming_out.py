@@ -214,6 +214,43 @@ def test_rows_cannot_be_read_after_the_block(source):
         next(rows)
 
 
+@pytest.mark.parametrize("step", [each(same_later), each(same_later, rejects=list)])
+def test_a_stream_that_was_cut_short_never_seems_to_have_ended(step):
+    closed = []
+
+    async def idles(_):
+        try:
+            yield 0
+            await asyncio.Event().wait()
+        finally:
+            closed.append(True)
+
+    async def main():
+        async with (idles >> step).stream() as rows:
+            await anext(rows)
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(rows), 0.001)
+            with pytest.raises(StreamAborted):
+                await anext(rows)
+        async with (idles >> step).stream() as rows:
+            await anext(rows)
+        with pytest.raises(StreamAborted):
+            await anext(rows)
+        async with (idles >> step).stream() as rows:
+            await anext(rows)
+            pending = asyncio.ensure_future(anext(rows))
+            await asyncio.sleep(0)
+        assert (pending.cancelled(), closed) == (True, [True] * 3)
+
+    asyncio.run(main())
+
+
+def test_stop_async_iteration_from_a_step_does_not_end_a_stream(source):
+    for kind in (source.plain, source.later):
+        with pytest.raises(RuntimeError, match="StopAsyncIteration"):
+            read_async(kind >> each(raises(StopAsyncIteration())), 3)
+
+
 async def total(rows):
     return sum([row async for row in rows])
 

@@ -139,6 +139,10 @@ def resources(named: Reader[str, Node[str, int]], plain: Reader[int, int]) -> No
     plain.using(open_number)  # type: ignore[misc]
 
 
+def whole(n: float) -> int:
+    return round(n)
+
+
 async def total(rows: AsyncIterable[int]) -> float:
     return sum([row async for row in rows])
 
@@ -154,6 +158,7 @@ async def streams() -> None:
         assert_type(rows, Iterator[int])
     async with sizes.stream("a b") as later:
         assert_type(later, AsyncIterator[int])
+    assert_type(halves >> each(whole), Pipeline[AsyncIterable[int], Iterator[int]])
     sizes.stream(1)  # type: ignore[arg-type]
     Node(size).stream("a")  # type: ignore[misc]
     assert_type(sizes >> total, Pipeline[str, float])

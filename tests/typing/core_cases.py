@@ -202,7 +202,7 @@ def streams(numbers: Node[str, list[int]], mixed: Node[str, list[int | str]]) ->
     assert_type(mixed >> keep(is_int), Pipeline[str, Iterator[int]])
     assert_type(numbers.keep(lambda n: n > 0).each(lambda n: n / 2), Pipeline[str, Iterator[float]])
     assert_type(numbers.fold(0, lambda total, n: total + n), Pipeline[str, int])
-    numbers >> each(size)  # type: ignore[arg-type]
+    numbers >> each(size)  # type: ignore[operator]
 
 
 @requires

@@ -90,12 +90,12 @@ def rows(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
     words >> each(size, rejects=total)  # type: ignore[arg-type]
     words >> each(size, wokers=2)  # type: ignore[call-arg]
     words >> validate(size)  # type: ignore[arg-type]
-    numbers >> validate(parse)  # type: ignore[arg-type]
-    numbers >> keep(shout)  # type: ignore[arg-type]
-    words >> fold(0, add)  # type: ignore[arg-type]
+    numbers >> validate(parse)  # type: ignore[operator]
+    numbers >> keep(shout)  # type: ignore[operator]
+    words >> fold(0, add)  # type: ignore[operator]
     numbers >> flatten  # type: ignore[operator]
     words >> take(2) >> total  # type: ignore[operator]
-    numbers >> fork(total, joined)  # type: ignore[arg-type]
+    numbers >> fork(total, joined)  # type: ignore[operator]
 
 
 def joins(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:

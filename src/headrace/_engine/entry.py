@@ -9,10 +9,11 @@ from headrace._engine import handlers as handlers  # Importing them registers th
 from headrace._engine.observe.watch import Host, Watch
 from headrace._engine.rules import refusals, runs
 from headrace._engine.runtime.effects import Job, Outcome
+from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region, current
 from headrace._engine.site import Site
 from headrace._plan.build import outside_graph
-from headrace._plan.records import Observed, Plan, Retry
+from headrace._plan.records import Observed, Plan, Retry, Using
 from headrace._plan.walk import walk
 
 
@@ -27,7 +28,16 @@ def run(site: Site, value: Any) -> Outcome:
 
 
 async def run_async(site: Site, value: Any) -> Outcome:
-    return await runs.run_async(partial(_eager, as_seen_from_here(site), value))
+    keeper = Keeper() if site.once(_may_bind_a_thread) else None
+    try:
+        return await runs.run_async(partial(_eager, as_seen_from_here(site), value), keeper)
+    finally:
+        if keeper is not None:
+            keeper.finish()
+
+
+def _may_bind_a_thread(site: Site) -> bool:
+    return any(isinstance(each, Using) and not each.awaits for each in walk(site.plan))
 
 
 def _eager(site: Site, value: Any, region: Region) -> Job:

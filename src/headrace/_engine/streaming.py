@@ -7,17 +7,19 @@ from typing import Any, Generic, TypeVar
 
 from headrace._engine import entry
 from headrace._engine.handlers.reshape import passed_on
-from headrace._engine.rules import closing, notes, runs
-from headrace._engine.rules.stream import Stream, stop
+from headrace._engine.rules import closing, notes, open_stream, runs
+from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Token
-from headrace._engine.runtime.effects import Job, Outcome
+from headrace._engine.runtime.cancel import GRACE, Token
+from headrace._engine.runtime.effects import Await, Job, Outcome
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._values.errors import WiringError
 
 Row = TypeVar("Row", covariant=True)
+
+_WHY = "when its `with` block ended"
 
 
 class OpenRows(Generic[Row]):
@@ -35,19 +37,28 @@ class OpenRows(Generic[Row]):
         region.run.is_streaming = True
         result = yield from site.execute(self._value, Region(region).provide(held))
         self._rows, self._held = passed_on(site, region, result), held
+        self._streams = open_stream.still_open(region)
         return self._rows
 
     def _closed(self, error: BaseException | None) -> Job:
         rows, self._rows = self._rows, None
         assert rows is not None
-        region = rows.opened.home
+        region, (last, *others) = rows.opened.home, self._streams
         region.run.has_stopped_short = True
-        if (close := getattr(rows.reader, "close", None)) is not None:
-            close(error)
-        else:
-            stop(rows.guard, error, "when its `with` block ended")
-        if self._held:
-            closing.soon(self._held.closed(error, region), region.run)
+        if rows.reader is not None and (pending := rows.reader.pending) is not None:
+            import asyncio
+
+            pending.cancel()
+            yield Await(asyncio.wait([pending], timeout=GRACE), closing.unstoppable(region))
+        try:
+            last.close(error, _WHY)
+            if self._held:
+                closing.soon(self._held.closed(error, region), region.run)
+            yield from closing.finished(region)
+        finally:
+            for stream in others:  # Those that a step's own code was reading.
+                stream.close(error, _WHY)
+            region.run.resources.clear()
         yield from closing.finished(region)
         region.run.raise_late_error()
 
@@ -58,10 +69,10 @@ class OpenRows(Generic[Row]):
         _end(blocking.drive(self._closed(error)), error)
 
     async def __aenter__(self) -> AsyncIterator[Row]:
-        from headrace._engine.rules.async_reading import reader
+        from headrace._engine.rules.async_reading import Reader
 
         rows = _unwrapped(await runs.run_async(self._started, self._keeper))
-        rows.reader = reader(rows, self._keeper)
+        rows.reader = Reader(rows, None if self._keeper.is_claimed else self._keeper)
         return rows  # type: ignore[no-any-return]
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

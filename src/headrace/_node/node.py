@@ -160,6 +160,8 @@ class Node(build.Planned, Generic[In, Out]):
 
         def __call__(self, value=None, /):
             """The same as `run`."""
+            if isinstance(value, Node) and value._plan.wires:
+                raise WiringError("a wire has no value yet: write `wire >> step`, not `step(wire)`")
             return self.run(value)
 
     @overload
@@ -574,7 +576,10 @@ class Node(build.Planned, Generic[In, Out]):
         from headrace._plan import excerpts
 
         count = checks.whole("head's count", count, least=0)
-        return pipeline(excerpts.head(self._plan, count)).run(value)
+        try:
+            pipeline(excerpts.head(self._plan, count)).run(value)
+        except excerpts.Seen as seen:
+            return seen.args[0]
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart of this pipeline."""
@@ -644,6 +649,10 @@ class Pipeline(Node[In, Out]):
 
 class StreamStep(Node[Iterable[In], Out]):
     """A step over any iterable, which may also follow a node that gives an async iterable."""
+
+    if TYPE_CHECKING:
+
+        def __rrshift__(self, other: Member[A, Rows[In]], /) -> Pipeline[A, Out]: ...
 
 
 _BUILT = ("_root", "_compiled", "run")

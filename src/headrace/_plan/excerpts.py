@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from functools import partial
+from typing import NoReturn
 
 from headrace._plan import build, text
 from headrace._plan import records as r
@@ -52,7 +54,9 @@ def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
                 )
             return inner
         case r.Graph():
-            return plan.__replace__(parts=(*plan.parts[:-1], inner))
+            used = set(walk(inner))
+            shared = (part if part in used else build.constant(None) for part in plan.parts[:-1])
+            return plan.__replace__(parts=(*shared, inner))
         case r.Fork():
             return inner
         case r.Streaming() if at < plan.functions:
@@ -69,18 +73,41 @@ def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
     )
 
 
+class Seen(Exception):
+    """Carries the rows out of a commit scope, which therefore publishes nothing."""
+
+
 def head(plan: r.Plan, count: int) -> r.Plan:
-    plan = rewrite(plan, _without_rejects_sink)
+    """It raises `Seen`."""
+    rows = r.Chain((_harmless(plan), r.Take((), None, count)), None)
+    return r.Atomic((r.Chain((rows, r.Call((), None, _show, "head")), None),), None)
+
+
+def _show(rows: Iterable[object]) -> NoReturn:
+    raise Seen(list(rows))
+
+
+def _harmless(plan: r.Plan) -> r.Plan:
+    plan = rewrite(rewrite(plan, _without_rejects_sink), _with_harmless_steps)
     for record in walk(plan) if plan.has_sink else ():
         if isinstance(record, r.Call) and record.is_sink:
             raise WiringError(
                 f"head would run the sink {text.name(record)!r}. Name the step whose rows you want "
                 'to see: pipeline.until("name").head(...).'
             )
-    rows = r.Chain((plan, r.Take((), None, count)), None)
-    # With a step after the rows inside a scope, a sink that was not declared cannot publish either.
-    listed = r.Chain((rows, build.step(list, "head")), None)
-    return r.Atomic((r.Chain((listed, r.Call((), None, list, "head")), None),), None)
+    return plan
+
+
+def _with_harmless_steps(plan: r.Plan) -> r.Plan | None:
+    if not isinstance(plan, r.Using):
+        return None
+
+    def provide(config: object) -> build.Planned:
+        node = build.Planned()
+        node._plan = _harmless(build.step(plan.provide(config), "using"))
+        return node
+
+    return plan.__replace__(provide=provide)
 
 
 def _without_rejects_sink(plan: r.Plan) -> r.Plan | None:

@@ -19,8 +19,11 @@ def find(plan: r.Plan, target: object, user: str) -> list[r.Plan]:
     if not (matches := [record for record in walk(plan) if _is(record, target)]):
         names = dict.fromkeys(text.name(p) for p in walk(plan) if p.label or _is_leaf(p))
         wanted = target if isinstance(target, str | build.Planned) else name_of(target)
+        listed = f", whose steps are {', '.join(names)}" if names else ""
+        has_using = any(isinstance(record, r.Using) for record in walk(plan))
         raise LookupError(
-            f"{user} found no {wanted!r} in this pipeline, whose steps are {', '.join(names)}"
+            f"{user} found no {wanted!r} in this pipeline{listed}"
+            + ". Those inside using are made for each run: call provide on its reader" * has_using
         )
     return matches
 

@@ -25,9 +25,14 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
     finally:
         del r.wired[key]
     if not isinstance(result, build.Planned):
+        advice = (
+            "Build the graph inside a Reader's function, and provide its steps there."
+            if hasattr(result, "provide")
+            else "For several results, return combine(a, b)."
+        )
         raise WiringError(
             f"graph needs a function that returns a wire, but {name} returned a value of type "
-            f"{type(result).__name__}. For several results, return combine(a, b)."
+            f"{type(result).__name__}. {advice}"
         )
     records = list(walk(result._plan, attrgetter("wires")))
     if lost := set(made[1:]).difference(records):

@@ -53,6 +53,7 @@ class RetryConfig(Value):
         """As `delay`, but at least the error's own `retry_after`, up to `max_delay`."""
         asked: Any = getattr(error, "retry_after", None)
         asked = asked.total_seconds() if hasattr(asked, "total_seconds") else asked
+        asked = int(asked) if isinstance(asked, str) and asked.isdecimal() else asked  # a header
         least = min(asked, self._bounds()[1]) if isinstance(asked, int | float) else 0.0
         return max(self.delay(failures), float(least))
 

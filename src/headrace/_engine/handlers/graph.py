@@ -35,7 +35,6 @@ class _Work:
     """One working-out of a shared wire. It belongs to the graph, and not to whoever asked first."""
 
     outcome: Outcome | None = None
-    culprit: tuple[BaseException, Any] | None = None
 
     def __init__(self, values: Values, index: int, asker: Region) -> None:
         self._values, self._index = values, index
@@ -62,7 +61,8 @@ class _Work:
             if interrupts(error) and not self.is_apart:
                 raise
             if not (interrupts(error) and region.token.cancelled):
-                self.outcome, self.culprit = Outcome(None, error), region.run.blamed.get(id(error))
+                region.run.shared_errors.add(id(error))
+                self.outcome = Outcome(None, error)
         finally:
             self._finish()
 
@@ -165,8 +165,6 @@ def shared(site: Site, value: Any, region: Region) -> Job:
     if (error := work.outcome.error) is None:
         return work.outcome.value
     _report_failure(work, region)
-    if work.culprit is not None:
-        region.run.blamed[id(error)] = work.culprit
     raise error
 
 

@@ -42,7 +42,7 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
     def job() -> Job:
         result = yield from start(inside)
         refusals.refuse_lazy_result(result, "atomic()")
-        yield from open_stream.settle_rejects(inside, result)
+        yield from open_stream.settle(inside, result)
         yield from closing.finished(region)
         region.run.raise_late_error()
         if own and not own.is_empty:

@@ -10,9 +10,11 @@ from typing import Any, cast
 from headrace._engine.handlers.reshape import passed_on
 from headrace._engine.rules import closing, notes, on_loop, open_stream, refusals
 from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import ChildToken, Token, interrupts
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import Await, Job, Outcome, Until, ask, off_loop
+from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
 from headrace._plan import build, one_shot
@@ -73,7 +75,11 @@ class _Use:
                 refusals.refuse_dropping(self.value, "the reader's pipeline takes no input")
         result = yield from body.execute(self.value, region)
         if region.exits:
-            yield from open_stream.settle_rejects(region, result)
+            yield from open_stream.settle(region, result)
+        yield from closing.finished(region)
+        # The last step may have returned after its timeout, which must not pass for success.
+        region.token.check()
+        region.run.raise_late_error()
         return result
 
     def kept_open(
@@ -85,7 +91,13 @@ class _Use:
         ]
         reasons: list[BaseException | None] = []
 
-        def release(reason: BaseException | None) -> None:
+        run, keeper = self.region.run, Keeper.claim() if lazy else None
+
+        def release(opened: OpenStream, reason: BaseException | None) -> None:
+            if reason is None and opened.home.token.cancelled:
+                reason = Cancelled()
+            elif reason is None and opened.is_dropped and run.returned:
+                reason = GeneratorExit()  # Nobody can tell us whether its reader succeeded.
             reasons.append(reason)
             if len(reasons) == len(lazy):
                 first = next((each for each in reasons if each is not None), None)
@@ -93,7 +105,10 @@ class _Use:
 
         new = {id(each): passed_on(self.site, self.region, each) for each in lazy}
         for stream in new.values():
-            stream.opened.at_end(release)
+            stream.opened.at_end(partial(release, stream.opened))
+            stream.opened.keeps_resource, stream.opened.keeper = True, keeper
+        if not self.site.repeats:
+            run.resources += new.values()
         return Outcome(one_shot.substitute(result, new)) if new else None
 
     def left(self, error: BaseException | None, exit_: Callable[..., Job]) -> Job:
@@ -138,7 +153,6 @@ def _with(use: _Use, manager: Any) -> Job:
         raise
     if (kept := use.kept_open(result, leave)) is not None:
         return kept.value
-    yield from closing.finished(use.region)
     yield from leave(None)
     return result
 
@@ -173,7 +187,8 @@ class _InTask:
                 raise
         finally:
             self._token.detach()
-        return self._outcome.unwrap()
+        outcome, self._outcome = self._outcome, Outcome()  # Or we would keep its stream alive.
+        return outcome.unwrap()
 
     def _release(self, reason: BaseException | None) -> None:
         self._reason = self._reason or reason
@@ -220,14 +235,14 @@ class _InTask:
         self._outcome = await tasks.drive(use.steps(config, self._token), self._token)
         self._may_cancel, (result, error) = False, self._outcome
         if error is None and (kept := use.kept_open(result, self._leave)) is not None:
-            self._outcome = kept
+            self._outcome, kept = kept, None
             self._delivered.cancel()
             try:
                 await tasks.until(self._released)
                 error = self._reason
             except BaseException as cancelled:  # By the resource itself, or as the loop closes.
                 error = cancelled
-        else:
+        elif error is not None:
             await tasks.drive(closing.finished(region), region.token)
 
         def exit_(*told: object) -> Job:

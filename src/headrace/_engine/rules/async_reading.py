@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Self
-from weakref import ref
+from weakref import WeakMethod, ref
 
 from headrace._engine.rules import closing, notes, on_loop
 from headrace._engine.rules.open_stream import OpenStream
-from headrace._engine.rules.stream import END, Stream, stop
+from headrace._engine.rules.stream import END, Stop, Stream, stop
 from headrace._engine.runtime import blocking, tasks
-from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token
+from headrace._engine.runtime.cancel import GRACE, ChildToken, Token
 from headrace._engine.runtime.effects import Await, Job, Outcome
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient, current
@@ -32,6 +34,7 @@ def needs_no_thread(source: Any, region: Region) -> bool:
             opened.body_async is not None
             and not opened.has_begun
             and opened.home.run.is_async
+            and opened.keeper is None
             and all(needs_no_thread(each, opened.home) for each in opened.sources)
         )
     if hasattr(source, "__aiter__") or isinstance(source, _IN_MEMORY):
@@ -39,11 +42,30 @@ def needs_no_thread(source: Any, region: Region) -> bool:
     return on_loop.stays_on_loop(region) and not on_loop.may_wait_for_loop(source, region.run)
 
 
-def reader(stream: Stream, keeper: Keeper | None = None) -> AsyncIterator[Any]:
-    home = stream.opened.home
-    if home.run.on_loop() and needs_no_thread(stream, home):
-        return _on_the_loop(stream.opened, ref(stream.guard))
-    return ThreadReader(stream.rows, stream.guard, home, keeper)
+class Reader:
+    """How one stream is being read. It is chosen at the first row, and kept by the stream."""
+
+    def __init__(self, stream: Stream, keeper: Keeper | None = None) -> None:
+        opened, home = stream.opened, stream.opened.home
+        self.pending: asyncio.Task[Any] | None = None  # The task that is waiting for a row.
+        self._rows: AsyncIterator[Any]
+        if home.run.on_loop() and needs_no_thread(stream, home):
+            opened.is_on_loop = True
+            self._rows = _on_the_loop(opened, ref(stream.guard))
+        else:
+            keeper = opened.keeper or keeper
+            rows = ThreadReader(stream.rows, stream.guard, home, keeper and keeper.lend())
+            self._rows = rows
+            opened.close_on_its_thread = WeakMethod(rows.close)
+
+    async def next_row(self, stream: Stream) -> Any:
+        if stream.opened.aborted is not None:
+            raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
+        self.pending = asyncio.current_task()
+        try:
+            return await self._rows.__anext__()
+        finally:
+            self.pending = None
 
 
 async def listed(stream: Stream) -> list[Any]:
@@ -89,7 +111,7 @@ def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
         return _as_async(opened.iterate(source))
     rows: AsyncIterator[Any] = aiter(source)
     if not isinstance(source, Stream):
-        opened.at_end(lambda _: closing.aclose_soon(rows, opened.home))
+        opened.at_end(lambda _: closing.aclose_soon(rows, opened.home), first=True)
     return rows
 
 
@@ -119,11 +141,12 @@ class ThreadReader(AsyncIterator[Any]):
         self._token, self._context = token, copy_context()
         self._context.run(ambient.set, self._region)
         self._is_closed = False
+        self._aborted: str | None = None
 
     async def __anext__(self) -> Any:
         if self._is_closed:
-            if self._token.cancelled:
-                raise StreamAborted("this stream was closed when its reader was cancelled")
+            if self._aborted is not None:
+                raise StreamAborted(f"this stream was closed {self._aborted}")
             raise StopAsyncIteration
         try:
             row, error = await self._result(self._call(partial(next, self._rows, END)))
@@ -134,6 +157,8 @@ class ThreadReader(AsyncIterator[Any]):
         if error is None and row is not END:
             return row
         self.close(error)
+        if isinstance(error, StopAsyncIteration):
+            raise RuntimeError("a step raised StopAsyncIteration") from error
         raise StopAsyncIteration if error is None else error
 
     def _call(self, function: Callable[[], Any]) -> tuple[Token, list[Outcome]]:
@@ -148,16 +173,21 @@ class ThreadReader(AsyncIterator[Any]):
         await tasks.until(call[0])
         return call[1][0]
 
-    def close(self, reason: BaseException | None) -> None:
+    def close(self, reason: BaseException | None, why: str | None = None) -> None:
         """End the stream on its thread. The run waits for that, unless a pull is stuck there."""
-        if self._is_closed:
+        if self._is_closed or sys.is_finalizing():
             return
-        self._is_closed = True
-        call = self._call(partial(stop, self._guard, reason))
+        self._is_closed, self._aborted = True, Stop(reason, why).why
+        call = self._call(partial(stop, self._guard, reason, why))
         self._keeper.finish()
         self._token.detach()
-        if (run := self._region.run).on_loop():
-            closing.soon(_waited_for(call, self._region), run)
+        run, patience = self._region.run, GRACE if self._token.cancelled else None
+        if run.on_loop():
+            closing.soon(_waited_for(call, patience, self._region), run)
+        elif (run.is_async or not run.returned) and not self._keeper.is_here():
+            call[0].listen((done := threading.Event()).set)
+            if done.wait(patience):
+                call[1][0].unwrap()
 
     def __del__(self) -> None:
         with suppress(RuntimeError):  # The loop has closed, or the program is ending.
@@ -171,12 +201,10 @@ def _attempt(function: Callable[[], Any], outcomes: list[Outcome]) -> None:
         outcomes.append(Outcome(None, error))
 
 
-def _waited_for(call: tuple[Token, list[Outcome]], region: Region) -> Job:
-    patience = GRACE if region.token.cancelled else None
-    with suppress(Cancelled):
-        yield Await(tasks.until(call[0], patience), closing.unstoppable(region))
-        for outcome in call[1]:
-            outcome.unwrap()
+def _waited_for(call: tuple[Token, list[Outcome]], patience: float | None, region: Region) -> Job:
+    yield Await(tasks.until(call[0], patience), closing.unstoppable(region))
+    for outcome in call[1]:
+        outcome.unwrap()
 
 
 class Readable(one_shot.Lazy):

@@ -164,7 +164,8 @@ def at_item(error: Exception, position: int) -> None:
 def forget(error: BaseException, run: Run) -> None:
     """`error` has been dealt with."""
     for each in failures(error):
-        run.blamed.pop(id(each), None)
+        if id(each) not in run.shared_errors:
+            run.blamed.pop(id(each), None)
     if isinstance(beside := vars(error).get("also_failed"), _Beside):
         beside.tick = 0
 

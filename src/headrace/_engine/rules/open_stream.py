@@ -17,6 +17,7 @@ from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Cancelled, Token
 from headrace._engine.runtime.effects import Job, off_loop
+from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import (
     OUTSIDE,
     Region,
@@ -38,7 +39,11 @@ class OpenStream:
     `home` is the region that made the stream, and `region` the one that first read it.
     """
 
-    reads_ahead = keeps_rejects = has_begun = has_ended = False
+    reads_ahead = keeps_rejects = keeps_resource = has_begun = has_ended = False
+    is_on_loop = False  # It is read there, with no thread.
+    aborted: str | None = None  # Why reading on must not look like the end of the data.
+    keeper: Keeper | None = None  # The thread that a resource before it is bound to.
+    close_on_its_thread: Callable[[], Any] | None = None  # Gives a function, while that lasts.
     takes_blocks = False  # Its reader has asked for them.
     body_async: Callable[[OpenStream], AsyncIterator[Any]] | None = None
     # Ended from outside, not by an error or the end of its rows; and by mere neglect, at that.
@@ -164,7 +169,10 @@ def stream(
             )
     opened = OpenStream(site, region, sources)
     opened.body_async = body_async
-    closer = _Closer(opened)
+    for each in sources:
+        if isinstance(each, Stream) and each.opened.keeper is not None:
+            opened.keeper = each.opened.keeper
+    closer = Closer(opened)
     guard = _guard(opened, body, closer, has_work=bool(sources))
     next(guard)  # Now even a stream that is never read cleans up after itself.
     closer.guard = weakref.ref(guard)
@@ -172,7 +180,7 @@ def stream(
     return Stream(opened, depth, guard, rows)
 
 
-class _Closer(Cleanup):
+class Closer(Cleanup):
     """Closes a stream when a region around it fails, since the traceback would keep it open."""
 
     __slots__ = ("guard", "opened")
@@ -181,7 +189,14 @@ class _Closer(Cleanup):
         self.opened = opened
         self.guard: Callable[[], Any] = lambda: None
         # Early, since the rejects sink that it ends decides for itself what becomes of its output.
-        super().__init__(opened.home, lambda error: stop(self.guard(), error), early=True)
+        super().__init__(opened.home, self.close, early=True)
+
+    def close(self, reason: BaseException | None, why: str | None = None) -> None:
+        handle = self.opened.close_on_its_thread
+        if (close_there := handle and handle()) is not None:
+            close_there(reason, why)
+        else:
+            stop(self.guard(), reason, why)
 
     def __call__(self, error: BaseException | None) -> None:
         # Withdrawn only by the stream: while abandoned work is inside it, it cannot be closed.
@@ -190,7 +205,7 @@ class _Closer(Cleanup):
 
 
 def _guard(
-    opened: OpenStream, body: Callable[[OpenStream], Iterable[Any]], closer: _Closer, has_work: bool
+    opened: OpenStream, body: Callable[[OpenStream], Iterable[Any]], closer: Closer, has_work: bool
 ) -> Generator[Any, None, None]:
     run, why = opened.home.run, None
     try:
@@ -206,7 +221,7 @@ def _guard(
                 blocking.refuse_on_loop(opened.region)
             yield from body(opened)
     except Stop as request:
-        why = request.why
+        why = opened.aborted = request.why
     except GeneratorExit:
         if has_work and not opened.has_begun:
             _note_unread(opened)
@@ -258,16 +273,23 @@ def warn_of_unread(run: Run) -> None:
             )
 
 
-def settle_rejects(region: Region, result: Any) -> Job:
-    """At the successful end of `region`, let no rejects wait on a stream that is half-read.
+def still_open(region: Region) -> list[Closer]:
+    """The latest first, so that each closes its own source in its own time."""
+    return [each for each in reversed(region.exits.copy()) if isinstance(each, Closer)]
+
+
+def settle(region: Region, result: Any) -> Job:
+    """At the successful end of `region`, let no rejects or resource wait on a half-read stream.
 
     Such a stream ends by itself once it is dropped, but a step may have kept hold of it.
     """
-    closers = [each for each in region.exits.copy() if isinstance(each, _Closer)]
-    if any(each.opened.keeps_rejects for each in closers) and not one_shot.iterators(result):
-        yield from off_loop(region)
+    closers = still_open(region)
+    if any(
+        each.opened.keeps_rejects or each.opened.keeps_resource for each in closers
+    ) and not one_shot.iterators(result):
         why = "with its run. To read on later, return the stream, or a tuple of it"
-        # The latest first, so that each closes its own source in its own time.
-        for closer in reversed(closers):
-            if closer.opened.region is not closer.opened.home:
-                stop(closer.guard(), None, why)
+        for closer in closers:
+            if closer.opened.has_begun and not closer.opened.is_on_loop:
+                yield from off_loop(region)
+            if closer.opened.has_begun or closer.opened.keeps_resource:
+                closer.close(None, why)

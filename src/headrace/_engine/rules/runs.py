@@ -68,7 +68,7 @@ def _begin(loop: AbstractEventLoop | None, since: int | None) -> ledger.Ledger:
 def _whole(job: Job, region: Region) -> Job:
     result = yield from job
     if region.exits:
-        yield from open_stream.settle_rejects(region, result)
+        yield from open_stream.settle(region, result)
     if region.run.closing:
         yield from closing.finished(region)
     region.run.raise_late_error()
@@ -90,6 +90,8 @@ def _abandon(region: Region, error: BaseException) -> Job:
 
 def _end(region: Region) -> None:
     region.run.returned = True
+    if not region.run.is_streaming:
+        region.run.resources.clear()
     region.run.token.detach()
 
 

@@ -14,6 +14,7 @@ from headrace._plan.one_shot import Lazy
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
+    from headrace._engine.rules.async_reading import Reader
     from headrace._engine.rules.open_stream import OpenStream
 
 END: Any = object()
@@ -73,7 +74,7 @@ class Stream(Lazy, Iterator[Any]):
         self.depth = depth
         self.guard = guard
         self.rows = rows
-        self.reader: AsyncIterator[Any] | None = None
+        self.reader: Reader | None = None
 
     def _take(self) -> None:
         if self._taken:
@@ -97,10 +98,10 @@ class Stream(Lazy, Iterator[Any]):
 
     def __anext__(self) -> Awaitable[Any]:
         if self.reader is None:
-            from headrace._engine.rules.async_reading import reader
+            from headrace._engine.rules.async_reading import Reader
 
-            self.reader = reader(self)
-        return self.reader.__anext__()
+            self.reader = Reader(self)
+        return self.reader.next_row(self)
 
     def close(self) -> None:
         """Stop reading, and close the source."""

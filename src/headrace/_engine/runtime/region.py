@@ -44,7 +44,9 @@ class Run:
         self.late_errors: list[Exception] = []
         self.unread: dict[str, Region] = {}  # Streams dropped with none of their work done.
         self.blamed: dict[int, tuple[BaseException, Any]] = {}
+        self.shared_errors: set[int] = set()  # Each may be raised again once it is handled.
         self.generators: dict[Any, Any] = {}
+        self.resources: list[Any] = []  # Streams that keep one open, until we know how we end.
         self.is_async = loop is not None
         self._loop = loop
         self._blocks_shared_loop = False

@@ -118,7 +118,7 @@ async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | 
             token.cancel()
             wind_down(state)
 
-    spawn = partial(pool.spawn, force=True) if keeper is None else keeper.spawn
+    spawn = partial(pool.spawn, force=True) if keeper is None or keeper.is_lent else keeper.spawn
     spawn(partial(context.run, blocking.drive_until_async, job), done)
     try:
         state = await future

@@ -79,7 +79,7 @@ def _imported(arguments: Namespace) -> AnyNode:
     elif arguments.set or isinstance(found, Reader):
         raise JobError(
             f"{job}: cannot tell which record it takes. For --set, annotate the parameter that "
-            "gets it with a dataclass, NamedTuple or TypedDict from the top of a module"
+            "gets it, outside any using, with a dataclass, NamedTuple or TypedDict of a module"
             + "; or call .provide(config) on the Reader"
             * isinstance(found, Reader)
         )
