@@ -10,11 +10,15 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from headrace._combinators.branching import when
+from headrace._combinators.concat import concat
+from headrace._combinators.distinct import distinct
 from headrace._combinators.etl import Extract, Load, Transform
 from headrace._combinators.fork import fork
 from headrace._combinators.graphs import Wire, ensure, graph, identity
 from headrace._combinators.groups import combine, parallel, spread
 from headrace._combinators.reader import Reader, requires
+from headrace._combinators.sort import sort
+from headrace._combinators.split_by import split_by
 from headrace._combinators.streams import (
     batch,
     each,
@@ -71,6 +75,8 @@ __all__ = [
     "Writer",
     "batch",
     "combine",
+    "concat",
+    "distinct",
     "each",
     "ensure",
     "flatten",
@@ -83,6 +89,8 @@ __all__ = [
     "keep",
     "parallel",
     "requires",
+    "sort",
+    "split_by",
     "spread",
     "stage",
     "take",

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from headrace._values.validated import Validated
 
     # These three are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
-    class _Take(Protocol):
+    class SameRows(Protocol):
         def __call__(self, rows: Rows[A], /) -> Iterator[A]: ...
         def run(self, rows: Rows[A], /) -> Iterator[A]: ...
         def __rshift__(self, other: Callable[[Iterator[A]], B], /) -> Pipeline[Iterable[A], B]: ...
@@ -110,7 +110,7 @@ def validate(
     return holding(StreamStep, r.Validate(parts, None, max_rejects))
 
 
-def take(count: int, /) -> _Take:
+def take(count: int, /) -> SameRows:
     """Pass on the first `count` items, then close the source.
 
     >>> import itertools

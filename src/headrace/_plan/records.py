@@ -376,6 +376,7 @@ class Reshape(Streaming):
     generate: Callable[..., Iterator[Any]]
     options: tuple[str, ...] = ()
     takes_pair: bool = False
+    takes_several: bool = False
     drops_rows: bool = False
     generate_async: Callable[..., AsyncIterator[Any]] | None = None
 

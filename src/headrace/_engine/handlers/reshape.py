@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, cast
@@ -26,7 +26,7 @@ def reshape(site: Site, value: Any, region: Region) -> Job:
     if plan.takes_pair:
         with notes.Blaming(site, region.run):
             _check_pair(value, plan.kind)
-    sources = value if plan.takes_pair else (value,)
+    sources = value if plan.takes_pair or plan.takes_several else (value,)
     body, body_async = (
         None if generate is None else partial(_generate, generate, site, sources)
         for generate in (plan.generate, None if site.watch else plan.generate_async)
@@ -113,13 +113,15 @@ class Reshaping:
             items.fail(self._site, self._opened.region, None, error, item, position)
         self._close_inner(None)
 
-    def keyed(self, source: Any, function: int = 0) -> Iterator[tuple[Any, Any]]:
-        """Each row after its key, which must be hashable, from one of the step's functions."""
+    def keyed(
+        self, source: Any, function: int = 0, check: Callable[[Any], object] = hash
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each row after its key, from one of the step's functions. `check` refuses a bad key."""
         site, region = self._site.children[function], self._opened.region
         key_of = rows.one_call(site, self._opened)
         for position, row in enumerate(self.rows(source)):
             try:
-                hash(key := key_of(row))
+                check(key := key_of(row))
             except Exception as error:
                 items.fail(site, region, None, error, row, position)
             yield key, row

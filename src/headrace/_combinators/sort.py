@@ -1,0 +1,59 @@
+"""Putting a stream in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from headrace._node.node import StreamStep, holding
+from headrace._plan import build
+from headrace._plan import records as r
+
+if TYPE_CHECKING:
+    from _typeshed import SupportsRichComparison
+
+    from headrace._combinators.streams import SameRows
+    from headrace._engine.handlers.reshape import Reshaping
+
+A = TypeVar("A")
+
+
+@overload
+def sort(key: None = None, *, reverse: bool = False) -> SameRows: ...
+@overload
+def sort(
+    key: Callable[[A], SupportsRichComparison], *, reverse: bool = False
+) -> StreamStep[A, Iterator[A]]: ...
+def sort(key: object = None, *, reverse: bool = False) -> Any:
+    """Pass on the rows as `sorted` would, however many there are.
+
+    >>> list(sort(key=len).run(["weir", "dam", "leat"]))
+    ['dam', 'weir', 'leat']
+
+    Rows with equal keys keep their order. Past some 64 MB, rows and keys are pickled to the
+    temporary folder.
+    """
+    parts = (build.step(itself if key is None else key, "sort"),)
+    options = ("reverse=True",) if reverse else ()
+    return holding(StreamStep, r.Reshape(parts, None, "sort", partial(_sorted, reverse), options))
+
+
+def itself(row: A) -> A:
+    return row
+
+
+def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:
+    from headrace._combinators.spill import in_order
+
+    for _, row in in_order(step.keyed(source, check=_refuse_nan), reverse=reverse):
+        yield row
+
+
+def _refuse_nan(key: object) -> None:
+    """It is neither less nor more than anything, so the rows around it would stay out of order."""
+    if isinstance(key, tuple | list):
+        for part in key:
+            _refuse_nan(part)
+    elif key != key:
+        raise ValueError("the key is NaN, which has no place in an order: filter or replace it")
