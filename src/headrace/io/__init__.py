@@ -1,10 +1,15 @@
 """Sources and sinks for files, HTTP, S3 and SQL. A sink publishes only on success."""
 
 from headrace.io.errors import DataError, StoreError, is_transient
+from headrace.io.formats.arrow import from_arrow, to_arrow
 from headrace.io.formats.csv import read_csv, write_csv
+from headrace.io.formats.excel import read_excel, write_excel
+from headrace.io.formats.json import read_json, write_json
 from headrace.io.formats.jsonl import read_jsonl, write_jsonl
 from headrace.io.formats.lines import read_lines, write_lines
-from headrace.io.locations import Url, exists, list_files
+from headrace.io.formats.parquet import read_parquet, write_parquet
+from headrace.io.formats.rejects import write_rejects
+from headrace.io.locations import Glob, Url, exists, list_files
 from headrace.io.output import Written
 from headrace.io.records.render import JSON_NULL
 from headrace.io.sql.read import read_sql
@@ -13,18 +18,28 @@ from headrace.io.sql.write import write_sql
 __all__ = [
     "JSON_NULL",
     "DataError",
+    "Glob",
     "StoreError",
     "Url",
     "Written",
     "exists",
+    "from_arrow",
     "is_transient",
     "list_files",
     "read_csv",
+    "read_excel",
+    "read_json",
     "read_jsonl",
     "read_lines",
+    "read_parquet",
     "read_sql",
+    "to_arrow",
     "write_csv",
+    "write_excel",
+    "write_json",
     "write_jsonl",
     "write_lines",
+    "write_parquet",
+    "write_rejects",
     "write_sql",
 ]

@@ -1,15 +1,15 @@
-"""Write lines of text to a location, to be published only on success."""
+"""Write bytes or lines of text to a location, to be published only on success."""
 
 import codecs
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from headrace import Load
-from headrace.extend import Block, blocks, discard_on_failure, sink, stage
+from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_failure, sink, stage
 from headrace.io.errors import DataError, naming, refuse_emptying, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
@@ -37,9 +37,10 @@ class TextOutput:
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
-        if not self.location.writable:
-            self.location.draft()  # which says why not
+        check_writable(self.location)
         check_suffix(self.location)
+        if self.location.is_text and not codecs.lookup(self.encoding).name.startswith("utf-8"):
+            raise ValueError(f"{self.location} is open as text, and so has its own encoding")
         if has_suffix(self.location, ".zip"):
             raise ValueError(f"{self.location}: a .zip can only be read; write a .gz instead")
 
@@ -47,8 +48,7 @@ class TextOutput:
         self, write: Callable[[Iterable[T]], Written], name: str
     ) -> Load[Iterable[T], Written]:
         """The node for a function that writes here."""
-        location = self.location
-        return sink(write, name=name, place=str(location), replaces=not location.is_device)
+        return file_sink(write, name, self.location)
 
     def write(
         self, lines: Iterable[str | list[str]], *, end: str = "\n", header_lines: int = 0
@@ -57,37 +57,18 @@ class TextOutput:
 
         The first `header_lines` are not counted as rows.
         """
-        with naming(str(self.location)):
-            draft = self.location.draft()
-        with discard_on_failure(draft.discard):
+        with drafting(self.location) as draft:
             count, start = self._fill(draft, lines, end)
-            if count <= header_lines and not self.location.is_device:
-                refuse_emptying(self.location, partial(self._holds_other_than, start))
-
-        def publish() -> None:
-            with naming(str(self.location)):
-                draft.publish()
-
-        stage(
-            prepare=draft.prepare, publish=publish, discard=draft.discard, name=str(self.location)
-        )
+            if count <= header_lines:
+                keep_good_data(self.location, start)
         return Written(str(self.location), max(0, count - header_lines))
-
-    def _holds_other_than(self, empty: bytes) -> bool:
-        try:
-            with self.location.open() as content:
-                return content.stream.read(len(empty) + 1) not in (b"", empty)
-        except FileNotFoundError:
-            return False
-        except PermissionError:
-            return True
 
     def _fill(self, draft: Draft, lines: Iterable[str | list[str]], end: str) -> tuple[int, bytes]:
         """Gives the number of lines and, if there is at most one, all that was written."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
         # zlib's gzip header holds no name or time, so the same rows give the same bytes.
         gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
-        file = str(self.location) if draft.is_in_place else temporary_file_for(self.location)
+        file = draft_name(self.location, draft)
         count, first = 0, b""
         for batch in _batches(lines):
             try:
@@ -108,6 +89,104 @@ class TextOutput:
             draft.file.write(data := gzip.compress(data) + gzip.flush() if gzip else data)
             draft.finish()
         return count, first + data
+
+
+def check_writable(location: Location) -> None:
+    if not location.writable:
+        location.draft()  # which says why not
+
+
+def check_takes_bytes(location: Location, kind: str) -> None:
+    """For a format that is not text, and has its own compression."""
+    check_writable(location)
+    if location.is_text:
+        raise ValueError(f"{location} is open as text, which {kind} is not: open it with 'wb'")
+    for suffix in (".gz", ".zip", ".csv", ".tsv", ".json", ".jsonl", ".xls", ".xlsm", ".ods"):
+        if has_suffix(location, suffix):
+            raise ValueError(f"{location}: {kind} is not a {suffix} file; give it another name")
+
+
+def file_sink(
+    write: Callable[..., Written],
+    name: str,
+    location: Location,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+    place: str | None = None,
+) -> Load[Iterable[Any], Written]:
+    """The node for a function that writes to `location`."""
+    return sink(
+        write,
+        name=name,
+        place=place or str(location),
+        replaces=not location.is_device,
+        rejects=rejects,
+        max_rejects=max_rejects,
+    )
+
+
+@contextmanager
+def drafting(location: Location) -> Iterator[Draft]:
+    """A block that fills and finishes a draft, which is staged if the block succeeds."""
+    with naming(str(location)):
+        draft = location.draft()
+    with discard_on_failure(draft.discard):
+        yield draft
+
+    def publish() -> None:
+        with naming(str(location)):
+            draft.publish()
+
+    stage(
+        prepare=draft.prepare,
+        publish=publish,
+        discard=draft.discard,
+        name=str(location),
+        appends=draft.appends,
+    )
+
+
+def draft_name(location: Location, draft: Draft) -> str:
+    """What to call a draft when its disk is full."""
+    return str(location) if draft.is_in_place else temporary_file_for(location)
+
+
+def keep_good_data(location: Location, empty: bytes = b"") -> None:
+    """For a sink that has no rows, and would write `empty`: see `refuse_emptying`."""
+
+    def holds_data() -> bool:
+        try:
+            with location.open() as content:
+                return content.stream.read(len(empty) + 1) not in (b"", empty)
+        except FileNotFoundError:
+            return False
+        except PermissionError:
+            return True
+
+    if not location.is_device:
+        refuse_emptying(location, holds_data)
+
+
+def converted(
+    rows: Iterable[Any], convert: Callable[[Any], T], place: object, writing: Writing | None
+) -> Iterator[T]:
+    """Apply `convert` to a sink's rows. One that it refuses is rejected, or else stops the run."""
+    for number, row in enumerate(each_row(rows, place), 1):
+        try:
+            result = convert(row)
+        except (ValueError, RecursionError) as error:
+            refuse_to_write(writing, row, f"{place}, row {number}", error)
+        else:
+            if writing:
+                writing.accept()
+            yield result
+
+
+def refuse_to_write(writing: Writing | None, row: object, place: str, error: Exception) -> None:
+    why = "the value is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    if writing is None:
+        raise DataError(place, why) from None
+    writing.reject(row, DataError(place, why))
 
 
 def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:
@@ -172,10 +251,6 @@ def rendered(
             number += 1
             try:
                 line = render(row)
-            except ValueError as error:
-                raise DataError(f"{place}, row {number}", str(error)) from None
-            except RecursionError:
-                raise DataError(
-                    f"{place}, row {number}", "the value is nested too deeply"
-                ) from None
+            except (ValueError, RecursionError) as error:
+                refuse_to_write(None, row, f"{place}, row {number}", error)
             yield line

@@ -7,13 +7,14 @@ import io
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
+from headrace.io.locations.several import Several
 from headrace.io.unpack import Members, Read, check_suffix, unpack
 
 MAX_LINE = 64 * 2**20
@@ -36,31 +37,38 @@ class TextInput:
     max_line: int = MAX_LINE
     members: Members = field(default_factory=Members)
     terms: Terms = field(default_factory=Terms)
-    takes_html: bool = False
+    takes_html: bool = False  # from a file whose name does not promise data
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
-        check_suffix(self.location)
+        if not isinstance(self.location, Several):
+            check_suffix(self.location)
         if self.max_line < 1:
             raise ValueError(f"max_line must be at least 1, not {self.max_line}")
 
     def open(self, reading: Reading) -> closing[Generator[Text, None, None]]:
-        """A context manager that gives the location's texts: one, or a zip's members in turn."""
+        """A context manager that gives the text of each file, or of each member of a zip."""
         return closing(self._texts(reading))
 
     def _texts(self, reading: Reading) -> Generator[Text, None, None]:
         share: list[float] = []
+        files = self.location.files()
 
-        def advance(now: float) -> None:
+        def advance(done: int, now: float) -> None:
             is_first = not share
-            share[:] = [now]
+            share[:] = [(done + now) / len(files)]
             if is_first:
                 reading.measure(lambda: share[0])
 
         choose = partial(self.members.choose, reading, self.terms)
-        with closing(unpack(self.location, self.password, choose, self.terms, advance)) as streams:
-            for place, read in streams:
-                yield Text(place, read, self)
+        for done, file in enumerate(files):
+            origin = replace(
+                self, location=file, encoding="utf-8" if file.is_text else self.encoding
+            )
+            streams = unpack(file, self.password, choose, self.terms, partial(advance, done))
+            with closing(streams):
+                for place, read in streams:
+                    yield Text(place, read, origin)
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,24 @@ class Text:
         blocks = self.blocks(only_lf=only_lf)
         return chain.from_iterable(io.StringIO(block, newline=newline) for block in blocks)
 
+    def whole(self, max_size: int) -> str:
+        """All of the text, unless it has more bytes than `max_size`."""
+        size = 0
+
+        def read() -> bytes:
+            nonlocal size
+            size += len(data := self._read())
+            if size > max_size:
+                raise DataError(
+                    self.place,
+                    f"the document is larger than {max_size:,} bytes, and is read whole; if that "
+                    f"is expected, {self.advice('max_size')}",
+                )
+            return data
+
+        origin = replace(self._origin, max_line=max_size)
+        return "".join(Text(self.place, read, origin).blocks(only_lf=True))
+
     def blocks(self, *, only_lf: bool = False) -> Iterator[str]:
         """The text in blocks of whole lines, with no byte order mark."""
         decoder = codecs.getincrementaldecoder(self._origin.encoding)()
@@ -96,7 +122,7 @@ class Text:
         begun_length = 0
         held = ""  # a final CR, which may be half of a CRLF
         at_start = more = True
-        may_be_a_page = not self._origin.takes_html
+        may_be_a_page = not (self._origin.takes_html and _may_be_a_page(self._origin.location))
         while more:
             try:
                 data = self._read()
@@ -116,20 +142,13 @@ class Text:
             if cut or not more:
                 block, begun, begun_length = "".join((*begun, text[:cut])), [], 0
                 if may_be_a_page and block and not block.isspace():
-                    self._refuse_a_page(block)
+                    refuse_a_page(self.place, block)
                     may_be_a_page = False
                 if block:
                     yield block
                 line += count_lines(block, only_lf)
             begun.append(text[cut:])
             begun_length += len(text) - cut
-
-    def _refuse_a_page(self, start: str) -> None:
-        if _MARKUP.match(start):
-            raise DataError(
-                self.place,
-                "this is an HTML or XML page, not the data; it may be a sign-in or error page",
-            )
 
     def _check_lengths(self, text: str, begun: int, line: int, only_lf: bool) -> None:
         for number, piece in enumerate(io.StringIO(text, newline="\n" if only_lf else ""), line):
@@ -149,6 +168,18 @@ class Text:
             self.at(line),
             f"the text is not valid {self._origin.encoding}; {self.advice('encoding')}, "
             "such as 'cp1252' or 'utf-16', or save it as UTF-8",
+        )
+
+
+def _may_be_a_page(location: Location) -> bool:
+    """The lines of a web page can be just what is wanted, but not if its name promises data."""
+    return not re.search(r"\.(txt|log|dat|csv|tsv|jsonl?|ndjson)(\.gz)?$", str(location), re.I)
+
+
+def refuse_a_page(place: str, start: str) -> None:
+    if _MARKUP.match(start):
+        raise DataError(
+            place, "this is an HTML or XML page, not the data; it may be a sign-in or error page"
         )
 
 

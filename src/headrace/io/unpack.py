@@ -34,7 +34,13 @@ def has_suffix(name: object, suffix: str) -> bool:
 
 def check_suffix(location: Location) -> None:
     """Refuse a name that promises what is not text, rather than misread it or write a fake."""
-    for suffix in (".xlsx", ".xlsm", ".ods", ".parquet", ".bz2", ".xz", ".zst", ".tgz", ".tar.gz"):
+    for suffix, kind in ((".xlsx", "excel"), (".xlsm", "excel"), (".parquet", "parquet")):
+        if has_suffix(location, suffix):
+            raise ValueError(
+                f"{location}: {suffix} files are not supported as text; use read_{kind} or "
+                f"write_{kind}"
+            )
+    for suffix in (".ods", ".bz2", ".xz", ".zst", ".tgz", ".tar.gz"):
         if has_suffix(location, suffix):
             raise ValueError(
                 f"{location}: {suffix} files are not supported; use text such as CSV, "
@@ -49,7 +55,9 @@ class Members:
     pattern: str | None = None
     suffixes: tuple[str, ...] = ()  # of the format; beside these, others are doubted
 
-    def choose(self, reading: Reading, terms: Terms, place: str, names: list[str]) -> list[str]:
+    def choose(
+        self, reading: Reading | None, terms: Terms, place: str, names: list[str]
+    ) -> list[str]:
         if self.pattern is not None:
             chosen = [name for name in names if fnmatchcase(name.lower(), self.pattern.lower())]
             if not chosen:
@@ -70,8 +78,9 @@ class Members:
                     f"it may not be data, unlike {usual[0]}; to leave out such files, "
                     f"{terms.advice('members', *pattern)}, and to read them all, '*'",
                 )
-        for _ in range(len(names) - len(chosen)):
-            reading.skip("zip member")
+        if reading is not None:
+            for _ in range(len(names) - len(chosen)):
+                reading.skip("zip member")
         return chosen
 
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
+from headrace.io.formats.json import sign_of_more
 from headrace.io.locations import locate
 from headrace.io.sql.database import Database
 from headrace.io.sql.parameters import parameter_names, utc_parameter
@@ -28,11 +29,17 @@ from headrace.jobs.transforms.rows import list_of
 __all__ = [
     "Section",
     "read_csv",
+    "read_excel",
+    "read_json",
     "read_jsonl",
+    "read_parquet",
     "read_sql",
     "read_tsv",
     "write_csv",
+    "write_excel",
+    "write_json",
     "write_jsonl",
+    "write_parquet",
     "write_sql",
     "write_tsv",
 ]
@@ -56,12 +63,39 @@ class _File(Schema):
     frequency: Literal["hourly", "daily"] | None = None
 
 
-class _TextIn(_File):
-    encoding: str | None = None
+class _FileIn(_File):
+    glob: bool = False
+    file_column: Name | None = None
     password: str | None = None
     members: str | None = None
-    max_line: int | None = None
     allow_empty: bool | None = None
+
+
+class _TextIn(_FileIn):
+    encoding: str | None = None
+    max_line: int | None = None
+
+
+class _NextPage(Schema):
+    at: str = Field(min_length=1)
+    parameter: str | None = None
+
+
+class _JsonIn(_FileIn):
+    encoding: str | None = None
+    at: str | None = None
+    next_page: _NextPage | None = None
+    max_size: int | None = None
+
+
+class _ExcelIn(_FileIn):
+    sheet: Name | None = None
+    skip_rows: int | None = None
+    header: StrictBool | list[Name] | None = None
+    unique_names: bool | None = None
+    fill_merged: bool | None = None
+    missing: _Names | None = None
+    max_size: int | None = None
 
 
 class _CsvIn(_TextIn):
@@ -80,6 +114,15 @@ class _CsvOut(_File):
     delimiter: str | None = None
     columns: _Names | None = None
     encoding: str | None = None
+
+
+class _ParquetOut(_File):
+    columns: _Names | None = None
+
+
+class _ExcelOut(_ParquetOut):
+    sheet: Name | None = None
+    drop_other_sheets: bool | None = None
 
 
 class _SqlIn(Schema):
@@ -110,19 +153,38 @@ def _block(section: Section, name: str, schema: type[S], blocks: type[Schema] = 
 
 
 def _keywords(block: Schema) -> dict[str, Any]:
-    given = block.model_dump(exclude={"path", "frequency"}, exclude_none=True)
+    given = block.model_dump(exclude={"path", "frequency", "glob"}, exclude_none=True)
     # For this one option, null is a choice.
     return {"quote": None, **given} if "quote" in block.model_fields_set else given
 
 
-def _read(read: Callable[..., AnyNode], schema: type[_File], section: Section) -> AnyNode:
+def _read(read: Callable[..., AnyNode], schema: type[_FileIn], section: Section) -> AnyNode:
     block = _block(section, "input", schema)
     read_file = partial(read, **_keywords(block))
     path = section.path("input")
-    whole = read_file(path)  # which also checks the options
+    if block.glob and block.frequency:
+        raise ValueError("input: with a frequency, every file of the period is read; drop glob")
+    whole = read_file(io.Glob(path) if block.glob else path)  # which also checks the options
     if block.frequency is None:
         return whole
     return read_all(partial(_partition, path), read_file, str(locate(path)))
+
+
+def _read_json(location: Any, next_page: dict[str, str] | None = None, **options: Any) -> AnyNode:
+    follow = partial(_next_page, **next_page) if next_page else None
+    return io.read_json(location, next_page=follow, **options)
+
+
+def _next_page(body: Any, url: str, at: str, parameter: str | None = None) -> Any:
+    """The link at `at`, or the cursor there as a query parameter. The last page may have none."""
+    found = body
+    for key in at.split("."):
+        if found is not None and not (isinstance(found, dict) and key in found):
+            if sign := sign_of_more(body):  # so a mistake in `at` would lose the other pages
+                raise JobError(f"next_page: the page has no {at!r}; did you mean {sign!r}?")
+            return None
+        found = None if found is None else found[key]
+    return {parameter: found} if parameter else found
 
 
 def _partition(folder: str) -> list[str]:
@@ -176,6 +238,8 @@ def _write_sql(section: Section) -> AnyNode:
 
 def write_rejects(section: Section) -> AnyNode:
     block = _block(section, "rejects", _File)
+    if not block.frequency and block.path.lower().endswith(".xlsx"):
+        return _write(io.write_rejects, _File, "xlsx", section, "rejects")
     is_csv = not block.frequency and block.path.lower().removesuffix(".gz").endswith(".csv")
     return _write(io.write_csv if is_csv else io.write_jsonl, _File, "jsonl", section, "rejects")
 
@@ -193,8 +257,14 @@ def max_rejects(section: Section) -> float | None:
 read_csv = Reader(partial(_read, io.read_csv, _CsvIn))
 read_tsv = read_csv  # the header line shows the delimiter
 read_jsonl = Reader(partial(_read, io.read_jsonl, _TextIn))
+read_json = Reader(partial(_read, _read_json, _JsonIn))
+read_excel = Reader(partial(_read, io.read_excel, _ExcelIn))
+read_parquet = Reader(partial(_read, io.read_parquet, _FileIn))
 read_sql = Reader(_read_sql)
 write_csv = Reader(partial(_write, io.write_csv, _CsvOut, "csv"))
 write_tsv = Reader(partial(_write, partial(io.write_csv, delimiter="\t"), _CsvOut, "tsv"))
 write_jsonl = Reader(partial(_write, io.write_jsonl, _File, "jsonl"))
+write_json = Reader(partial(_write, io.write_json, _File, "json"))
+write_excel = Reader(partial(_write, io.write_excel, _ExcelOut, "xlsx"))
+write_parquet = Reader(partial(_write, io.write_parquet, _ParquetOut, "parquet"))
 write_sql = Reader(_write_sql)

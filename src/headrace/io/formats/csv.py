@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
-from headrace.extend import Block, Reading, RejectsSink, source
-from headrace.io.errors import DataError, refuse
+from headrace.extend import Reading, RejectsSink, source
+from headrace.io.errors import DataError
+from headrace.io.formats.formulas import defused, restored
 from headrace.io.formats.header import made_unique
 from headrace.io.formats.joining import Joiner
 from headrace.io.formats.layout import (
@@ -22,12 +22,12 @@ from headrace.io.formats.layout import (
     usual_delimiter,
 )
 from headrace.io.formats.table import Table
-from headrace.io.locations import Where, locate
+from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, first_and_all, rendered
-from headrace.io.records.build import records
 from headrace.io.records.columns import Columns, cell_getter, column_names, columns_of, names_of
-from headrace.io.records.render import as_text
+from headrace.io.records.origin import holds_rejects
 from headrace.io.records.schema import Problems, Schema
+from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
@@ -44,6 +44,7 @@ class _Options(TypedDict, total=False):
     pad: bool
     unique_names: bool
     missing: Sequence[str] | None
+    file_column: str | None
     members: str | None
     encoding: str
     password: str | None
@@ -56,11 +57,11 @@ class _Options(TypedDict, total=False):
 
 @overload
 def read_csv(
-    location: Where, into: None = None, **options: Unpack[_Options]
+    location: Sources, into: None = None, **options: Unpack[_Options]
 ) -> Extract[object, Iterator[dict[str, str]]]: ...
 @overload
 def read_csv(
-    location: Where,
+    location: Sources,
     into: type[T],
     *,
     decimal: str = ...,
@@ -69,7 +70,7 @@ def read_csv(
     **options: Unpack[_Options],
 ) -> Extract[object, Iterator[T]]: ...
 def read_csv(
-    location: Where,
+    location: Sources,
     into: type | None = None,
     *,
     delimiter: str | None = None,
@@ -83,6 +84,7 @@ def read_csv(
     decimal: str = ".",
     thousands: str | None = None,
     date_format: str | Sequence[str] | None = None,
+    file_column: str | None = None,
     members: str | None = None,
     encoding: str = "utf-8",
     password: str | None = None,
@@ -108,20 +110,17 @@ def read_csv(
     """
     chosen = Members(members, CSV_SUFFIXES)
     origin = TextInput(locate(location), encoding, password, max_line, chosen)
-    formats = (date_format,) if isinstance(date_format, str) else tuple(date_format or ())
-    notation = Notation(decimal, thousands, formats, knows_markers=missing is None)
-    if into is None and (decimal != "." or thousands or formats):
-        raise TypeError("decimal=, thousands= and date_format= need into=: else every cell is text")
+    notation = Notation.of_options(into, decimal, thousands, date_format, missing)
     schema = None if into is None else Schema(into, notation, from_text=True)
     if delimiter is not None:
         check_delimiter(delimiter)
     if header is False and schema is not None:
-        header = [field.name for field in schema.fields]
+        header = [field.name for field in schema.fields if field.name != file_column]
     layout = Layout(
         delimiter, skip_rows, header, quote, escape, pad, unique_names, missing, max_field
     )
     return source(
-        partial(_read, origin, layout, schema, allow_empty),
+        partial(_read, origin, layout, Rows(schema, file_column), allow_empty),
         name="read_csv",
         place=str(origin.location),
         rejects=rejects,
@@ -156,7 +155,7 @@ def write_csv(
 
 
 def _read(
-    origin: TextInput, layout: Layout, schema: Schema | None, allow_empty: bool, reading: Reading
+    origin: TextInput, layout: Layout, rows: Rows, allow_empty: bool, reading: Reading
 ) -> Generator[Any, None, None]:
     with origin.open(reading) as texts:
         for text in texts:
@@ -164,7 +163,7 @@ def _read(
             if layout.header is False:
                 table.number_columns()
             if table.header is not None:
-                yield from _rows(text, table, table.header, schema, reading)
+                yield from _rows(text, table, table.header, rows, reading)
             elif layout.has_header_line and not allow_empty:
                 past = f" after skip_rows={layout.skip_rows}" if layout.skip_rows else ""
                 problem = f"the file is empty{past}, with no header; to allow it, allow_empty=True"
@@ -172,25 +171,21 @@ def _read(
 
 
 def _rows(
-    text: Text, table: Table, header: list[str], schema: Schema | None, reading: Reading
+    text: Text, table: Table, header: list[str], rows: Rows, reading: Reading
 ) -> Iterator[Any]:
-    if schema is None:
-        table.check_names()
-        return (Block(header, columns) for _, columns in table.batches())
-    unique = made_unique(header) if len(set(header)) < len(header) else header
-
-    def refuse_row(line: int, cells: Sequence[str], problems: Sequence[str]) -> None:
-        refuse(reading, dict(zip(unique, cells, strict=True)), text.at(line), *problems)
-
-    table.check_names(lambda name: schema.knows_any([name]))
-    table.ignores_unnamed = True
+    table.check_names(rows.needs)
+    table.ignores_unnamed = rows.schema is not None
+    batches = table.batches()
+    if holds_rejects(header):
+        header = list(map(restored, header))
+        batches = ((lines, [list(map(restored, c)) for c in columns]) for lines, columns in batches)
     try:
-        positions = schema.match(header)
+        names = made_unique(header) if len(set(header)) < len(header) else header
+        return rows.of_table(names, batches, text.place, text.at, reading, is_text=True)
     except Problems as error:
         *others, last = error.args
-        hint = "" if schema.knows_any(header) else f"; {table.if_a_title(schema.knows_any)}"
+        hint = "" if rows.knows_any(header) else f"; {table.if_a_title(rows.knows_any)}"
         raise DataError(text.at(table.header_line or 1), *others, last + hint) from None
-    return records(schema, header, positions, table.batches(), refuse_row)
 
 
 def _write(
@@ -204,14 +199,14 @@ def _write(
     try:
         names = columns or (names_of(first[0]) if first else ())
         header = (
-            [joiner.header(list(map(_defuse, names)) if spreadsheet else names)] if names else []
+            [joiner.header(list(map(defused, names)) if spreadsheet else names)] if names else []
         )
     except ValueError as error:
         raise DataError(f"{output.location}, row 1", str(error)) from None
     selected, line = columns is not None, joiner.liner()
     cells = cell_getter(names, selected=selected)
     if spreadsheet:
-        lines = rendered(items, lambda row: line(list(map(_defuse, cells(row)))), output.location)
+        lines = rendered(items, lambda row: line(list(map(defused, cells(row)))), output.location)
     else:
         lines = rendered(
             items,
@@ -220,16 +215,3 @@ def _write(
             lambda block: joiner.lines(columns_of(block, names, selected=selected)),
         )
     return output.write(chain(header, lines), end="\r\n" if spreadsheet else "\n", header_lines=1)
-
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
-
-
-def _defuse(value: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run."""
-    try:
-        text = as_text(value)
-    except ValueError:
-        return value  # to be refused along with its row's number
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -13,11 +13,11 @@ from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.formats.numbered import NumberedLines
-from headrace.io.locations import Where, locate
+from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, rendered
-from headrace.io.records.build import records_from_dicts
 from headrace.io.records.schema import Schema
 from headrace.io.records.shapes import json_renderer
+from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
 from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
@@ -31,6 +31,7 @@ class _Options(TypedDict, total=False):
     encoding: str
     password: str | None
     members: str | None
+    file_column: str | None
     max_line: int
     allow_empty: bool
     rejects: RejectsSink | None
@@ -39,19 +40,20 @@ class _Options(TypedDict, total=False):
 
 @overload
 def read_jsonl(
-    location: Where, into: None = None, **options: Unpack[_Options]
+    location: Sources, into: None = None, **options: Unpack[_Options]
 ) -> Extract[object, Iterator[dict[str, Any]]]: ...
 @overload
 def read_jsonl(
-    location: Where, into: type[T], **options: Unpack[_Options]
+    location: Sources, into: type[T], **options: Unpack[_Options]
 ) -> Extract[object, Iterator[T]]: ...
 def read_jsonl(
-    location: Where,
+    location: Sources,
     into: type | None = None,
     *,
     encoding: str = "utf-8",
     password: str | None = None,
     members: str | None = None,
+    file_column: str | None = None,
     max_line: int = MAX_LINE,
     allow_empty: bool = False,
     rejects: RejectsSink | None = None,
@@ -69,7 +71,7 @@ def read_jsonl(
         locate(location), encoding, password, max_line, Members(members, JSONL_SUFFIXES)
     )
     return source(
-        partial(_read, origin, None if into is None else Schema(into)),
+        partial(_read, origin, Rows(None if into is None else Schema(into), file_column)),
         name="read_jsonl",
         place=str(origin.location),
         rejects=rejects,
@@ -102,7 +104,7 @@ def json_values(
         except json.JSONDecodeError as error:
             problem = f"not JSON: {error.msg} (character {error.pos + 1})"
             if line.strip() in ("[", "{"):
-                problem += "; JSON Lines has one whole object on each line"
+                problem += "; JSON Lines has one whole object on each line, unlike read_json"
         except RecursionError:
             problem = "the value is nested too deeply"
         except ArithmeticError:
@@ -123,27 +125,28 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def decoder_for(rows: Rows) -> Callable[..., json.JSONDecoder]:
+    parse_float = JsonNumber if rows.schema else json_float
+    return partial(json.JSONDecoder, parse_float=parse_float, parse_constant=_no_constant)
+
+
 def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"not JSON: {name} is not a number; a missing one is written null")
 
 
-def _read(origin: TextInput, schema: Schema | None, reading: Reading) -> Generator[Any, None, None]:
-    decoder = partial(
-        json.JSONDecoder,
-        parse_float=JsonNumber if schema else json_float,
-        parse_constant=_no_constant,
-    )
+def _read(origin: TextInput, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
+    decoder = decoder_for(rows)
     decode = decoder(object_pairs_hook=unique_keys).decode
     with origin.open(reading) as texts:
         for text in texts:
             lines = NumberedLines(text.blocks(only_lf=True), newline="\n")
             while block := lines.take():
                 if (objects := _objects(block, decoder)) is not None:
-                    yield from _rows(text, schema, reading, lines.numbers(len(objects))[0], objects)
+                    yield from _rows(text, rows, reading, lines.numbers(len(objects))[0], objects)
                 elif not lines.divide(block):
                     lines.begin(block)
                     for number, value in json_values(text, decode, reading, lines.waiting):
-                        yield from _rows(text, schema, reading, number, [value])
+                        yield from _rows(text, rows, reading, number, [value])
                     lines.waiting.clear()
 
 
@@ -175,17 +178,17 @@ def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[
 
 
 def _rows(
-    text: Text, schema: Schema | None, reading: Reading, first: int, values: Sequence[Any]
+    text: Text, rows: Rows, reading: Reading, first: int, values: Sequence[Any]
 ) -> Iterator[Any]:
     """The rows for the values of successive lines."""
-
-    def refuse_row(n: int, problems: Sequence[str]) -> None:
-        refuse(reading, untyped(values[n]), text.at(first + n), *problems)
-
     if type(values[0]) is not dict:
-        refuse_row(0, [f"expected one JSON object, not {excerpt(values[0])}"])
+        refuse_non_object(reading, values[0], text.at(first))
         return iter(())
-    return records_from_dicts(schema, values, refuse_row) if schema else iter(values)
+    return rows.of_objects(values, text.place, lambda n: text.at(first + n), reading)
+
+
+def refuse_non_object(reading: Reading, value: object, place: str) -> None:
+    refuse(reading, untyped(value), place, f"expected one JSON object, not {excerpt(value)}")
 
 
 def _write(output: TextOutput, rows: Iterable[object]) -> Written:

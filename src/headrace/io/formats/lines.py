@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 
 from headrace import Extract, Load
 from headrace.extend import Reading, source
-from headrace.io.locations import Where, locate
+from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, rendered
 from headrace.io.records.render import as_text
 from headrace.io.text import MAX_LINE, TextInput
@@ -16,7 +15,7 @@ from headrace.io.unpack import Members
 
 
 def read_lines(
-    location: Where,
+    location: Sources,
     *,
     encoding: str = "utf-8",
     password: str | None = None,
@@ -31,17 +30,10 @@ def read_lines(
     ['one', '', 'three']
     """
     found = locate(location)
-    origin = TextInput(
-        found, encoding, password, max_line, Members(members), takes_html=may_be_a_page(found)
-    )
+    origin = TextInput(found, encoding, password, max_line, Members(members), takes_html=True)
     return source(
         partial(_read, origin), name="read_lines", place=str(found), allow_empty=allow_empty
     )
-
-
-def may_be_a_page(location: object) -> bool:
-    """The lines of a web page can be just what is wanted, but not if its name promises data."""
-    return not re.search(r"\.(txt|log|dat|csv|tsv|jsonl?|ndjson)(\.gz)?$", str(location), re.I)
 
 
 def write_lines(location: Where, *, encoding: str = "utf-8") -> Load[Iterable[object], Written]:

@@ -13,6 +13,7 @@ from headrace.io.formats import header as headers
 from headrace.io.formats.delimited import BadLine, Records
 from headrace.io.formats.layout import DELIMITERS, Layout, outside_quotes
 from headrace.io.records.build import Batch
+from headrace.io.records.origin import Misfit
 from headrace.io.text import Text
 
 _BATCH_LENGTH = 2**20
@@ -115,7 +116,7 @@ class Table:
             if isinstance(cells, BadLine):
                 misfit = cells.text, self._text.at(number), cells.problem
             elif len(cells) != records.width and (problem := self._fit(cells, number)):
-                misfit = cells, self._text.at(number), problem
+                misfit = Misfit(cells, self.header or ()), self._text.at(number), problem
             else:
                 self._first_cells = self._first_cells or len(cells)
                 numbers.append(number)

@@ -2,27 +2,55 @@
 
 import os
 import re
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
 
 from headrace.io.locations.base import Location
 from headrace.io.locations.http import Url
 from headrace.io.locations.local import LocalFile
+from headrace.io.locations.open_file import OpenFile
 from headrace.io.locations.s3 import S3Object
+from headrace.io.locations.several import Matching, Several
 
-__all__ = ["Location", "Url", "Where", "exists", "list_files", "locate"]
+__all__ = ["Glob", "Location", "Sources", "Url", "Where", "exists", "list_files", "locate"]
 
-Where: TypeAlias = str | os.PathLike[str] | Location
+
+class _Readable(Protocol):
+    def read(self, size: int, /) -> object: ...
+
+
+Where: TypeAlias = str | os.PathLike[str] | Location | _Readable
+Sources: TypeAlias = Where | Sequence[Where]
 
 _STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3": S3Object}
 
 
-def locate(where: Where) -> Location:
-    """The location that a path or URL names. Touches nothing."""
+class Glob(Matching):
+    """The local or S3 files that match a pattern, found afresh on every run, as one location.
+
+    >>> Glob("in/*.csv")
+    Glob('in/*.csv')
+
+    They are read in order of name, and no match is an error. See `list_files` for patterns.
+    """
+
+    def __init__(self, pattern: str | os.PathLike[str]) -> None:
+        super().__init__(locate(pattern), locate)
+
+
+def locate(where: Sources) -> Location:
+    """The location that a path, a URL, an open file or a list of them names. Touches nothing."""
     if isinstance(where, Location):
         return where
+    if isinstance(where, list | tuple):
+        return Several(list(map(locate, where)))
     if not isinstance(where, str | os.PathLike):
-        raise TypeError(f"a location is a path or a URL, not {type(where).__name__}")
+        if hasattr(where, "read") or hasattr(where, "write"):
+            return OpenFile(where)
+        raise TypeError(
+            f"a location is a path or a URL, not {type(where).__name__}; a list of them, a Glob "
+            "or an open file such as io.BytesIO(data) will do too"
+        )
     text = os.fspath(where)
     if not text:
         raise ValueError("a location cannot be empty")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import IO, Any, NamedTuple
@@ -25,6 +25,7 @@ class Draft(ABC):
 
     file: IO[bytes]
     is_in_place = False  # on the target's own disk, rather than in the temporary folder
+    appends = False  # so that publishing twice would double its rows
 
     @abstractmethod
     def finish(self) -> None:
@@ -55,6 +56,20 @@ class Location(ABC):
 
     @abstractmethod
     def exists(self) -> bool: ...
+
+    def files(self) -> list[Location]:
+        """The files to read, as they are now. Most locations are just one."""
+        return [self]
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two locations that are one file. It may hold a secret."""
+        return str(self)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it holds text rather than bytes, which then comes and goes as UTF-8."""
+        return False
 
     def draft(self) -> Draft:
         raise ValueError(f"{self} can only be read: write to a path or to s3://")

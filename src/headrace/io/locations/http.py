@@ -47,6 +47,10 @@ class Url(Location):
     def __str__(self) -> str:
         return self._shown
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self._url, *sorted(self._headers.items())
+
     @contextmanager
     def open(self) -> Iterator[Content]:
         with self._get() as response:

@@ -26,27 +26,31 @@ class LocalFile(Location):
         return self._given
 
     @property
-    def _path(self) -> str:
+    def path(self) -> str:
         return os.path.expanduser(self._given)
+
+    @property
+    def identity(self) -> str:
+        return os.path.realpath(self.path)
 
     @contextmanager
     def open(self) -> Iterator[Content]:
-        with io.BufferedReader(SteadyFile(self._path)) as file:
+        with io.BufferedReader(SteadyFile(self.path)) as file:
             yield Content(file, os.fstat(file.fileno()).st_size if file.seekable() else None)
 
     def exists(self) -> bool:
         try:
-            return not stat.S_ISDIR(os.stat(self._path).st_mode)
+            return not stat.S_ISDIR(os.stat(self.path).st_mode)
         except (FileNotFoundError, NotADirectoryError):
             return False
 
     @property
     def is_device(self) -> bool:
-        path = self._path
+        path = self.path
         return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
 
     def draft(self) -> Draft:
-        path = self._path
+        path = self.path
         if os.path.isdir(path) or path.endswith(("/", os.sep)):
             raise IsADirectoryError(errno.EISDIR, "Expected a file, but this is a folder", path)
         if self.is_device:
@@ -54,7 +58,7 @@ class LocalFile(Location):
         return _FileDraft(Path(os.path.realpath(path)))
 
     def matches(self) -> Iterable[str]:
-        return filter(os.path.isfile, glob.iglob(self._path, recursive=True))
+        return filter(os.path.isfile, glob.iglob(self.path, recursive=True))
 
 
 def _descriptor(path: str) -> int | None:

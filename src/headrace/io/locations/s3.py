@@ -156,6 +156,8 @@ def _tags(client: S3Client, names: dict[str, Any]) -> dict[str, str]:
 def _content_type(key: str) -> str:
     types = {".csv": "text/csv", ".tsv": "text/tab-separated-values", ".gz": "application/gzip"}
     types |= dict.fromkeys([".jsonl", ".ndjson"], "application/x-ndjson")
+    types |= {".json": "application/json", ".parquet": "application/vnd.apache.parquet"}
+    types[".xlsx"] = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
     return types.get(os.path.splitext(key)[1].lower(), "text/plain")
 
 
@@ -182,10 +184,7 @@ class _Upload(Draft):
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def finish(self) -> None:
-        self.file.flush()
-
-    def prepare(self, shared: dict[Any, Any]) -> None:
-        claim(shared, str(self._target))
+        # Sent now, and the file closed, since a scope may hold more drafts than we may open files.
         size = self.file.tell()
         part_size = max(_PART_SIZE, size // _MAX_PARTS + 1)
         self.file.seek(0)
@@ -198,6 +197,9 @@ class _Upload(Draft):
                     **self._upload, PartNumber=number, Body=part, ContentMD5=digest
                 )
                 self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
+
+    def prepare(self, shared: dict[Any, Any]) -> None:
+        claim(shared, str(self._target))
 
     def publish(self) -> None:
         try:

@@ -31,8 +31,10 @@ def records(
     positions: Sequence[int | None],
     batches: Iterable[Batch],
     refuse: Refuse,
+    *,
+    is_text: bool = True,
 ) -> Iterator[Any]:
-    """Each row of text as a record.
+    """Each row of text, or else of typed values, as a record.
 
     Cells are converted a column at a time, so that the loops run in C. Whatever is unusual
     is left to the schema, which decides what is valid and words the errors.
@@ -47,6 +49,8 @@ def records(
             [field.default() for _ in lines if field.default]
             if position is None
             else _column(schema, field, shortcut, columns[position], bad)
+            if is_text
+            else _typed_column(schema, field, columns[position], bad)
             for field, position, shortcut in zip(schema.fields, positions, shortcuts, strict=True)
         ]
 
@@ -99,10 +103,10 @@ def _by_column(
     values = []
     for field, key in zip(schema.fields, keys, strict=True):
         if key in columns:
-            values.append(_json_column(schema, field, columns[key], bad))
+            values.append(_typed_column(schema, field, columns[key], bad))
             continue
         present, wrong = [n for n, row in enumerate(rows) if key in row], set[int]()
-        found = iter(_json_column(schema, field, [rows[n][key] for n in present], wrong))
+        found = iter(_typed_column(schema, field, [rows[n][key] for n in present], wrong))
         default = field.default or NoneType
         values.append([next(found) if key in row else default() for row in rows])
         bad.update(present[n] for n in wrong)
@@ -121,17 +125,19 @@ def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
         return {}
 
 
-def _json_column(
+def _typed_column(
     schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]
 ) -> Sequence[Any]:
     kinds, found = set(map(type, cells)), None
     if has_gaps := field.optional and NoneType in kinds:
         kinds.remove(NoneType)
-    if field.kind in (str, int, bool) and kinds <= {field.kind}:
+    if field.kind in (str, int, bool, Decimal, date, datetime) and kinds <= {field.kind}:
         return cells
     given = [cell for cell in cells if cell is not None] if has_gaps else cells
     if kinds <= {JsonNumber, int} and field.kind in (float, Decimal):
         found = _tried(partial(_finite, field.kind), given)
+    elif kinds == {float} and field.kind is float:
+        found = _tried(partial(_finite, float), given)
     elif kinds == {str} and field.kind not in (Any, object):
         found = _tried(_shortcut(field, schema.notation), given)
     if found is None:
@@ -155,12 +161,12 @@ class _Currencies:
             and field.kind in (int, float, Decimal)
         }
 
-    def foreign(self, columns: Sequence[Sequence[str]]) -> dict[int, str]:
+    def foreign(self, columns: Sequence[Sequence[Any]]) -> dict[int, str]:
         """The problem of each row that has another sign than the column's first."""
         problems = {}
         for position in self._signs:
-            for n, found in enumerate(map(CURRENCY.search, columns[position])):
-                if found:
+            for n, cell in enumerate(columns[position]):
+                if found := isinstance(cell, str) and CURRENCY.search(cell):
                     usual = self._signs[position] = self._signs[position] or found[0].strip()
                     if found[0].strip() != usual:
                         problems[n] = (

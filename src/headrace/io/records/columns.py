@@ -9,6 +9,7 @@ from typing_extensions import is_typeddict
 from headrace import Rejected
 from headrace.extend import Block
 from headrace.io.errors import excerpt
+from headrace.io.records.models import is_pydantic, written_names
 from headrace.io.records.render import as_mapping, field_names
 
 Columns: TypeAlias = Sequence[str] | type
@@ -39,7 +40,10 @@ class Spelled(Collection[Any]):
 
 def column_names(columns: Columns) -> tuple[str, ...]:
     """The names that a `columns` argument stands for."""
-    if isinstance(columns, type):
+    names: tuple[str, ...] | None
+    if isinstance(columns, type) and is_pydantic(columns):
+        names = written_names(columns)
+    elif isinstance(columns, type):
         names = tuple(columns.__annotations__) if is_typeddict(columns) else field_names(columns)
     else:
         names = None if isinstance(columns, str) else tuple(columns)

@@ -139,9 +139,11 @@ def _is_list(value: object) -> bool:
 
 
 def field_names(kind: type) -> tuple[str, ...] | None:
-    """The fields of a dataclass or a named tuple; None for any other class."""
+    """The fields of a dataclass, an attrs class or a named tuple; None for any other class."""
     if dataclasses.is_dataclass(kind):
         return tuple(field.name for field in dataclasses.fields(kind))
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(field.name for field in kind.__attrs_attrs__)
     return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
 
 

@@ -8,6 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, lru_cache, partial
@@ -16,11 +17,13 @@ from typing import Any, Literal, NamedTuple, NotRequired, Required, Union, get_a
 from typing_extensions import get_type_hints, is_typeddict
 
 from headrace.io.errors import excerpt
+from headrace.io.records import models
 from headrace.io.records.columns import listed
+from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED
 from headrace.io.records.render import field_names
 from headrace.io.records.values import JSON, MARKERS, JsonNumber, Notation, Parse, choice, untyped
 
-_ABSENT = object()  # the default of a TypedDict's key that is not required
+_ABSENT = object()  # the default of a field that is left out when its record is made
 _LIKE_A_MARKER = re.compile(
     r"#?n[/.]?a\.?|nan|nil|null|none|missing|\\n|[-.?\u2014]+", re.IGNORECASE
 )
@@ -31,8 +34,10 @@ class Problems(ValueError):
 
 
 def reasons(error: ValueError) -> tuple[str, ...]:
-    """Why a row is bad: its cells, or what the record's own `__post_init__` raised."""
-    return error.args if isinstance(error, Problems) else (str(error) or type(error).__name__,)
+    """Why a row is bad: its cells, or what the record's own checks raised."""
+    if isinstance(error, Problems):
+        return error.args
+    return models.validation_problems(error) or (str(error) or type(error).__name__,)
 
 
 class Field(NamedTuple):
@@ -44,7 +49,9 @@ class Field(NamedTuple):
 
 
 def is_record(kind: object) -> bool:
-    return isinstance(kind, type) and (is_typeddict(kind) or field_names(kind) is not None)
+    return isinstance(kind, type) and (
+        is_typeddict(kind) or field_names(kind) is not None or models.is_model(kind)
+    )
 
 
 def plain_type(hint: Any) -> tuple[Any, bool]:
@@ -60,7 +67,7 @@ def plain_type(hint: Any) -> tuple[Any, bool]:
         others = [arg for arg in get_args(hint) if arg is not type(None)]
         if len(others) == 1:
             return plain_type(others[0])[0], True
-    return hint, get_origin(hint) is Literal and None in get_args(hint)
+    return models.moment_type(hint), get_origin(hint) is Literal and None in get_args(hint)
 
 
 def spelling(name: object) -> str:
@@ -69,7 +76,7 @@ def spelling(name: object) -> str:
 
 
 class Schema:
-    """The fields of a dataclass, NamedTuple or TypedDict."""
+    """The fields of a dataclass, NamedTuple, TypedDict, pydantic model or attrs class."""
 
     def __init__(
         self,
@@ -81,7 +88,8 @@ class Schema:
     ) -> None:
         if not is_record(into):
             raise TypeError(
-                f"into must be a dataclass, a NamedTuple or a TypedDict class, not {into!r}"
+                "into must be a dataclass, a NamedTuple, a TypedDict, a pydantic model or an attrs "
+                f"class, not {into!r}"
             )
         self.into = into
         self.notation = notation
@@ -91,21 +99,28 @@ class Schema:
         self._nested = {} if nested is None else nested
         if nested is not None:
             nested[into] = self
+        self._model: dict[str, models.ModelField] = {}
         self.fields = self._fields()
+        aliases = {spelling(k): spelling(name) for name, f in self._model.items() for k in f.keys}
+        self._aliases = {k: name for k, name in aliases.items() if k not in self._spellings}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Schema, from_text=self._from_text), (self.into, self.notation)
 
     def _fields(self) -> list[Field]:
         try:
-            hints = get_type_hints(self.into, localns={self.into.__name__: self.into})
+            if models.is_model(self.into):
+                self._model = models.model_fields(self.into)
+                hints = {name: field.hint for name, field in self._model.items()}
+            else:
+                hints = get_type_hints(self.into, localns={self.into.__name__: self.into})
         except NameError as error:
             raise TypeError(
                 f"cannot tell the types of {self.into.__name__}'s fields: {error}; "
                 "define or import them at the top of its module"
             ) from None
         fields = []
-        for name, default in _defaults(self.into, hints).items():
+        for name, default in _defaults(self.into, hints, self._model).items():
             kind, optional = plain_type(hints.get(name, Any))
             try:
                 fields.append(Field(name, kind, optional, default, self._parser(kind)))
@@ -117,12 +132,16 @@ class Schema:
     def make(self) -> Callable[..., Any]:
         """Builds a record from one value for each field."""
         into, names = self.into, [field.name for field in self.fields]
-        if is_typeddict(into):
-            return lambda *values: {
-                name: value
-                for name, value in zip(names, values, strict=True)
-                if value is not _ABSENT
-            }
+        if self._model or is_typeddict(into):
+            keys = [field.keys[0] for field in self._model.values()] or names
+            build: Callable[[dict[str, Any]], Any] = models.builder(into) if self._model else dict
+            return lambda *values: build(
+                {
+                    key: value
+                    for key, value in zip(keys, values, strict=True)
+                    if value is not _ABSENT
+                }
+            )
         code = getattr(into.__init__, "__code__", None)  # type: ignore[misc]
         if issubclass(into, tuple) or (
             code and list(code.co_varnames[1 : code.co_argcount]) == names
@@ -132,14 +151,13 @@ class Schema:
 
     def match(self, columns: Sequence[str], *, sparse: bool = False) -> list[int | None]:
         """Each field's position among `columns`. If `sparse`, optional fields may be missing."""
-        fields = {field.name for field in self.fields}
         exact: dict[str, list[int]] = {}
         loose: dict[str, list[int]] = {}
         for position, column in enumerate(columns):
-            if column in fields:
+            if column in self._names:
                 exact.setdefault(column, [position])
             else:
-                loose.setdefault(spelling(column), []).append(position)
+                loose.setdefault(self._spelling(column), []).append(position)
         positions: list[int | None] = []
         missing, problems = [], []
         for field in self.fields:
@@ -162,14 +180,28 @@ class Schema:
         """Each field's key in any row that has some of `keys`; None if that depends on the row."""
         alike: dict[str, list[str]] = {}
         for key in keys:
-            alike.setdefault(spelling(key), []).append(key)
+            alike.setdefault(self._spelling(key), []).append(key)
         found = [alike.get(spelling(field.name), [field.name]) for field in self.fields]
         if len(self._spellings) < len(self.fields) or any(len(each) > 1 for each in found):
             return None
         return [key for [key] in found]
 
     def knows_any(self, columns: Sequence[str]) -> bool:
-        return not self._spellings.isdisjoint(map(spelling, columns))
+        return not self._spellings.isdisjoint(map(self._spelling, columns))
+
+    def field_for(self, column: str) -> Field | None:
+        spelled = self._spelling(column)
+        return next((field for field in self.fields if spelling(field.name) == spelled), None)
+
+    def _spelling(self, column: str) -> str:
+        """That of the field which a column may stand for. `_line` is not a field `line`."""
+        if column in (*REJECT_COLUMNS, UNPARSED) and column not in self._names:
+            return column
+        return self._aliases.get(spelled := spelling(column), spelled)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {field.name for field in self.fields}
 
     @cached_property
     def _spellings(self) -> set[str]:
@@ -207,12 +239,13 @@ class Schema:
                 return field.parse(cell)  # a Literal or an Enum may allow ""
             except ValueError:
                 raise ValueError("the value is missing") from None
-        if self._from_text and field.optional and not cell:
+        if self._from_text and field.optional and cell == "":
             return None
         try:
             return _shown(field.parse, cell)
         except ValueError as error:
-            marker = cell.strip() if self._from_text and (field.optional or field.default) else None
+            may_be_marker = self._from_text and (field.optional or field.default)
+            marker = cell.strip() if may_be_marker and isinstance(cell, str) else None
             if field.optional and self.notation.knows_markers and marker in MARKERS:
                 return None
             if marker and _LIKE_A_MARKER.fullmatch(marker):
@@ -240,6 +273,8 @@ class Schema:
         if origin in (dict, Mapping):
             key, item = map(self._item_parser, args or (Any, Any))
             return partial(_from_json, dict, lambda d: {key(k): item(v) for k, v in d.items()})
+        if models.is_pydantic(self.into) and not {date, datetime} & set(args):
+            return untyped  # such as a URL, which the model reads itself
         raise TypeError(
             f"cannot read a value of type {getattr(kind, '__name__', kind)}; "
             "read it as str, and convert it in a later step"
@@ -263,12 +298,16 @@ class Schema:
         return parse_item
 
 
-def _defaults(into: Any, hints: dict[str, Any]) -> dict[str, Callable[[], object] | None]:
+def _defaults(
+    into: Any, hints: dict[str, Any], model: dict[str, models.ModelField]
+) -> dict[str, Callable[[], object] | None]:
     """For each field that a new record takes, a function that gives its default."""
 
     def constant(value: object) -> Callable[[], object]:
         return lambda: value
 
+    if models.is_model(into):
+        return {name: None if f.is_required else constant(_ABSENT) for name, f in model.items()}
     if is_typeddict(into):
         # __required_keys__ misses the marks in postponed annotations.
         marks: dict[str, object] = {

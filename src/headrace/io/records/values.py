@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,7 +10,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 from uuid import UUID
 
 from headrace.io.records.render import as_text
@@ -57,6 +57,24 @@ class Notation:
                     "date_format must be a strptime format with a year, such as '%d/%m/%Y %H:%M' "
                     f"(%m is the month, %M the minute), not {pattern!r}"
                 )
+
+    @classmethod
+    def of_options(
+        cls,
+        into: type | None,
+        decimal: str,
+        thousands: str | None,
+        date_format: str | Sequence[str] | None,
+        missing: Sequence[str] | None,
+    ) -> Self:
+        """The one that a reader's options describe."""
+        formats = (date_format,) if isinstance(date_format, str) else tuple(date_format or ())
+        notation = cls(decimal, thousands, formats, knows_markers=missing is None)
+        if into is None and (decimal != "." or thousands or formats):
+            raise TypeError(
+                "decimal=, thousands= and date_format= need into=: else text stays text"
+            )
+        return notation
 
     @cached_property
     def parsers(self) -> dict[object, Parse]:

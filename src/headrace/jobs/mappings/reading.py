@@ -16,7 +16,6 @@ from headrace.io import DataError
 from headrace.io.errors import Terms, excerpt
 from headrace.io.formats.jsonl import JSONL_SUFFIXES, json_values, unique_keys
 from headrace.io.formats.layout import CSV_SUFFIXES, DELIMITERS, USUAL_QUOTE, Layout
-from headrace.io.formats.lines import may_be_a_page
 from headrace.io.formats.splitting import QUOTED_EMPTY
 from headrace.io.formats.table import Table
 from headrace.io.locations import locate
@@ -42,7 +41,7 @@ def read(
         options.max_line,
         Members(options.members, suffixes),
         _JobTerms(),
-        takes_html=records is _lines and may_be_a_page(found),
+        takes_html=records is _lines,
     )
     opener = partial(_read, origin, partial(records, options, transforms))
     name += " and map" if transforms != Transforms() else ""

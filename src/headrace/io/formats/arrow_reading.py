@@ -1,0 +1,104 @@
+"""Arrow's batches as rows, with no value changed on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.extend import Reading
+from headrace.io.errors import DataError
+from headrace.io.formats.header import repeated
+from headrace.io.records.build import Batch
+from headrace.io.records.columns import listed
+from headrace.io.records.schema import Problems
+from headrace.io.records.tabular import BadCell, Rows
+
+BATCH_ROWS = 2048
+
+
+def rows_of(
+    names: Sequence[str], batches: Iterable[Any], rows: Rows, place: str, reading: Reading
+) -> Iterator[Any]:
+    if twice := repeated(names):
+        raise DataError(place, f"there is more than one column named {listed(twice)}")
+    if not names:
+        return iter(())
+    try:
+        numbered = _numbered(names, batches)
+        return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
+    except Problems as error:
+        raise DataError(place, *error.args) from None
+
+
+def _numbered(names: Sequence[str], batches: Iterable[Any]) -> Iterator[Batch]:
+    first = 1
+    for whole in batches:
+        for start in range(0, len(whole), BATCH_ROWS):
+            batch = whole.slice(start, BATCH_ROWS)
+            yield range(first, first + len(batch)), list(map(_cells, names, batch.columns))
+            first += len(batch)
+
+
+def _cells(name: str, column: Any) -> list[Any]:
+    try:
+        return _values(column)
+    except (ValueError, OverflowError, KeyError) as error:
+        if len(column) > 1:
+            half = len(column) // 2
+            return _cells(name, column[:half]) + _cells(name, column[half:])
+        is_too_fine = "would lose data" in str(error)
+        why = "has a finer fraction of a second than Python keeps" if is_too_fine else error
+        text = column.cast(pa.string())[0].as_py() if pa.types.is_temporal(column.type) else None
+        return [BadCell(text, f"column {name!r}: {text or 'the value'} cannot be read: {why}")]
+
+
+def _values(column: Any) -> list[Any]:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    # Nanoseconds would come as pandas' type, if it is there. The cast checks that none is lost.
+    if (kind := _in_microseconds(column.type)) != column.type:
+        column = column.cast(kind)
+    if pa.types.is_decimal(kind):
+        return _through_text(column, Decimal)
+    if pa.types.is_date32(kind):
+        return _through_text(column, date.fromisoformat)
+    if pa.types.is_timestamp(kind):
+        moments = _through_text(column.cast(pa.timestamp(kind.unit)), datetime.fromisoformat)
+        if kind.tz is None:
+            return moments
+        zone = pa.lib.string_to_tzinfo(kind.tz)
+        return [moment and moment.replace(tzinfo=UTC).astimezone(zone) for moment in moments]
+    if pa.types.is_nested(kind):
+        return column.to_pylist(maps_as_pydicts="strict")  # type: ignore[no-any-return]
+    return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def _through_text(column: Any, parse: Callable[[str], Any]) -> list[Any]:
+    """Several times quicker than Arrow's own conversion of these types."""
+    texts = column.cast(pa.string()).to_pylist()
+    if column.null_count:
+        return [None if text is None else parse(text) for text in texts]
+    return list(map(parse, texts))
+
+
+def _in_microseconds(kind: Any) -> Any:
+    def field(inner: Any) -> Any:
+        return inner.with_type(_in_microseconds(inner.type))
+
+    if "[ns" not in str(kind):
+        return kind
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(field, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(field(kind.key_field), field(kind.item_field))
+    if hasattr(kind, "value_field"):
+        return pa.large_list(field(kind.value_field))
+    if pa.types.is_time(kind):
+        return pa.time64("us")
+    return pa.duration("us") if pa.types.is_duration(kind) else kind

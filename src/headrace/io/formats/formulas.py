@@ -1,0 +1,30 @@
+"""Keeping a spreadsheet from running the text of a CSV file as a formula."""
+
+import re
+
+from headrace.io.records.render import as_text
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+
+
+def defused(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    try:
+        text = as_text(value)
+    except ValueError:
+        return value  # to be refused along with its row's number
+    return f"'{text}" if _would_run(text) else text
+
+
+def defused_reversibly(text: str) -> str:
+    """The same, but what looks defused already gets one too, so that `restored` can undo it."""
+    return f"'{text}" if _would_run(text.lstrip("'")) else text
+
+
+def restored(text: str) -> str:
+    return text[1:] if text.startswith("'") and _would_run(text.lstrip("'")) else text
+
+
+def _would_run(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _NUMBER.fullmatch(text)

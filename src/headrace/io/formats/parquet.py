@@ -1,0 +1,191 @@
+"""Parquet, read and written a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from io import BytesIO
+from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
+
+from headrace import Extract, Load
+from headrace.extend import Reading, RejectsSink, Writing, discard_on_failure, require, source
+from headrace.io.binary import BinaryInput
+from headrace.io.errors import DataError, naming, translated
+from headrace.io.locations import Location, Sources, Where, locate
+from headrace.io.output import (
+    Written,
+    check_takes_bytes,
+    draft_name,
+    drafting,
+    file_sink,
+    keep_good_data,
+)
+from headrace.io.records.columns import Columns, column_names
+from headrace.io.records.schema import Schema
+from headrace.io.records.tabular import Rows
+from headrace.io.spooled import Spooled
+from headrace.io.unpack import Members
+
+T = TypeVar("T")
+
+_BATCH_BYTES, _GROUP_BYTES = 4 * 2**20, 16 * 2**20
+
+
+class _Options(TypedDict, total=False):
+    file_column: str | None
+    members: str | None
+    password: str | None
+    allow_empty: bool
+    rejects: RejectsSink | None
+    max_rejects: float | None
+
+
+@overload
+def read_parquet(
+    location: Sources, into: None = None, **options: Unpack[_Options]
+) -> Extract[object, Iterator[dict[str, Any]]]: ...
+@overload
+def read_parquet(
+    location: Sources, into: type[T], **options: Unpack[_Options]
+) -> Extract[object, Iterator[T]]: ...
+def read_parquet(
+    location: Sources,
+    into: type | None = None,
+    *,
+    file_column: str | None = None,
+    members: str | None = None,
+    password: str | None = None,
+    allow_empty: bool = False,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Extract[object, Iterator[Any]]:
+    """Stream a Parquet file's rows as dicts, or as the record class `into`.
+
+    >>> _ = write_parquet("stock.parquet").run([{"item": "Tea", "on_hand": 12}])
+    >>> (read_parquet("stock.parquet") >> list).run()
+    [{'item': 'Tea', 'on_hand': 12}]
+
+    `members` and `password` are for files in a zip.
+    """
+    require("pyarrow", "parquet")
+    found, rows = locate(location), Rows(None if into is None else Schema(into), file_column)
+    return source(
+        partial(_read, BinaryInput(found, Members(members, (".parquet",)), password), rows),
+        name="read_parquet",
+        place=str(found),
+        rejects=rejects,
+        max_rejects=max_rejects,
+        allow_empty=allow_empty,
+    )
+
+
+def write_parquet(
+    location: Where,
+    columns: Columns | None = None,
+    *,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+) -> Load[Iterable[object], Written]:
+    """Write dicts or records, each column with a type that holds all of its values exactly.
+
+    >>> write_parquet("stock.parquet").run([{"price": 4}, {"price": 2.5, "item": "Rye"}])
+    Written(location='stock.parquet', rows=2)
+
+    `columns` (names, or a record class) selects and orders the columns. A class also gives the
+    types of those that have no values.
+    """
+    require("pyarrow", "parquet")
+    check_takes_bytes(found := locate(location), "Parquet")
+    if columns is not None:
+        column_names(columns)
+    return file_sink(partial(_write, found, columns), "write_parquet", found, rejects, max_rejects)
+
+
+def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
+    from pyarrow.parquet import ParquetFile
+
+    from headrace.io.formats.arrow_reading import rows_of
+
+    with origin.open(reading) as files:
+        for place, content in files:
+            with translated(partial(_damage, place)):
+                file = ParquetFile(
+                    content,
+                    pre_buffer=False,  # With these two, memory does not grow with the file.
+                    buffer_size=2**16,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",  # Nanoseconds end in the year 2262.
+                )
+                names = file.schema_arrow.names
+            # A rejected row keeps all of its columns, and a misfit header is shown whole.
+            needed = list(filter(rows.needs, names))
+            if reading.keeps_rejects or not rows.schema or len(needed) < len(rows.schema.fields):
+                needed = names
+            batches = _batches(file, None if needed == names else needed, place)
+            yield from rows_of(needed, batches, rows, place, reading)
+
+
+def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
+    from headrace.io.formats.arrow_reading import BATCH_ROWS
+
+    with translated(partial(_damage, place)):
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            fitting = group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)
+            size = max(1, min(BATCH_ROWS, fitting))
+            for batch in file.iter_batches(size, [number], columns, use_threads=False):
+                yield batch if columns is None else batch.select(columns)
+
+
+def _damage(place: str, error: Exception) -> Exception | None:
+    import pyarrow
+
+    is_theirs = isinstance(error, pyarrow.ArrowException | UnicodeError) or (
+        type(error) is OSError and error.errno is None
+    )
+    if not is_theirs or isinstance(error, MemoryError):
+        return None
+    return DataError(place, f"this is not a Parquet file, or it is damaged or cut short ({error})")
+
+
+def _write(
+    location: Location,
+    columns: Columns | None,
+    rows: Iterable[object],
+    writing: Writing | None = None,
+) -> Written:
+    from headrace.io.formats.arrow_writing import Survey
+
+    survey = Survey(columns, location, writing)
+    with drafting(location) as draft:
+        spooled = Spooled(location)
+        with discard_on_failure(spooled.discard):
+            with writing or nullcontext():
+                spooled.fill(survey.pieces(rows))
+            with naming(draft_name(location, draft)):
+                _store(draft.file, survey.schema(), spooled)
+                draft.finish()
+        spooled.discard()
+        if not survey.count:
+            _store(empty := BytesIO(), survey.schema(), ())
+            keep_good_data(location, empty.getvalue())
+    return Written(str(location), survey.count)
+
+
+def _store(file: IO[bytes], schema: Any, pieces: Iterable[Any]) -> None:
+    from pyarrow import Table
+    from pyarrow.parquet import ParquetWriter
+
+    from headrace.io.formats.arrow_writing import as_batch
+
+    with ParquetWriter(file, schema, write_page_checksum=True) as writer:
+        group, size = [], 0
+        for piece in pieces:
+            group.append(batch := as_batch(piece, schema))
+            # Each array has a cost of its own, which tells where batches are short.
+            if (size := size + batch.nbytes + 512 * len(schema)) >= _GROUP_BYTES:
+                writer.write_table(Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(Table.from_batches(group))

@@ -1,0 +1,67 @@
+"""The pages of an HTTP answer, each of which leads to the next."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
+
+from headrace.io.locations.http import Url
+
+if TYPE_CHECKING:
+    from requests import Response
+
+# Not `Response.links`, which cuts a URL at a semicolon, and misses rel="next last".
+_LINK = re.compile(r'<([^<>]*)>((?:[^,"<]|"[^"]*")*)')
+_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))', re.IGNORECASE)
+
+
+class Page(Url):
+    """One page of one run. Once it has been opened, `link` is its `Link` header's next page."""
+
+    link: str | None = None
+
+    def __init__(self, url: Url, number: int = 1) -> None:
+        super().__init__(url._url, headers=url._headers, timeout=url._timeout)
+        self.number = number
+        self.url = self._answered_at = url._url
+
+    def __str__(self) -> str:
+        return super().__str__() + (f", page {self.number}" if self.number > 1 else "")
+
+    def followed_by(self, target: str | Mapping[str, object]) -> Page:
+        """The page at a link, or at this one's URL with some query parameters set."""
+        if isinstance(target, str):
+            parts = urlsplit(urljoin(self._answered_at, target))
+        else:
+            parts = urlsplit(self.url)
+            pairs = filter(None, parts.query.split("&"))
+            kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in target]
+            given = {name: value for name, value in target.items() if value not in (None, "")}
+            parts = parts._replace(query="&".join([*kept, urlencode(given, doseq=True)]))
+        is_home = _origin(parts.geturl()) == _origin(self.url)
+        if is_home:  # with the user and password, which a server leaves out of its links
+            parts = parts._replace(netloc=urlsplit(self.url).netloc)
+        headers = self._headers if is_home else None
+        return Page(Url(parts.geturl(), headers=headers, timeout=self._timeout), self.number + 1)
+
+    @contextmanager
+    def _get(self) -> Iterator[Response]:
+        with super()._get() as response:
+            self._answered_at = response.url
+            self.link = _next_link(response.headers.get("Link", ""))
+            yield response
+
+
+def _next_link(header: str) -> str | None:
+    for url, parameters in _LINK.findall(header):
+        if (rel := _REL.search(parameters)) and "next" in (rel[1] or rel[2] or "").lower().split():
+            return str(url)
+    return None
+
+
+def _origin(url: str) -> tuple[object, ...]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
