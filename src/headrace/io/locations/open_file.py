@@ -90,12 +90,12 @@ class OpenFile(Location):
 
 
 def _name(file: Any) -> str:
-    name = getattr(file, "filename", None) or getattr(file, "name", None)
+    # Its suffix would have us decompress what the file itself does, so that name goes in brackets.
+    unpacks = type(getattr(file, "buffer", file)).__name__ in ("GzipFile", "BZ2File", "LZMAFile")
+    name = (not unpacks and getattr(file, "filename", None)) or getattr(file, "name", None)
     if not isinstance(name, str) or not name:
         return f"<{type(file).__name__}>"
-    # Its suffix would have us decompress what the file itself does.
-    kind = type(getattr(file, "buffer", file)).__name__
-    return f"<{name}>" if kind in ("GzipFile", "BZ2File", "LZMAFile") else name
+    return f"<{name}>" if unpacks else name
 
 
 def _as_bytes(read: Callable[[int], str | bytes]) -> Callable[[int], bytes]:
