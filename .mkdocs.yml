@@ -24,7 +24,7 @@ nav:
   - index.md
   - tutorial.md
   - Core: [pipelines.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md]
-  - Data: [files.md, sql.md, orders.md]
+  - Data: [files.md, formats.md, sql.md, orders.md]
   - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
   - Running: [observing.md, repl.md, testing.md, scaling.md, performance.md]
   - Reference: [api.md, from-etl4s.md, architecture.md, changelog.md]

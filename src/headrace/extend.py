@@ -15,6 +15,7 @@ from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
 from headrace._engine.rules.empty_input import empty_source
+from headrace._engine.rules.siblings import shared_by_split
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.codegen import generate
 from headrace._engine.runtime.region import current
@@ -35,6 +36,7 @@ __all__ = [
     "generate",
     "input_types",
     "require",
+    "shared_by_split",
     "sink",
     "source",
     "stage",

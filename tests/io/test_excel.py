@@ -1,6 +1,5 @@
 import io
 import re
-import shutil
 import subprocess
 import zipfile
 from dataclasses import dataclass
@@ -239,7 +238,7 @@ def test_libreoffice_reads_ours_and_we_read_its(tmp_path):
     def convert(kind, *names):
         profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
         command = [
-            shutil.which("soffice") or "soffice",
+            "soffice",
             profile,
             "--headless",
             "--convert-to",

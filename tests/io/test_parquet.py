@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace import each
+from headrace import each, split_by
 from headrace.io import (
     DataError,
+    Glob,
     from_arrow,
     read_csv,
     read_parquet,
@@ -62,6 +63,20 @@ def test_the_last_row_may_widen_a_type_or_add_a_column(path):
     write_parquet(path).run([*early, late])
     found = pq.read_table(path).to_pylist()
     assert (found[0], found[-1]) == ({**early[0], "new": None}, {**late, "new": ["pending"]})
+
+
+def test_the_files_of_one_split_share_their_types(tmp_path):
+    given_rows = [
+        {"k": 1, "n": 1, "price": Decimal(1), "note": None, "own": 1},
+        {"k": 2, "n": 2.5, "price": Decimal("1.55"), "note": "x", "own": "a"},
+    ]
+    split_by(lambda row: row["k"], lambda k: write_parquet(tmp_path / f"{k}.parquet")).run(
+        given_rows
+    )
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        found = database.sql(f"SELECT n, price, note FROM '{tmp_path}/*.parquet' ORDER BY k")
+        assert found.fetchall() == [(1, 1, None), (2.5, Decimal("1.55"), "x")]
+    assert rows(read_parquet(Glob(tmp_path / "*"))) == given_rows
 
 
 def test_zones_are_kept_or_else_the_moments_are(path):

@@ -9,7 +9,7 @@ import cloudpickle
 import pytest
 
 from headrace import InvalidRow, TooManyRejects
-from headrace.io import DataError, Written
+from headrace.io import DataError, Written, read_excel
 from headrace.jobs import JobError, load
 from headrace.jobs.outcomes import Flagged
 from tests.servers import execute
@@ -204,6 +204,35 @@ def test_ready_made_files(job, kind):
     assert job(f'TRANSFORM(ops.as_row) SINK(ready.write_{kind}) AS "f"', config).run().rows == 4
     rows = job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_{kind}" AS "f"').run()
     assert [int(row["n"]) for row in rows] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("kind", ["json", "parquet", "excel"])
+def test_ready_made_formats_read_a_pattern(job, kind):
+    for name in "ab":
+        config = {"f": {"output": {"path": f"in/{name}"}}}
+        job(f'TRANSFORM(ops.as_row) SINK(ready.write_{kind}) AS "f"', config).run()
+    config = {"f": {"input": {"path": "in/*", "glob": True, "file_column": "file"}}}
+    rows = job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_{kind}" AS "f"').run()
+    assert rows == [{"n": n, "file": f"in/{name}"} for name in "ab" for n in (1, 2, 3, 4)]
+
+
+def test_ready_made_json_follows_a_cursor(job, web):
+    def read(at):
+        pages = '{"rows": [{"n": 1}], "meta": {"next": "c"}}', '{"rows": [{"n": 2}]}'
+        block = {"at": "rows", "next_page": {"at": at, "parameter": "after"}}
+        config = {"f": {"input": {"path": web.serve("/", *pages), **block}}}
+        return job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_json" AS "f"').run()
+
+    assert read("meta.next") == [{"n": 1}, {"n": 2}]
+    assert web.requests[-1][0] == "/?after=c"
+    with pytest.raises(JobError, match=r"did you mean 'meta\.next'"):
+        read("next")
+
+
+def test_rejects_can_go_to_a_workbook(job):
+    config = {"v": {"rejects": {"path": "bad.xlsx"}}}
+    assert job('VALIDATE(ops.small) AS "v" SINK(ops.keep)', config).run() == [-1, -2]
+    assert [row["_errors"] for row in (read_excel("bad.xlsx") >> list).run()] == ["too large"] * 2
 
 
 def test_ready_made_sql(job, database):

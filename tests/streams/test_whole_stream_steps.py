@@ -38,7 +38,7 @@ def runs(monkeypatch):
     monkeypatch.setattr(spill, "RUN_BYTES", 2000)
     monkeypatch.setattr(spill, "_PIECE_BYTES", 500)
     monkeypatch.setattr(
-        spill._Spill, "put", lambda self, rows, n: sizes.append(len(rows)) or put(self, rows, n)
+        spill._Spill, "put", lambda self, rows: sizes.append(len(rows)) or put(self, rows)
     )
     return sizes
 
@@ -105,6 +105,14 @@ def test_sort_is_stable_in_memory_and_on_disk(runs, rows, reverse):
     expected = sorted(rows, key=first, reverse=reverse)
     assert (sort(first, reverse=reverse) >> list).run(rows) == expected
     assert runs or len(rows) < 30
+
+
+def test_a_rare_large_row_is_always_weighed(runs, monkeypatch):
+    monkeypatch.setattr(spill, "RUN_BYTES", 10**6)
+    monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
+    rows = [(n, "x" * (10**6 if n % 100 == 99 else 1)) for n in range(500)]
+    assert (sort(first) >> list).run(rows) == rows
+    assert runs == [100] * 5
 
 
 def test_rows_of_a_local_class_spill_and_others_say_why_they_cannot(runs):

@@ -7,7 +7,7 @@ import heapq
 import pickle
 import sys
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from operator import itemgetter
 from random import Random
@@ -20,6 +20,7 @@ Pair = tuple[Any, Any]  # a key and its row
 
 RUN_BYTES = 64 * 2**20
 _PIECE_BYTES = 128 * 2**10  # The merge holds one piece of each run.
+_LONG = 4096
 _KEY = itemgetter(0)
 
 
@@ -28,24 +29,36 @@ def in_order(pairs: Iterable[Pair], *, reverse: bool = False) -> Generator[Pair,
         spill: _Spill | None = None
         runs: list[Iterator[Pair]] = []
         held: list[Pair] = []
-        weight = unweighed = 0
-        chance = Random(0)
+        weight, weigh = 0, _scales()
         for key, row in pairs:
-            held.append((key, own_copy(row)))
-            if unweighed:
-                unweighed -= 1
-                continue
-            # One row stands for the next few, at uneven steps so that no pattern hides large ones.
-            size = _weight(held[-1])
-            unweighed = min(chance.randrange(64), _PIECE_BYTES // size)
-            weight += size * (unweighed + 1)
+            held.append(pair := (key, own_copy(row)))
+            weight += weigh(pair)
             if weight >= RUN_BYTES:
                 spill = spill or _Spill(stack.enter_context(tempfile.TemporaryFile()))
                 held.sort(key=_KEY, reverse=reverse)
-                runs.append(spill.put(held, max(1, len(held) * _PIECE_BYTES // weight)))
+                runs.append(spill.put(held))
                 held, weight = [], 0
         held.sort(key=_KEY, reverse=reverse)
         yield from heapq.merge(*runs, held, key=_KEY, reverse=reverse)
+
+
+def _scales() -> Callable[[Pair], int]:
+    """Weighing is slow, so one row answers for the few before it, unless it holds a long text."""
+    chance, waiting, stride = Random(0), 0, 1
+
+    def weigh(pair: Pair) -> int:
+        nonlocal waiting, stride
+        for part in (pair[1], *gc.get_referents(pair[1])):
+            if (type(part) is str or type(part) is bytes) and len(part) > _LONG:
+                return _weight(pair)
+        if (waiting := waiting + 1) < stride:
+            return 0
+        size, count, waiting = _weight(pair), waiting, 0
+        # Uneven, so that no pattern in the rows hides the large ones.
+        stride = min(chance.randrange(1, 64), _PIECE_BYTES // size)
+        return size * count
+
+    return weigh
 
 
 def _weight(value: object) -> int:
@@ -60,6 +73,15 @@ def _weight(value: object) -> int:
     return total
 
 
+def _pieces(pairs: list[Pair]) -> Iterator[list[Pair]]:
+    """Weighed again, since sorting may have brought the large rows together."""
+    start, weight, weigh = 0, 0, _scales()
+    for end, pair in enumerate(pairs, 1):
+        if (weight := weight + weigh(pair)) >= _PIECE_BYTES or end == len(pairs):
+            yield pairs[start:end]
+            start, weight = end, 0
+
+
 class _Spill:
     """Classes stay in memory, so that rows of one that was defined in a function can spill too."""
 
@@ -67,15 +89,15 @@ class _Spill:
         self._file = file
         self._classes: dict[int, type] = {}
 
-    def put(self, pairs: list[Pair], piece: int) -> Iterator[Pair]:
+    def put(self, pairs: list[Pair]) -> Iterator[Pair]:
         """Write a run now, and give an iterator that reads it back."""
         starts = []
-        for first in range(0, len(pairs), piece):
+        for piece in _pieces(pairs):
             starts.append(self._file.tell())
             pickler = _Pickler(self._file, pickle.HIGHEST_PROTOCOL)
             pickler.classes = self._classes
             try:
-                pickler.dump(pairs[first : first + piece])
+                pickler.dump(piece)
             except (pickle.PicklingError, TypeError, AttributeError) as error:
                 raise TypeError(
                     f"these rows are too many to hold in memory, and cannot go to disk: {error}"

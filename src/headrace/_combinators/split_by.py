@@ -54,9 +54,12 @@ def _grouped(step: Reshaping, source: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _write(sink_for: Callable[[Any], Any], pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    from headrace._engine.rules.siblings import as_siblings
+
     results = {}
-    for key, group in groupby(pairs, itemgetter(0)):
-        sink = pipeline(build.step(sink_for(key), "split_by's sink_for"))
-        # The scope refuses a lazy result, whose rows would be gone by the time it was read.
-        results[key] = sink.atomic().run(row for _, row in group)
+    with as_siblings():
+        for key, group in groupby(pairs, itemgetter(0)):
+            sink = pipeline(build.step(sink_for(key), "split_by's sink_for"))
+            # The scope refuses a lazy result, whose rows would be gone by the time it was read.
+            results[key] = sink.atomic().run(row for _, row in group)
     return results

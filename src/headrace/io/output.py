@@ -3,10 +3,9 @@
 import codecs
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from headrace import Load
 from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_failure, sink, stage
@@ -57,10 +56,24 @@ class TextOutput:
 
         The first `header_lines` are not counted as rows.
         """
-        with drafting(self.location) as draft:
+        with naming(str(self.location)):
+            draft = self.location.draft()
+        with discard_on_failure(draft.discard):
             count, start = self._fill(draft, lines, end)
             if count <= header_lines:
                 keep_good_data(self.location, start)
+
+        def publish() -> None:
+            with naming(str(self.location)):
+                draft.publish()
+
+        stage(
+            prepare=draft.prepare,
+            publish=publish,
+            discard=draft.discard,
+            name=str(self.location),
+            appends=self.location.appends,
+        )
         return Written(str(self.location), max(0, count - header_lines))
 
     def _fill(self, draft: Draft, lines: Iterable[str | list[str]], end: str) -> tuple[int, bytes]:
@@ -68,7 +81,7 @@ class TextOutput:
         encode = codecs.getincrementalencoder(self.encoding)().encode
         # zlib's gzip header holds no name or time, so the same rows give the same bytes.
         gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
-        file = draft_name(self.location, draft)
+        file = _draft_name(self.location, draft)
         count, first = 0, b""
         for batch in _batches(lines):
             try:
@@ -125,28 +138,32 @@ def file_sink(
     )
 
 
-@contextmanager
-def drafting(location: Location) -> Iterator[Draft]:
-    """A block that fills and finishes a draft, which is staged if the block succeeds."""
-    with naming(str(location)):
-        draft = location.draft()
-    with discard_on_failure(draft.discard):
-        yield draft
+class LateDraft:
+    """A draft that is made in a `prepare`, by a sink that must wait for others to finish."""
 
-    def publish() -> None:
-        with naming(str(location)):
-            draft.publish()
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._draft: Draft | None = None
 
-    stage(
-        prepare=draft.prepare,
-        publish=publish,
-        discard=draft.discard,
-        name=str(location),
-        appends=draft.appends,
-    )
+    def prepare(self, fill: Callable[[IO[bytes]], object], shared: dict[Any, Any]) -> None:
+        with naming(str(self._location)):
+            self._draft = draft = self._location.draft()
+        with discard_on_failure(draft.discard), naming(_draft_name(self._location, draft)):
+            fill(draft.file)
+            draft.finish()
+        draft.prepare(shared)
+
+    def publish(self) -> None:
+        if self._draft is not None:
+            with naming(str(self._location)):
+                self._draft.publish()
+
+    def discard(self) -> None:
+        if self._draft is not None:
+            self._draft.discard()
 
 
-def draft_name(location: Location, draft: Draft) -> str:
+def _draft_name(location: Location, draft: Draft) -> str:
     """What to call a draft when its disk is full."""
     return str(location) if draft.is_in_place else temporary_file_for(location)
 

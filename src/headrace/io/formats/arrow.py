@@ -117,10 +117,10 @@ def _collect(
 ) -> Any:
     import pyarrow
 
-    from headrace.io.formats.arrow_writing import Survey, as_batch
+    from headrace.io.formats.arrow_writing import Survey, as_batch, schema_of
 
     survey = Survey(columns, "to_arrow", writing)
     with writing or nullcontext():
         pieces = list(survey.pieces(rows))
-    schema = survey.schema()
+    schema = schema_of(survey.kinds())
     return pyarrow.Table.from_batches([as_batch(piece, schema) for piece in pieces], schema)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+from pyarrow.compute import binary_join_element_wise
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError
@@ -15,7 +16,7 @@ from headrace.io.formats.header import repeated
 from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import Problems
-from headrace.io.records.tabular import BadCell, Rows
+from headrace.io.records.tabular import BadCell, Flawed, Rows
 
 BATCH_ROWS = 2048
 
@@ -49,11 +50,12 @@ def _cells(name: str, column: Any) -> list[Any]:
     except (ValueError, OverflowError, KeyError) as error:
         if len(column) > 1:
             half = len(column) // 2
-            return _cells(name, column[:half]) + _cells(name, column[half:])
+            return Flawed(_cells(name, column[:half]) + _cells(name, column[half:]))
         is_too_fine = "would lose data" in str(error)
         why = "has a finer fraction of a second than Python keeps" if is_too_fine else error
         text = column.cast(pa.string())[0].as_py() if pa.types.is_temporal(column.type) else None
-        return [BadCell(text, f"column {name!r}: {text or 'the value'} cannot be read: {why}")]
+        problem = f"column {name!r}: {text or 'the value'} cannot be read: {why}"
+        return Flawed([BadCell(text, problem)])
 
 
 def _values(column: Any) -> list[Any]:
@@ -67,11 +69,14 @@ def _values(column: Any) -> list[Any]:
     if pa.types.is_date32(kind):
         return _through_text(column, date.fromisoformat)
     if pa.types.is_timestamp(kind):
-        moments = _through_text(column.cast(pa.timestamp(kind.unit)), datetime.fromisoformat)
         if kind.tz is None:
+            return _through_text(column, datetime.fromisoformat)
+        in_utc = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
+        moments = _through_text(binary_join_element_wise(in_utc, "Z", ""), datetime.fromisoformat)
+        if kind.tz == "UTC":
             return moments
         zone = pa.lib.string_to_tzinfo(kind.tz)
-        return [moment and moment.replace(tzinfo=UTC).astimezone(zone) for moment in moments]
+        return [moment and moment.astimezone(zone) for moment in moments]
     if pa.types.is_nested(kind):
         return column.to_pylist(maps_as_pydicts="strict")  # type: ignore[no-any-return]
     return column.to_pylist()  # type: ignore[no-any-return]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from sys import getsizeof
 from typing import Any
 
@@ -26,7 +26,8 @@ from headrace.io.records.schema import is_record
 
 Piece = tuple[int, dict[str, list[Any]]]  # how many rows, and the columns that they have
 
-_MOST_ROWS, _MOST_BYTES = 2048, 2**20
+_MOST_ROWS, _MOST_BYTES = 2048, 4 * 2**20
+_SAMPLED = 17
 
 
 class Survey:
@@ -47,12 +48,10 @@ class Survey:
         for group in _groups(items):
             yield from self._pieces(group)
 
-    def schema(self) -> Any:
+    def kinds(self) -> dict[str, Kind]:
         """Once every row has been seen."""
         hints = declared(self._record).inner
-        return pa.schema(
-            {n: kind.or_else(hints.get(n, Kind())).arrow() for n, kind in self._kinds.items()}
-        )
+        return {name: kind.or_else(hints.get(name, Kind())) for name, kind in self._kinds.items()}
 
     def _pieces(self, group: Block | list[Any]) -> Iterator[Piece]:
         try:
@@ -105,6 +104,10 @@ class Survey:
         return plain
 
 
+def schema_of(kinds: Mapping[str, Kind]) -> Any:
+    return pa.schema({name: kind.arrow() for name, kind in kinds.items()})
+
+
 def as_batch(piece: Piece, schema: Any) -> Any:
     count, columns = piece
     arrays = [pa.array(columns.get(field.name) or [None] * count, field.type) for field in schema]
@@ -112,18 +115,20 @@ def as_batch(piece: Piece, schema: Any) -> Any:
 
 
 def _groups(items: Iterator[Any]) -> Iterator[Block | list[Any]]:
-    """Blocks whole, and rows in lists, which are shorter where rows are large."""
+    """Blocks whole, and rows in lists, which are shorter where a sample of them is large."""
+    rows: list[Any] = []
+    size = 0
     for item in items:
         if type(item) is Block:
-            if item:
-                yield item
+            yield from filter(None, (rows, item))
+            rows, size = [], 0
             continue
-        fields = as_mapping(item)
-        size = sum(map(getsizeof, fields.values())) if fields else getsizeof(item)
-        rows: list[Any] = []
-        for row in chain([item], islice(items, min(_MOST_ROWS, _MOST_BYTES // size))):
-            if type(row) is Block:
-                rows += row
-            else:
-                rows.append(row.copy() if type(row) is dict else row)  # A source may reuse it.
+        if len(rows) % _SAMPLED == 0:
+            fields = as_mapping(item)
+            size += _SAMPLED * sum(map(getsizeof, fields.values() if fields else [item]))
+        rows.append(item.copy() if type(item) is dict else item)  # A source may reuse it.
+        if len(rows) >= _MOST_ROWS or size >= _MOST_BYTES:
+            yield rows
+            rows, size = [], 0
+    if rows:
         yield rows

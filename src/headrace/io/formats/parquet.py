@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from io import BytesIO
-from typing import IO, Any, TypedDict, TypeVar, Unpack, overload
+from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
-from headrace.extend import Reading, RejectsSink, Writing, discard_on_failure, require, source
+from headrace.extend import (
+    Reading,
+    RejectsSink,
+    Writing,
+    discard_on_failure,
+    require,
+    shared_by_split,
+    source,
+    stage,
+)
 from headrace.io.binary import BinaryInput
-from headrace.io.errors import DataError, naming, translated
+from headrace.io.errors import DataError, translated
 from headrace.io.locations import Location, Sources, Where, locate
 from headrace.io.output import (
+    LateDraft,
     Written,
     check_takes_bytes,
-    draft_name,
-    drafting,
     file_sink,
     keep_good_data,
 )
@@ -26,6 +34,9 @@ from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.spooled import Spooled
 from headrace.io.unpack import Members
+
+if TYPE_CHECKING:
+    from headrace.io.formats.arrow_types import Kind
 
 T = TypeVar("T")
 
@@ -155,25 +166,50 @@ def _write(
     rows: Iterable[object],
     writing: Writing | None = None,
 ) -> Written:
-    from headrace.io.formats.arrow_writing import Survey
+    from headrace.io.formats.arrow_writing import Survey, schema_of
 
-    survey = Survey(columns, location, writing)
-    with drafting(location) as draft:
-        spooled = Spooled(location)
-        with discard_on_failure(spooled.discard):
-            with writing or nullcontext():
-                spooled.fill(survey.pieces(rows))
-            with naming(draft_name(location, draft)):
-                _store(draft.file, survey.schema(), spooled)
-                draft.finish()
-        spooled.discard()
+    survey, spooled, draft = (
+        Survey(columns, location, writing),
+        Spooled(location),
+        LateDraft(location),
+    )
+    with discard_on_failure(spooled.discard):
+        with writing or nullcontext():
+            spooled.fill(survey.pieces(rows))
         if not survey.count:
-            _store(empty := BytesIO(), survey.schema(), ())
+            _store(schema_of(survey.kinds()), (), empty := BytesIO())
             keep_good_data(location, empty.getvalue())
-    return Written(str(location), survey.count)
+        agreed = _agreed(survey.kinds())
+
+    def prepare(shared: dict[Any, Any]) -> None:
+        draft.prepare(partial(_store, schema_of(agreed()), spooled), shared)
+        spooled.discard()
+
+    def discard() -> None:
+        spooled.discard()
+        draft.discard()
+
+    name, appends = str(location), location.appends
+    stage(prepare=prepare, publish=draft.publish, discard=discard, name=name, appends=appends)
+    return Written(name, survey.count)
 
 
-def _store(file: IO[bytes], schema: Any, pieces: Iterable[Any]) -> None:
+def _agreed(kinds: dict[str, Kind]) -> Callable[[], dict[str, Kind]]:
+    """Tell the other sinks of a `split_by` of our columns. The function gives what suits them all.
+
+    DuckDB reads a set of files by the types of the first, and would round 2.5 to fit its 1.
+    """
+    common: dict[str, Kind | None] = shared_by_split().setdefault(_agreed, {})
+    for name, kind in kinds.items():
+        if (others := common.setdefault(name, kind)) is not None:
+            try:
+                common[name] = others.with_(kind)
+            except ValueError:  # so the name means different things, and each file has its own
+                common[name] = None
+    return lambda: {name: common[name] or kind for name, kind in kinds.items()}
+
+
+def _store(schema: Any, pieces: Iterable[Any], file: IO[bytes]) -> None:
     from pyarrow import Table
     from pyarrow.parquet import ParquetWriter
 

@@ -85,7 +85,11 @@ class _Columns:
             raise TypeError(f"write_rejects is for rejects=, and got a {type(rejected).__name__}")
         item, row = rejected.item, dict[str, object]()
         fields: Mapping[Any, Any] | None = as_mapping(item)
-        if fields is None:
+        places = (error.place for error in rejected.errors if isinstance(error, DataError))
+        file, line = file_and_line(next(places, ""))
+        if fields is None and line is None:
+            fields = {"item": item}
+        elif fields is None:
             fields = dict(zip(item.header, item, strict=False)) if type(item) is Misfit else {}
             fields = {**fields, UNPARSED: _text(item) or repr(item)}
         for key, value in fields.items():
@@ -94,8 +98,7 @@ class _Columns:
                 row[key] = value
             elif key not in REJECT_COLUMNS:
                 row[self._name(_text(key), fields, row)] = value
-        places = (error.place for error in rejected.errors if isinstance(error, DataError))
-        row["_file"], row["_line"] = file_and_line(next(places, ""))
+        row["_file"], row["_line"] = file, line
         row["_errors"] = "; ".join(map(_reason, rejected.errors))
         return {name: (_text(value), _cell(value)) for name, value in row.items()}
 

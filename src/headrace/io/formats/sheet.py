@@ -17,7 +17,7 @@ from headrace.io.records.columns import listed
 from headrace.io.records.origin import Misfit
 from headrace.io.records.render import as_text
 from headrace.io.records.schema import Problems
-from headrace.io.records.tabular import BadCell, Rows
+from headrace.io.records.tabular import BadCell, Flawed, Rows
 
 Numbered = tuple[int, Cells]
 
@@ -144,7 +144,8 @@ class Sheet:
     def _transposed(self, names: dict[int, str], batch: list[Numbered]) -> Iterator[Batch]:
         if batch:
             columns = [self._column(names[n], [cells.get(n) for _, cells in batch]) for n in names]
-            yield [number for number, _ in batch], columns
+            marked = [Flawed(c) if BadCell in set(map(type, c)) else c for c in columns]
+            yield [number for number, _ in batch], marked
 
     def _column(self, name: str, cells: list[Any]) -> list[Any]:
         if missing := self.layout.missing:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import IO, Any
 
@@ -16,12 +16,11 @@ from xlsxwriter.exceptions import FileCreateError
 
 from headrace.extend import discard_on_failure, stage
 from headrace.io.binary import BinaryInput
-from headrace.io.errors import DataError, naming
+from headrace.io.errors import DataError
 from headrace.io.formats.excel_cells import Cell, as_cell
 from headrace.io.formats.workbook_reading import MOST_ROWS, Workbook
 from headrace.io.locations import Location
-from headrace.io.locations.base import Draft
-from headrace.io.output import Written, draft_name, keep_good_data
+from headrace.io.output import LateDraft, Written, keep_good_data
 from headrace.io.records.columns import listed
 from headrace.io.records.render import as_text
 from headrace.io.spooled import Spooled
@@ -54,10 +53,10 @@ class SheetOutput:
                 keep_good_data(self.location)
         stage(
             prepare=sheet.prepare,
-            publish=sheet.publish,
+            publish=sheet.draft.publish,
             discard=sheet.discard,
             name=str(self),
-            appends=self.location.is_device,
+            appends=self.location.appends,
             transaction=("workbook", self.location.identity),
         )
         return Written(str(self), sheet.count)
@@ -70,7 +69,7 @@ class _Sheet:
         self.output, self.header, self.count = output, header, 0
         self.widths = [len(name) for name in header]
         self.spooled = Spooled(output)
-        self._draft: Draft | None = None
+        self.draft = LateDraft(output.location)
 
     def batches(self, rows: Iterable[Sequence[Cell]]) -> Iterator[list[Sequence[Cell]]]:
         batch = []
@@ -100,24 +99,13 @@ class _Sheet:
     def _build(self, given: Iterable[_Sheet], shared: dict[Any, Any]) -> None:
         sheets, location = sorted(given, key=lambda s: s.output.order), self.output.location
         _keep_other_sheets(location, [sheet.output for sheet in sheets])
-        with naming(str(location)):
-            self._draft = draft = location.draft()
-        with discard_on_failure(draft.discard), naming(draft_name(location, draft)):
-            _store(draft.file, sheets)
-            draft.finish()
+        self.draft.prepare(partial(_store, sheets), shared)
         for sheet in sheets:
             sheet.spooled.discard()
-        draft.prepare(shared)
-
-    def publish(self) -> None:
-        if self._draft is not None:
-            with naming(str(self.output.location)):
-                self._draft.publish()
 
     def discard(self) -> None:
         self.spooled.discard()
-        if self._draft is not None:
-            self._draft.discard()
+        self.draft.discard()
 
 
 def _keep_other_sheets(location: Location, outputs: list[SheetOutput]) -> None:
@@ -149,7 +137,7 @@ class _InFull(float):
         return float.__repr__(self)
 
 
-def _store(file: IO[bytes], sheets: list[_Sheet]) -> None:
+def _store(sheets: list[_Sheet], file: IO[bytes]) -> None:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-"))
         book = Writer(file, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})

@@ -25,7 +25,6 @@ class Draft(ABC):
 
     file: IO[bytes]
     is_in_place = False  # on the target's own disk, rather than in the temporary folder
-    appends = False  # so that publishing twice would double its rows
 
     @abstractmethod
     def finish(self) -> None:
@@ -44,6 +43,8 @@ class Draft(ABC):
 
 class Location(ABC):
     """A place that holds bytes. Its `str` and `repr` hold no secret."""
+
+    appends = False  # so that publishing twice would double its rows
 
     @abstractmethod
     def __str__(self) -> str: ...

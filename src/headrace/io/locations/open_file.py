@@ -21,6 +21,8 @@ _SPENT: WeakSet[Any] = WeakSet()  # files that cannot be rewound, and that a run
 
 
 class OpenFile(Location):
+    appends = True
+
     def __init__(self, file: Any) -> None:
         self._name = _name(file)
         # Starlette's upload has async methods, around a plain file.
@@ -113,8 +115,6 @@ def _as_bytes(read: Callable[[int], str | bytes]) -> Callable[[int], bytes]:
 
 class _Addition(Draft):
     """Written to the file, where it stands, on publishing."""
-
-    appends = True
 
     def __init__(self, target: Any, is_text: bool) -> None:
         self._target, self._is_text = target, is_text

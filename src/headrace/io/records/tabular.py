@@ -22,6 +22,10 @@ class BadCell(NamedTuple):
     problem: str
 
 
+class Flawed(list[Any]):
+    """A column that may hold a `BadCell`. No other is searched for one."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """Dicts or, with a `schema`, records. `file_column` is added to each."""
@@ -68,12 +72,11 @@ class Rows:
                 return iter(())
             batches = chain([first], batches)
         names = list(header)
-        needed = [] if is_text else [n for n, name in enumerate(header) if self.needs(name)]
+        needed = [n for n, name in enumerate(header) if self.needs(name)]
         if origin.UNPARSED in header and origin.holds_rejects(header):
             needed = sorted({*needed, position := names.index(origin.UNPARSED)})
             batches = _marking_unparsed(batches, position)
-        if needed:
-            batches = _without_bad_cells(batches, needed, refuse_row)
+        batches = _without_bad_cells(batches, needed, refuse_row)
         if self.file_column is not None:
             origin.refuse_overwriting(self.file_column, header, file)
             if self.schema and not self.schema.knows_any(header):
@@ -106,7 +109,7 @@ class Rows:
 
 def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch]:
     for lines, columns in batches:
-        marked = [BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position]]
+        marked = Flawed(BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position])
         yield lines, [*columns[:position], marked, *columns[position + 1 :]]
 
 
@@ -116,7 +119,7 @@ def _without_bad_cells(
     refuse_row: Callable[[int, Sequence[Any], Sequence[str]], None],
 ) -> Iterator[Batch]:
     for lines, columns in batches:
-        if not (doubtful := [columns[n] for n in needed if BadCell in set(map(type, columns[n]))]):
+        if not (doubtful := [columns[n] for n in needed if type(columns[n]) is Flawed]):
             yield lines, columns
             continue
         problems = [
