@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from datetime import date
 from decimal import Decimal
 from operator import itemgetter
+from typing import Any
 
 from headrace import concat, distinct, fork, join, sort, split_by
 from headrace.io import (
@@ -39,6 +40,10 @@ class Vendor:
     name: str
 
 
+def month_of(row: dict[str, Any]) -> str:
+    return f"{row['day']:%Y-%m}"
+
+
 invoices = concat(
     read_csv(Glob("in/*.csv"), Invoice, rejects=write_rejects("rejects/csv.csv")),
     read_excel(Glob("in/*.xlsx"), Invoice, rejects=write_rejects("rejects/excel.xlsx")),
@@ -48,8 +53,7 @@ once = invoices.map(distinct(lambda invoice: (invoice.vendor, invoice.number)))
 both = once & read_csv("vendors.csv", Vendor)
 named = both.map(join(lambda invoice: invoice.vendor, lambda vendor: vendor.code, how="left"))
 rows = named.each(lambda pair: asdict(pair[0]) | {"name": pair[1] and pair[1].name})
-day = itemgetter("day")
-months = split_by(lambda row: f"{day(row):%Y-%m}", lambda m: write_parquet(f"out/{m}.parquet"))
-report = sort(day) >> write_excel("out/report.xlsx", sheet="Invoices")
+months = split_by(month_of, lambda month: write_parquet(f"out/{month}.parquet"))
+report = sort(itemgetter("day")) >> write_excel("out/report.xlsx", sheet="Invoices")
 by_month, sheet = (rows >> fork(months, report)).run()
 print({month: written.rows for month, written in by_month.items()}, sheet.rows)

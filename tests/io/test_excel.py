@@ -173,6 +173,8 @@ def test_an_unclear_header_names_its_option(into):
         titled = book([["Stock"], [], *TABLE], title)
         assert "skip_rows=2" in problem(titled, into)
         assert rows(read_excel(titled, into, skip_rows=2)) == clean
+    assert "skip_rows=2" in problem(book([["Stock"], ["As of today"], *TABLE]), into)
+    assert "where the table begins" in problem(book([[None, 1]]), into, header=TABLE[0])
     assert "header=False" in problem(book(TABLE[1:]), into)
     assert rows(read_excel(book(TABLE[1:]), into, header=TABLE[0])) == clean
     twice = book([["item", "item", None], ["a", 1, 2]])

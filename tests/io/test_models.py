@@ -66,6 +66,7 @@ def test_a_model_reads_the_types_that_we_do_not_and_hides_what_it_excludes():
     [site] = rows(read_jsonl(StringIO(line), Site))
     assert (site.url.host, site.owner.price) == ("a.example", 1)
     assert "column 'url'" in str(failure(read_jsonl(StringIO('{"url": "a"}'), Site), DataError))
+    assert io.to_arrow().run([site]).to_pylist()[0]["url"] == "http://a.example/"
     write_csv(file := StringIO(), Site).run([Site(url="http://a.example")])
     assert file.getvalue() == "url,owner\nhttp://a.example/,\n"
 

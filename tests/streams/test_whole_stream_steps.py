@@ -107,6 +107,12 @@ def test_sort_is_stable_in_memory_and_on_disk(runs, rows, reverse):
     assert runs or len(rows) < 30
 
 
+@pytest.mark.parametrize("step", [sort, distinct])
+def test_a_name_is_no_key(step):
+    with pytest.raises(TypeError, match="itemgetter"):
+        step("id")
+
+
 def test_a_rare_large_row_is_always_weighed(runs, monkeypatch):
     monkeypatch.setattr(spill, "RUN_BYTES", 10**6)
     monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
@@ -127,9 +133,9 @@ def test_rows_of_a_local_class_spill_and_others_say_why_they_cannot(runs):
         (sort(first) >> list).run([(n, threading.Lock()) for n in range(100)])
 
 
-@pytest.mark.parametrize("key", [float("nan"), (1, float("nan"))])
-def test_sort_refuses_nan(key):
-    with pytest.raises(ValueError, match="NaN") as caught:
+@pytest.mark.parametrize("key", [float("nan"), (1, float("nan")), None])
+def test_sort_refuses_a_key_that_has_no_order(key):
+    with pytest.raises(ValueError, match=r"the key is (NaN|None)") as caught:
         (sort() >> list).run([key])
     assert "item 0" in "".join(caught.value.__notes__)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
+from headrace._combinators.sort import key_step
 from headrace._node.node import StreamStep, holding
-from headrace._plan import build
 from headrace._plan import records as r
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def distinct(key: object = None, *, keep: Literal["first", "last"] = "first") ->
     """
     if keep not in ("first", "last"):
         raise ValueError(f"keep is 'first' or 'last', not {keep!r}")
-    parts = (build.step(whole_row if key is None else key, "distinct"),)
+    parts = (key_step(whole_row if key is None else key, "distinct"),)
     generate, options = (_firsts, ()) if keep == "first" else (_lasts, ("keep='last'",))
     return holding(
         StreamStep, r.Reshape(parts, None, "distinct", generate, options, drops_rows=True)

@@ -34,9 +34,18 @@ def sort(key: object = None, *, reverse: bool = False) -> Any:
     Rows with equal keys keep their order. Past some 64 MB, rows and keys are pickled to the
     temporary folder.
     """
-    parts = (build.step(itself if key is None else key, "sort"),)
+    parts = (key_step(itself if key is None else key, "sort"),)
     options = ("reverse=True",) if reverse else ()
     return holding(StreamStep, r.Reshape(parts, None, "sort", partial(_sorted, reverse), options))
+
+
+def key_step(key: object, user: str) -> r.Plan:
+    if not callable(key):
+        raise TypeError(
+            f"{user}'s key is a function, such as operator.itemgetter('id'), not a value of type "
+            f"{type(key).__name__}. With no key, write `>> {user}()`, with brackets."
+        )
+    return build.step(key, user)
 
 
 def itself(row: A) -> A:
@@ -46,8 +55,14 @@ def itself(row: A) -> A:
 def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:
     from headrace._combinators.spill import in_order
 
-    for _, row in in_order(step.keyed(source, check=_refuse_nan), reverse=reverse):
+    for _, row in in_order(step.keyed(source, check=_check_key), reverse=reverse):
         yield row
+
+
+def _check_key(key: object) -> None:
+    if key is None:
+        raise ValueError("the key is None; to put such rows last, make it (value is None, value)")
+    _refuse_nan(key)
 
 
 def _refuse_nan(key: object) -> None:

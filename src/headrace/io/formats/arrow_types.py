@@ -20,7 +20,7 @@ from uuid import UUID
 import pyarrow as pa
 from typing_extensions import get_type_hints
 
-from headrace.io.records.render import as_mapping, from_numpy, is_missing
+from headrace.io.records.render import as_mapping, as_text, from_numpy, is_missing
 from headrace.io.records.schema import is_record, plain_type
 
 _MOST_DIGITS, _MOST_KEYS = 76, 1000
@@ -127,8 +127,6 @@ def _plain(value: Any) -> object:
         if getattr(value, "nanosecond", 0):
             raise ValueError(f"{value} has a finer fraction of a second than a microsecond")
         return datetime.combine(value.date(), value.timetz())
-    if isinstance(value, UUID):
-        return str(value)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, bytes | bytearray | memoryview):
@@ -142,7 +140,7 @@ def _plain(value: Any) -> object:
     for base in (int, float, Decimal):
         if isinstance(value, base):
             return base(value)
-    raise ValueError(f"a value of type {type(value).__name__} has no Arrow type; make it text")
+    return as_text(value)
 
 
 def _kind_of(of: type, values: list[Any]) -> Kind:

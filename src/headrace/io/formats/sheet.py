@@ -50,9 +50,7 @@ class Sheet:
         if self.layout.has_header_line:
             names = self._names(top.pop(0), top)
         else:
-            left = min(min(cells) for _, cells in top)
-            width = max(max(cells) for _, cells in top) - left + 1
-            names = dict(enumerate(self.layout.names or made_unique([""] * width), left))
+            names = self._given_names(top)
         batches = self._batches(names, chain(top, filled))
         try:
             header = made_unique(list(names.values()))
@@ -70,6 +68,19 @@ class Sheet:
                     self.reading.skip("blank")
                 latest = number
                 yield number, cells
+
+    def _given_names(self, top: list[Numbered]) -> dict[int, str]:
+        """For a table with no header, which need not begin in column A."""
+        left = min(min(cells) for _, cells in top)
+        width = max(max(cells) for _, cells in top) - left + 1
+        names = self.layout.names or made_unique([""] * width)
+        if left > 1 and width < len(names):
+            raise DataError(
+                self.at(top[0][0]),
+                f"the first rows fill {width} of {len(names)} columns, and not column A, so it is "
+                "unclear where the table begins; give it a header",
+            )
+        return dict(enumerate(names, left))
 
     def _names(self, first: Numbered, below: list[Numbered]) -> dict[int, str]:
         number, cells = first
@@ -95,16 +106,15 @@ class Sheet:
     def _check_is_header(
         self, number: int, cells: Cells, names: dict[int, str], below: list[Numbered]
     ) -> None:
-        next_number, next_cells = below[0]
-        is_all_text = all(type(cell) is str for cell in next_cells.values())
-        is_narrow = len(next_cells) > len(names) and (
+        wider = [(n, row) for n, row in below if len(row) > len(names)]
+        is_narrow = 2 * len(wider) > len(below) and (
             len(names) == 1 or not self.layout.unique_names
         )
-        if self.rows.schema is None and is_narrow and is_all_text:
+        if self.rows.schema is None and is_narrow and set(map(type, wider[0][1].values())) == {str}:
             raise DataError(
                 self.at(number),
-                f"row {next_number} has more cells than this header; if this is a title, pass "
-                f"skip_rows={next_number - 1}, and if it is the header, header=True",
+                f"row {wider[0][0]} has more cells than this header; if this is a title, pass "
+                f"skip_rows={wider[0][0] - 1}, and if it is the header, header=True",
             )
         if any(type(cells[n]) is not str for n in names) and looks_like_data(
             list(names.values()), [[_shown(row.get(n)) for n in names] for _, row in below]
