@@ -1,0 +1,32 @@
+"""An unreliable API for `upsert.py`, on this machine only. It prints a URL for each of two days."""
+
+import itertools
+import json
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+DAYS: dict[str, list[dict[str, object]]] = {
+    "/day/1": [{"id": n, "credit": 100} for n in range(1, 6)],
+    "/day/2": [{"id": n, "credit": 100.5, "tier": "gold"} for n in range(4, 8)],
+}
+STATUSES = itertools.cycle([200, 429, 200, 500, 200, 200])
+
+
+class Customers(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        url, status = urlsplit(self.path), next(STATUSES)
+        rows, start = DAYS[url.path], int(parse_qs(url.query).get("cursor", ["0"])[0])
+        page = {
+            "data": {"items": rows[start : start + 2]},
+            "next": str(start + 2) if start + 2 < len(rows) else None,
+        }
+        self.send_response(status)
+        if status == 429:
+            self.send_header("Retry-After", "1")
+        self.end_headers()
+        self.wfile.write(json.dumps(page if status == 200 else {"error": "try later"}).encode())
+
+
+with HTTPServer(("127.0.0.1", 0), Customers) as server:
+    print(*(f"http://127.0.0.1:{server.server_port}{day}" for day in DAYS), flush=True)
+    server.serve_forever()
