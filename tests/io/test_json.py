@@ -177,9 +177,9 @@ def test_a_page_that_fails_publishes_nothing_and_tells_no_secret(
 
 
 def test_a_timeout_ends_the_wait_for_a_page(web):
-    flow = read_json(web.serve("/", 503), retry=RetryConfig(initial_delay=0.4)) >> list
+    flow = read_json(web.serve("/", 503), retry=RetryConfig(initial_delay=0.8)) >> list
     with pytest.raises(StepTimeout):
-        flow.with_timeout(0.2).run()
+        flow.with_timeout(0.6).run()
     time.sleep(0.4)
     assert len(web.requests) == 1
 

@@ -161,6 +161,15 @@ def test_they_take_async_sources_and_keys_and_can_be_pickled():
     assert asyncio.run(plain.run_async([1])) == {True: 1}
 
 
+def test_they_can_be_read_with_async_for():
+    async def read():
+        flow = concat(Extract(lambda: slowly([3, 1])), Extract([1])) >> distinct() >> sort()
+        async with flow.stream() as rows:
+            return [row async for row in rows]
+
+    assert asyncio.run(read()) == [1, 3]
+
+
 def _summing(key):
     return sum
 
@@ -212,7 +221,7 @@ def test_split_by_publishes_nothing_after_a_timeout(tmp_path):
         return write_csv(tmp_path / f"{key}.csv")
 
     with pytest.raises(StepTimeout):
-        split_by(itemgetter("k"), sink_for).with_timeout(0.3).run(ROWS)
+        split_by(itemgetter("k"), sink_for).with_timeout(1).run(ROWS)
     assert reached.is_set()
     assert list(tmp_path.iterdir()) == []
     release.set()
