@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import scope
-from headrace._engine.rules import cleanup, ledger, notes, refusals
+from headrace._engine.rules import cleanup, closing, ledger, notes, refusals
 from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.on_loop import prefers_loop, stays_on_loop
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
+from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Until, off_loop
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
@@ -46,7 +46,7 @@ class _Work:
         self.is_apart = asker.token is not home.token and not is_instant
         token = ChildToken(home.token) if self.is_apart else None
         self.region = ledger.Ledger(home, token=token)
-        self.over = Token()
+        self.over = self.unwound = Token()  # Work apart is over as soon as it is abandoned.
         self.askers: set[Region] = set()
 
     def job(self, is_in_scope: bool) -> Job:
@@ -124,8 +124,10 @@ def _end(values: Values) -> Job:
     if late := [work for work in values.work.copy().values() if work.outcome is None]:
         for work in late:
             work.abandon()
-        yield from blocking.tasks_ended(values.region, [work.region.token for work in late])
         for work in late:
+            # As at a timeout, a task is given time to clean up, and a thread is not waited for.
+            if work.region.token in values.region.run.tasks.copy().values():
+                yield Until(work.unwound, closing.unstoppable(values.region), GRACE)
             if work.region.exits:
                 yield from off_loop(work.region)
                 cleanup.fail(work.region, Cancelled())
@@ -175,7 +177,8 @@ def _wait_for(work: _Work, starts: bool, site: Site, region: Region) -> Job:
             return (yield from work.job(Scope in region.provided))
         if starts:
             job = work.job(Scope in region.provided)
-            blocking.start_apart(job, work.region, on_loop=prefers_loop(site.plan, region))
+            on_loop = prefers_loop(site.plan, region)
+            work.unwound = blocking.start_apart(job, work.region, on_loop=on_loop)
         yield Until(work.over, region)
     except BaseException:
         _report_failure(work, region)

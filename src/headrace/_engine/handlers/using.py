@@ -12,7 +12,7 @@ from headrace._engine.rules import closing, notes, on_loop, open_stream, refusal
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
+from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import Await, Job, Outcome, Until, ask, off_loop
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region
@@ -183,7 +183,7 @@ class _InTask:
             except BaseException as error:
                 self._token.cancel()
                 self._release(error)
-                yield from blocking.tasks_ended(region, [apart.token])
+                yield Until(self._left, apart, GRACE)
                 raise
         finally:
             self._token.detach()

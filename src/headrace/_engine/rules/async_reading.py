@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import sys
-import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import suppress
 from contextvars import copy_context
@@ -17,7 +16,7 @@ from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import END, Stop, Stream, stop
 from headrace._engine.runtime import blocking, tasks
 from headrace._engine.runtime.cancel import GRACE, ChildToken, Token
-from headrace._engine.runtime.effects import Await, Job, Outcome
+from headrace._engine.runtime.effects import Job, Outcome, Until
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient, current
 from headrace._plan import one_shot
@@ -182,12 +181,9 @@ class ThreadReader(AsyncIterator[Any]):
         self._keeper.finish()
         self._token.detach()
         run, patience = self._region.run, GRACE if self._token.cancelled else None
-        if run.on_loop():
+        may_wait = (run.is_async or not run.returned) and not self._keeper.is_here()
+        if run.on_loop() or may_wait:
             closing.soon(_waited_for(call, patience, self._region), run)
-        elif (run.is_async or not run.returned) and not self._keeper.is_here():
-            call[0].listen((done := threading.Event()).set)
-            if done.wait(patience):
-                call[1][0].unwrap()
 
     def __del__(self) -> None:
         with suppress(RuntimeError):  # The loop has closed, or the program is ending.
@@ -202,7 +198,7 @@ def _attempt(function: Callable[[], Any], outcomes: list[Outcome]) -> None:
 
 
 def _waited_for(call: tuple[Token, list[Outcome]], patience: float | None, region: Region) -> Job:
-    yield Await(tasks.until(call[0], patience), closing.unstoppable(region))
+    yield Until(call[0], closing.unstoppable(region), patience)
     for outcome in call[1]:
         outcome.unwrap()
 

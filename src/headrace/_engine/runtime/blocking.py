@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from math import inf
@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any, Self
 
 from headrace._engine.runtime import pacing, pool
-from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
@@ -57,8 +57,8 @@ def perform(effect: Effect) -> Outcome:
                 return Outcome(wait_for(coroutine, region))
             case Sleep(seconds, region):
                 sleep(seconds, region)
-            case Until(signal, region):
-                _until(signal, region)
+            case Until(signal, region, patience):
+                _until(signal, region, patience)
             case Together():
                 return Outcome(_together(effect))
         return START
@@ -72,27 +72,22 @@ def sleep(seconds: float, region: Region) -> None:
             crew.next(seconds)
 
 
-def _until(signal: Token, region: Region) -> None:
+def _until(signal: Token, region: Region, patience: float | None) -> None:
     with Crew.under(region) as crew:
         signal.listen(crew.nudge)
-        while not signal.cancelled:
-            crew.next()
+        if not signal.cancelled:
+            crew.next(patience)  # Only the signal, or our own cancelling, nudges it.
 
 
-def start_apart(job: Job, region: Region, *, on_loop: bool) -> None:
-    """Start a job that tells of its own end. `region` must have a token of its own."""
+def start_apart(job: Job, region: Region, *, on_loop: bool) -> Token:
+    """Start a job in a region with a token of its own. Gives the signal of its driver's end."""
+    crew, let_go = Crew(region), Token()
+    crew.on_report = let_go.cancel
     if on_loop:
-        Crew(region).on_loop(0, job, pool.branch_context())
+        crew.on_loop(0, job, pool.branch_context())
     else:
-        Crew(region).on_thread(0, job, force=True, roam=True)
-
-
-def tasks_ended(region: Region, tokens: Collection[Token]) -> Job:
-    """Give the tasks that these tokens have cancelled the time to clean up."""
-    if late := [task for task, token in region.run.tasks.copy().items() if token in tokens]:
-        import asyncio
-
-        yield Await(asyncio.wait(late, timeout=GRACE), Region(region, token=Token()))
+        crew.on_thread(0, job, force=True, roam=True)
+    return let_go
 
 
 def wait_for(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
@@ -151,6 +146,8 @@ def _unless_abandoned(jobs: Sequence[Job], crew: Crew) -> list[Outcome] | None:
 class Crew:
     """Work in flight, whose outcomes all come to the one thread that started it."""
 
+    on_report: Callable[[], object] = bool
+
     def __init__(self, region: Region) -> None:
         """`region` must have a token of its own, which is cancelled to stop the work."""
         self.region = region
@@ -177,6 +174,7 @@ class Crew:
             self._halt = outcome.error
             self.region.token.cancel()
         self._inbox.put((key, outcome))
+        self.on_report()
 
     def check(self) -> None:
         """Raise if the work has been stopped, from outside or by a piece of it."""

@@ -32,10 +32,11 @@ class Sleep(NamedTuple):
 
 
 class Until(NamedTuple):
-    """Wait until other work cancels `signal`."""
+    """Wait until other work cancels `signal`, but at most for `patience` seconds."""
 
     signal: Token
     region: Region
+    patience: float | None = None
 
 
 class Together(NamedTuple):

@@ -57,8 +57,8 @@ async def _perform(effect: Await | Sleep | Until | Together) -> Outcome:
             case Sleep(seconds):
                 await asyncio.sleep(0 if pacing.skipped(seconds) else seconds)
                 return START
-            case Until(signal):
-                await until(signal)
+            case Until(signal, _, patience):
+                await until(signal, patience)
                 return START
             case Together():
                 return Outcome(await _together(effect))
