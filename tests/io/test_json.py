@@ -204,3 +204,31 @@ def test_writing(tmp_path, count):
     assert write_json(path).run([Price(n, Decimal("1.10")) for n in range(count)]).rows == count
     found = json.loads(path.read_text(), parse_float=str)
     assert found == [{"id": n, "amount": "1.10"} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("more", "no_more"),
+    [
+        ({"total": 50}, {"total": 1}),
+        ({"meta": {"totalCount": 2}}, {"total": 49.5}),
+        ({"total_pages": 2}, {"total_pages": 1}),
+        ({"nextRecordsUrl": "/2"}, {"nextRecordsUrl": None}),
+        ({"links": [{"rel": "next", "href": "/2"}]}, {"links": [{"rel": "self"}, "next"]}),
+        ({"isLast": False}, {"isLast": True}),
+        ({"more": True}, {"more": "see the manual"}),
+    ],
+)
+def test_a_first_page_is_not_taken_for_the_whole(web, more, no_more):
+    def source(extra):
+        body = json.dumps({"items": [{"id": 1}], **extra}).encode()
+        return read_json(web.serve("/items", body), at="items")
+
+    assert "there are more pages" in str(failure(source(more), DataError))
+    assert ids(source(no_more)) == [1]
+
+
+def test_a_total_does_not_speak_against_the_last_of_several_pages(web):
+    web.serve("/2", b'{"items": [{"id": 2}], "total": 2}')
+    first = b'{"items": [{"id": 1}], "total": 2}'
+    url = web.serve("/1", lambda handler: handler.reply(first, headers={"Link": to("/2")}))
+    assert ids(read_json(url, at="items")) == [1, 2]

@@ -37,6 +37,14 @@ _BATCH = 1000
 _SIGNS_OF_MORE = {
     *("next", "nextcursor", "nextlink", "nextpage", "nextpagetoken", "nextpageurl", "nexttoken"),
     *("nexturl", "@odata.nextlink", "hasmore", "hasnext", "hasnextpage"),
+    *("nextoffset", "nextmarker", "nextrecordsurl", "nextpagecursor", "nextpagelink", "nexturi"),
+    *("nextpageuri", "continuationtoken", "lastevaluatedkey", "hasmorepages", "moreresults"),
+}
+_FLAGS_OF_MORE = {"more": True, "istruncated": True, "islast": False, "islastpage": False}
+_COUNTS_OF_PAGES = {"totalpages", "pagecount", "numpages", "nbpages", "lastpage"}
+_COUNTS_OF_ROWS = {
+    *("total", "totalcount", "totalitems", "totalresults", "totalrecords", "totalelements"),
+    *("totalrows", "totalsize", "totalentries", "@odata.count"),
 }
 
 
@@ -149,7 +157,7 @@ class _Documents:
         fetch, progress = Extract(fetch_page).with_retry(self.retry), _Progress()
         while True:
             body, items = self._parsed(place := str(page), fetch.run(page))
-            following = self._following(page, body)
+            following = self._following(page, body, len(items))
             if following or page.number > 1:
                 progress.check(page, items, following)
             yield from self._rows(place, items, reading)
@@ -157,11 +165,11 @@ class _Documents:
                 return
             page = following
 
-    def _following(self, page: Page, body: Any) -> Page | None:
+    def _following(self, page: Page, body: Any, count: int) -> Page | None:
         target: object = page.link
         if self.next_page is not None and body is not None:
             target = self.next_page(untyped(body) if self.rows.schema else body, page.url)
-        elif target is None and (sign := sign_of_more(body)):
+        elif target is None and (sign := sign_of_more(body, count if page.number == 1 else None)):
             raise DataError(
                 str(page),
                 f"its {sign!r} says that there are more pages; pass next_page= to read them, or "
@@ -250,14 +258,28 @@ def _is_url(target: str, page: Page) -> bool:
     return target == page.link or "/" in target or "?" in target
 
 
-def sign_of_more(body: object, depth: int = 2) -> str | None:
-    """The key, near the top of a body, by which APIs commonly say that this is not all."""
+def sign_of_more(body: object, count: int | None = None, depth: int = 2) -> str | None:
+    """The key, near the top of a body, by which APIs commonly say that this is not all.
+
+    `count` is the number of its rows, if no page came before it.
+    """
     for key, value in body.items() if isinstance(body, dict) and depth >= 0 else ():
-        if value and spelling(key) in _SIGNS_OF_MORE:
+        if _says_more(spelling(key), value, count):
             return str(key)
-        if inner := sign_of_more(value, depth - 1):
+        if inner := sign_of_more(value, count, depth - 1):
             return f"{key}.{inner}"
     return None
+
+
+def _says_more(name: str, value: object, count: int | None) -> bool:
+    if name in _FLAGS_OF_MORE:
+        return value is _FLAGS_OF_MORE[name]
+    if name in ("link", "links") and isinstance(value, list):
+        links = (link for link in value if isinstance(link, dict))
+        return any("next" in (link.get("rel"), link.get("relation")) for link in links)
+    if count is not None and type(value) is int and name in _COUNTS_OF_PAGES | _COUNTS_OF_ROWS:
+        return value > (1 if name in _COUNTS_OF_PAGES else count)
+    return bool(value) and name in _SIGNS_OF_MORE
 
 
 def _list_at(path: Sequence[str], body: Any, place: str) -> list[Any]:
