@@ -120,3 +120,11 @@ def test_an_open_file_is_written_only_on_success_and_never_twice():
     flow = Extract(ROWS) >> write_csv(file) >> (lambda written: 1 / 0)
     assert flow.with_retry(initial_delay=0).safe_run().error
     assert file.getvalue() == "n,name\n1,é\n"
+
+
+def test_a_glob_finds_its_suffix_in_any_case(tmp_path):
+    for name in ("A.CSV", "b.csv", "c.Csv", "d.csv2"):
+        (tmp_path / name).write_text(f"item\n{name}\n")
+    found = Glob(tmp_path / "*.csv")
+    assert [row["item"] for row in rows(read_csv(found))] == ["A.CSV", "b.csv", "c.Csv"]
+    assert str(found) == str(tmp_path / "*.csv")

@@ -31,11 +31,23 @@ class Glob(Matching):
     >>> Glob("in/*.csv")
     Glob('in/*.csv')
 
-    They are read in order of name, and no match is an error. See `list_files` for patterns.
+    They are read in order of name, and no match is an error. See `list_files` for patterns; here
+    a suffix matches in any letter case.
     """
 
     def __init__(self, pattern: str | os.PathLike[str]) -> None:
-        super().__init__(locate(pattern), locate)
+        super().__init__(locate(_with_any_case_of_suffix(pattern)), locate, str(locate(pattern)))
+
+
+def _with_any_case_of_suffix(pattern: str | os.PathLike[str]) -> str:
+    """So that `*.csv` does not pass over a vendor's ORDERS.CSV."""
+    if not re.search(r"[*?[][^/]*$", text := os.fspath(pattern)):
+        return text
+    return re.sub(
+        r"(\.[A-Za-z0-9]+)+$",
+        lambda suffix: "".join(f"[{c}{c.swapcase()}]" if c.isalpha() else c for c in suffix[0]),
+        text,
+    )
 
 
 def locate(where: Sources) -> Location:

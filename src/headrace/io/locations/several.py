@@ -35,13 +35,13 @@ class Several(Location):
 class Matching(Location):
     """The files that match a pattern when a run begins to read them."""
 
-    def __init__(self, pattern: Location, locate: Callable[[str], Location]) -> None:
+    def __init__(self, pattern: Location, locate: Callable[[str], Location], shown: str) -> None:
         if type(pattern).matches is Location.matches:
             pattern.matches()  # which says why not
-        self._pattern, self._locate = pattern, locate
+        self._pattern, self._locate, self._shown = pattern, locate, shown
 
     def __str__(self) -> str:
-        return str(self._pattern)
+        return self._shown
 
     def files(self) -> list[Location]:
         # Office keeps a ~$ file beside each one that someone has open.
