@@ -192,3 +192,11 @@ def test_mistakes_are_named():
         write_parquet("a.csv")
     with pytest.raises(ValueError, match="use read_parquet"):
         read_csv("a.parquet")
+
+
+def test_a_named_index_of_pandas_is_a_column(path):
+    frame = pandas.DataFrame({"n": range(3000)}, pandas.RangeIndex(10, 6010, 2, name="id"))
+    frame.to_parquet(path, row_group_size=2500)
+    expected = [{"id": 10 + 2 * n, "n": n} for n in range(3000)]
+    assert rows(read_parquet(path)) == rows(from_arrow(frame)) == expected
+    assert rows(from_arrow(pandas.DataFrame({"n": [1]}))) == [{"n": 1}]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
@@ -105,11 +105,14 @@ def _check_is_table(table: object) -> None:
 def _read(table: Any, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
     import pyarrow
 
-    from headrace.io.formats.arrow_reading import rows_of
+    from headrace.io.formats.arrow_reading import rows_of, with_index
 
     _check_is_table(table := table() if callable(table) else table)
     with pyarrow.RecordBatchReader.from_stream(table) as batches:
-        yield from rows_of(batches.schema.names, batches, rows, type(table).__name__, reading)
+        found = batches.schema.names, batches
+        if batches.schema.metadata and isinstance(table, Sized):
+            found = with_index(batches.schema, len(table), *found)
+        yield from rows_of(*found, rows, type(table).__name__, reading)
 
 
 def _collect(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +34,27 @@ def rows_of(
         return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
     except Problems as error:
         raise DataError(place, *error.args) from None
+
+
+def with_index(
+    schema: Any, count: int, names: Sequence[str], batches: Iterable[Any]
+) -> tuple[Sequence[str], Iterable[Any]]:
+    """Add a named index of pandas. One that counts in even steps is saved only as a note."""
+    try:
+        (index,) = schema.pandas_metadata["index_columns"]
+        name, values = index["name"], range(index["start"], index["stop"], index["step"])
+    except (LookupError, TypeError, ValueError):
+        return names, batches
+    # The note outlives a filter, and then no longer says which row is which.
+    if name is None or str(name) in schema.names or len(values) != count:
+        return names, batches
+
+    def indexed() -> Iterator[Any]:
+        rest = iter(values)
+        for batch in batches:
+            yield batch.add_column(0, str(name), pa.array(islice(rest, len(batch)), pa.int64()))
+
+    return [str(name), *names], indexed()
 
 
 def _numbered(names: Sequence[str], batches: Iterable[Any]) -> Iterator[Batch]:

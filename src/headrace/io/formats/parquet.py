@@ -116,7 +116,7 @@ def write_parquet(
 def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
     from pyarrow.parquet import ParquetFile
 
-    from headrace.io.formats.arrow_reading import rows_of
+    from headrace.io.formats.arrow_reading import rows_of, with_index
 
     with origin.open(reading) as files:
         for place, content in files:
@@ -134,7 +134,8 @@ def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, N
             if reading.keeps_rejects or not rows.schema or len(needed) < len(rows.schema.fields):
                 needed = names
             batches = _batches(file, None if needed == names else needed, place)
-            yield from rows_of(needed, batches, rows, place, reading)
+            table = with_index(file.schema_arrow, file.metadata.num_rows, needed, batches)
+            yield from rows_of(*table, rows, place, reading)
 
 
 def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
