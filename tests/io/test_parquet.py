@@ -200,3 +200,15 @@ def test_a_named_index_of_pandas_is_a_column(path):
     expected = [{"id": 10 + 2 * n, "n": n} for n in range(3000)]
     assert rows(read_parquet(path)) == rows(from_arrow(frame)) == expected
     assert rows(from_arrow(pandas.DataFrame({"n": [1]}))) == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"), [(None, [(1, None), (2, 5)]), (["k"], [(1,), (2,)])]
+)
+def test_the_files_of_one_split_share_a_late_key(tmp_path, columns, expected):
+    split = split_by(
+        lambda row: row["k"], lambda k: write_parquet(tmp_path / f"{k}.parquet", columns)
+    )
+    split.run([{"k": 1}, {"late": 5, "k": 2}])
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        assert database.sql(f"FROM '{tmp_path}/*.parquet' ORDER BY k").fetchall() == expected

@@ -48,6 +48,11 @@ class Survey:
         for group in _groups(items):
             yield from self._pieces(group)
 
+    @property
+    def takes_any_column(self) -> bool:
+        """Whether neither `columns` nor a record class says which there are."""
+        return self._selected is None and self._record is None
+
     def kinds(self) -> dict[str, Kind]:
         """Once every row has been seen."""
         hints = declared(self._record).inner

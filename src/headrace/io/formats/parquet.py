@@ -180,7 +180,7 @@ def _write(
         if not survey.count:
             _store(schema_of(survey.kinds()), (), empty := BytesIO())
             keep_good_data(location, empty.getvalue())
-        agreed = _agreed(survey.kinds())
+        agreed = _agreed(survey.kinds(), takes_more=survey.takes_any_column)
 
     def prepare(shared: dict[Any, Any]) -> None:
         draft.prepare(partial(_store, schema_of(agreed()), spooled), shared)
@@ -195,10 +195,11 @@ def _write(
     return Written(name, survey.count)
 
 
-def _agreed(kinds: dict[str, Kind]) -> Callable[[], dict[str, Kind]]:
+def _agreed(kinds: dict[str, Kind], *, takes_more: bool) -> Callable[[], dict[str, Kind]]:
     """Tell the other sinks of a `split_by` of our columns. The function gives what suits them all.
 
-    DuckDB reads a set of files by the types of the first, and would round 2.5 to fit its 1.
+    DuckDB reads a set of files by the columns of the first. It would round 2.5 to fit its 1, and
+    leave out a key that only later files have.
     """
     common: dict[str, Kind | None] = shared_by_split().setdefault(_agreed, {})
     for name, kind in kinds.items():
@@ -207,7 +208,9 @@ def _agreed(kinds: dict[str, Kind]) -> Callable[[], dict[str, Kind]]:
                 common[name] = others.with_(kind)
             except ValueError:  # so the name means different things, and each file has its own
                 common[name] = None
-    return lambda: {name: common[name] or kind for name, kind in kinds.items()}
+    names = shared_by_split().setdefault((_agreed, "names"), {}) if takes_more else {}
+    names.update(dict.fromkeys(kinds))
+    return lambda: {name: kind for name in names if (kind := common[name] or kinds.get(name))}
 
 
 def _store(schema: Any, pieces: Iterable[Any], file: IO[bytes]) -> None:
