@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 from datetime import date
+from typing import NamedTuple
 
 import openpyxl
 import pytest
@@ -80,3 +81,19 @@ def test_rejects_can_be_a_sheet_of_the_report(save, tmp_path):
     )
     (source >> fork(write_excel(path, sheet="Good"), list)).run()
     assert [len(rows(read_excel(path, sheet=name))) for name in ("Good", "Bad")] == [1, 1]
+
+
+@pytest.mark.parametrize(("suffix", "read"), [("csv", read_csv), ("xlsx", read_excel)])
+def test_a_bad_cell_that_nobody_put_right_stays_bad(tmp_path, suffix, read):
+    class Named(NamedTuple):
+        name: str
+        tag: str
+
+    book = openpyxl.Workbook()
+    for row in (["name", "tag"], ["Tea", "#1"], ["#N/A", "#2"], ["=A2", "#3"]):
+        book.active.append(row)
+    book.save(path := tmp_path / "in.xlsx")
+    first, second = tmp_path / f"1.{suffix}", tmp_path / f"2.{suffix}"
+    assert rows(read_excel(path, Named, rejects=write_rejects(first))) == [("Tea", "#1")]
+    assert rows(read(first, Named, rejects=write_rejects(second), max_rejects=1.0)) == []
+    assert rows(read(second, Named, rejects=write_rejects(first), max_rejects=1.0)) == []

@@ -23,6 +23,7 @@ from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS, SHEET_MAIN_NS
 
 from headrace.extend import check_cancelled
 from headrace.io.errors import DataError, translated
+from headrace.io.records.origin import ERROR_CELL, UNSAVED_FORMULA
 from headrace.io.records.tabular import BadCell
 
 MOST_ROWS = 2**20
@@ -183,7 +184,7 @@ class Workbook:
                 kind, text = cell.get("t", "n"), cell.findtext(_V)
                 value: Any
                 if (formula := cell.findtext(_F)) is not None and self._is_unsaved(kind, text):
-                    problem = "holds a formula with no saved value; open and save the workbook"
+                    problem = f"{UNSAVED_FORMULA}; open and save the workbook"
                     value = BadCell(f"={formula}", f"cell {address(column, number)} {problem}")
                 elif kind == "inlineStr":
                     value = "".join(map(_text, cell.findall(_IS)))
@@ -196,7 +197,7 @@ class Workbook:
                     if convert := formats.get(cell.get("s", "0")):
                         value = _converted(convert, value, column, number)
                 elif kind == "e":
-                    value = BadCell(text, f"cell {address(column, number)} holds the error {text}")
+                    value = BadCell(text, f"cell {address(column, number)} {ERROR_CELL} {text}")
                 else:
                     value = _OTHER_KINDS[kind](text)
                 if value != "":

@@ -12,6 +12,7 @@ REJECT_COLUMNS = "_file", "_line", "_errors"
 #: Holds a rejected row that did not fit its header. Until it is emptied, the row stays bad.
 UNPARSED = "_unparsed"
 STILL_UNPARSED = f"this row did not fit its columns; put it right, and then empty {UNPARSED!r}"
+ERROR_CELL, UNSAVED_FORMULA = "holds the error", "holds a formula with no saved value"
 
 
 class Misfit(list[Any]):
@@ -24,6 +25,14 @@ class Misfit(list[Any]):
 
 def holds_rejects(header: Sequence[str]) -> bool:
     return set(REJECT_COLUMNS) <= set(header)
+
+
+def unmended(cell: object, errors: object) -> str | None:
+    """The problem among a rejected row's `errors` that this cell still has, if any."""
+    if not isinstance(cell, str) or not cell.startswith(("=", "#")):
+        return None
+    problem = UNSAVED_FORMULA if cell.startswith("=") else f"{ERROR_CELL} {cell}"
+    return problem if f"{problem};" in f"{errors};" else None
 
 
 def file_and_line(place: str) -> tuple[str, int | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
@@ -76,6 +77,8 @@ class Rows:
         if origin.UNPARSED in header and origin.holds_rejects(header):
             needed = sorted({*needed, position := names.index(origin.UNPARSED)})
             batches = _marking_unparsed(batches, position)
+        if origin.holds_rejects(header):
+            batches = _marking_unmended(batches, names)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if self.file_column is not None:
             origin.refuse_overwriting(self.file_column, header, file)
@@ -111,6 +114,27 @@ def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch
     for lines, columns in batches:
         marked = Flawed(BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position])
         yield lines, [*columns[:position], marked, *columns[position + 1 :]]
+
+
+def _marking_unmended(batches: Iterable[Batch], names: Sequence[str]) -> Iterator[Batch]:
+    """A workbook's bad cell is plain text in a file of rejects, which a `str` field would take."""
+
+    def marked(name: str, cell: object, errors: object) -> object:
+        if name not in origin.REJECT_COLUMNS and (problem := origin.unmended(cell, errors)):
+            return BadCell(cell, f"column {name!r} still {problem}")
+        return cell
+
+    position, header = names.index("_errors"), tuple(names)
+    return (
+        (
+            lines,
+            [
+                Flawed(map(partial(marked, name), column, columns[position]))
+                for name, column in zip(header, columns, strict=True)
+            ],
+        )
+        for lines, columns in batches
+    )
 
 
 def _without_bad_cells(
