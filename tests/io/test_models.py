@@ -11,7 +11,15 @@ import pytest
 from pydantic import BaseModel, Field
 
 from headrace import distinct, io
-from headrace.io import DataError, read_csv, read_jsonl, write_csv
+from headrace.io import (
+    DataError,
+    read_csv,
+    read_jsonl,
+    write_csv,
+    write_excel,
+    write_json,
+    write_parquet,
+)
 from tests.io.helpers import failure, rows
 
 
@@ -80,3 +88,13 @@ def test_attrs_own_validators_make_a_bad_row_but_a_bug_does_not():
     error = failure(read_csv(StringIO("grain,label\noats,a\n"), Sack), DataError)
     assert error.problems == ("'_grain' must be in ['rye'] (got 'oats')",)
     failure(read_csv(StringIO("grain\nrye\n"), Sack, rejects=list), TypeError)
+
+
+@pytest.mark.parametrize("write", [write_csv, write_json, write_excel, write_parquet])
+def test_a_secret_is_neither_shown_nor_replaced_by_stars(tmp_path, write):
+    class Account(pydantic.BaseModel):
+        key: pydantic.SecretStr
+
+    with pytest.raises(DataError, match="get_secret_value") as caught:
+        write(tmp_path / "out").run([Account(key="opensesame")])
+    assert "opensesame" not in str(caught.value)

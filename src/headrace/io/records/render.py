@@ -56,6 +56,10 @@ def as_text(value: Any) -> str:
             return render(value)
     if isinstance(value, bytes | bytearray | memoryview):
         raise ValueError("bytes have no text form; decode them, or use .hex() or base64")
+    if hasattr(value, "get_secret_value"):  # pydantic's, whose str is a row of stars
+        raise ValueError(
+            "a secret would be written as stars; leave it out, or pass its get_secret_value()"
+        )
     # A repr is not data, and the str of a large array or frame leaves out its middle.
     has_str = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
     if not (has_str or isinstance(value, Number)) or isinstance(value, Collection | Iterator):
