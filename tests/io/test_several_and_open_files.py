@@ -3,11 +3,22 @@ import io
 import pickle
 import tempfile
 from typing import NamedTuple
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from headrace import Extract, parallel
-from headrace.io import DataError, Glob, exists, read_csv, read_jsonl, read_lines, write_csv
+from headrace.io import (
+    DataError,
+    Glob,
+    StoreError,
+    exists,
+    read_csv,
+    read_jsonl,
+    read_lines,
+    write_csv,
+    write_lines,
+)
 from tests.io.helpers import failure, rows
 from tests.io.test_http import assert_no_secret, with_secrets
 
@@ -128,3 +139,20 @@ def test_a_glob_finds_its_suffix_in_any_case(tmp_path):
     found = Glob(tmp_path / "*.csv")
     assert [row["item"] for row in rows(read_csv(found))] == ["A.CSV", "b.csv", "c.Csv"]
     assert str(found) == str(tmp_path / "*.csv")
+
+
+def test_a_response_that_is_cut_short_is_an_error(web):
+    def short(handler):
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\nitem\nTea\n")
+        handler.close_connection = True
+
+    opener = build_opener(ProxyHandler({}))
+    with opener.open(web.serve("/cut", short), timeout=10) as response:
+        assert "cut short" in str(failure(read_csv(response), StoreError))
+    with opener.open(web.serve("/whole", b"item\nTea\n"), timeout=10) as response:
+        assert rows(read_csv(response)) == [{"item": "Tea"}]
+
+
+def test_a_sink_does_not_write_over_what_an_open_file_holds():
+    write_lines(file := io.StringIO("weir\ndam\n")).run(["a"])
+    assert file.getvalue() == "weir\ndam\na\n"

@@ -12,7 +12,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NoReturn
 from weakref import WeakSet
 
-from headrace.io.errors import DataError
+from headrace.io.errors import DataError, StoreError
 from headrace.io.locations.base import Content, Draft, Location, download
 
 # Runs on several threads may share a file, so each seeks and reads in one turn.
@@ -79,7 +79,17 @@ class OpenFile(Location):
                     "retry does, pass io.BytesIO(file.read())."
                 )
             _SPENT.add(self._file)
-        return getattr(self._file, "read1", self._file.read)  # type: ignore[no-any-return]
+        read_some = getattr(self._file, "read1", self._file.read)
+        inner = getattr(self._file, "buffer", self._file)
+
+        def read(size: int) -> Any:
+            data = read_some(size)
+            # What urlopen gives ends quietly where the connection does, with bytes still owed.
+            if not data and hasattr(inner, "getheader") and getattr(inner, "length", None):
+                raise StoreError(f"{self}: the download was cut short")
+            return data
+
+        return read
 
     def _translate(self, error: Exception) -> Exception | None:
         if isinstance(error, UnicodeDecodeError):
@@ -114,7 +124,7 @@ def _as_bytes(read: Callable[[int], str | bytes]) -> Callable[[int], bytes]:
 
 
 class _Addition(Draft):
-    """Written to the file, where it stands, on publishing."""
+    """Added to the end of the file on publishing."""
 
     def __init__(self, target: Any, is_text: bool) -> None:
         self._target, self._is_text = target, is_text
@@ -127,6 +137,8 @@ class _Addition(Draft):
         self._target.write("" if self._is_text else b"")  # fails if it is closed or read-only
 
     def publish(self) -> None:
+        with suppress(AttributeError, OSError, ValueError):  # A pipe or a gzip is there already.
+            self._target.seek(0, io.SEEK_END)
         content: Any = self.file
         with io.TextIOWrapper(content, "utf-8", newline="") if self._is_text else content as rest:
             shutil.copyfileobj(rest, self._target)
