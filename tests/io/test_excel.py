@@ -11,6 +11,7 @@ import pytest
 import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl.chart import BarChart
 
 from headrace import fork, split_by
 from headrace.io import DataError, read_csv, read_excel, write_csv, write_excel
@@ -263,3 +264,23 @@ def test_libreoffice_reads_ours_and_we_read_its(tmp_path):
     assert rows(read_excel(out / "plain.xlsx", Stock)) == STOCK
     assert rows(read_excel(out / "formulas.xlsx", Stock, rejects=bad.extend)) == STOCK
     assert [each.errors[0].problems for each in bad] == [("cell B3 holds the error #DIV/0!",)]
+
+
+@pytest.mark.parametrize(
+    ("code", "number", "shown"),
+    [(r"00000\-0000", 21340001, "02134-0001"), ("000-00", 1234567, "12345-67"), ("000", 7, "007")],
+)
+def test_a_code_in_groups_keeps_its_zeros(tmp_path, code, number, shown):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"] = "zip", number
+    book.active["A2"].number_format = code
+    book.save(path := tmp_path / "a.xlsx")
+    assert rows(read_excel(path)) == [{"zip": shown}]
+
+
+def test_a_sheet_that_is_a_chart_is_not_lost(tmp_path):
+    book = openpyxl.Workbook()
+    book.create_chartsheet("Trend").add_chart(BarChart())
+    book.save(path := tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match="would lose its sheet 'Trend'"):
+        write_excel(path, sheet="Sheet").run([{"a": 1}])

@@ -66,6 +66,7 @@ class Workbook:
             self._check_size(max_size)
             reader.read_manifest()
             reader.read_workbook()
+            self.all_names = [sheet.name for sheet in reader.parser.sheets]  # of charts too
             self.sheets: dict[str, str] = {
                 sheet.name: part.target
                 for sheet, part in reader.parser.find_sheets()
@@ -251,8 +252,9 @@ def _text(element: Element) -> str:
 
 
 def _meaning(code: str, epoch: datetime) -> Callable[[float], Any] | None:
-    if re.fullmatch("00+", code):  # a postcode or the like, whose zeros are part of it
-        return lambda number: f"{number:0{len(code)}}" if type(number) is int else number
+    # A postcode or the like, whose zeros are part of it.
+    if re.fullmatch("0([- ]?0)+", mask := re.sub(r'[\\"]', "", code)):
+        return partial(_masked, mask)
     if is_timedelta_format(code):
         return partial(from_excel, epoch=epoch, timedelta=True)
     if not is_date_format(code):
@@ -265,6 +267,14 @@ def _meaning(code: str, epoch: datetime) -> Callable[[float], Any] | None:
         return found.date() if is_day else found
 
     return moment
+
+
+def _masked(mask: str, number: float) -> object:
+    if type(number) is not int:
+        return number
+    digits = list(f"{number:0{mask.count('0')}}")
+    shown = [digits.pop() if mark == "0" else mark for mark in reversed(mask)]
+    return "".join([*digits, *reversed(shown)])
 
 
 def _converted(convert: Callable[[float], Any], number: float, column: int, row: int) -> object:

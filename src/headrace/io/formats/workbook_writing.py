@@ -118,7 +118,7 @@ def _keep_other_sheets(location: Location, outputs: list[SheetOutput]) -> None:
         BinaryInput(location).open() as files,
     ):
         for place, content in files:
-            old += Workbook(content, place, max_size=2**63).sheets
+            old += Workbook(content, place, max_size=2**63).all_names
     if len(old) == 1 and [output.sheet for output in outputs] == [None]:
         return
     titles = {output.title.casefold() for output in outputs}
