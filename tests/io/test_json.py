@@ -232,3 +232,19 @@ def test_a_total_does_not_speak_against_the_last_of_several_pages(web):
     first = b'{"items": [{"id": 1}], "total": 2}'
     url = web.serve("/1", lambda handler: handler.reply(first, headers={"Link": to("/2")}))
     assert ids(read_json(url, at="items")) == [1, 2]
+
+
+def test_a_blank_page_does_not_end_the_pages(web):
+    source = read_json(web.serve("/1", page([1], to("/2"))), allow_empty=True)
+    web.serve("/2", b"")
+    assert "page 2: the page is empty" in str(failure(source, DataError))
+    web.serve("/2", 204)
+    assert ids(source) == [1]
+
+
+def test_no_cursor_is_the_end_also_beside_a_limit(web):
+    def following(body, url):
+        return {"cursor": "b" if body == [{"id": 1}] else None, "limit": 1}
+
+    url = web.serve("/items", page([1]), page([2]), page([1]))
+    assert ids(read_json(url, next_page=following)) == [1, 2]

@@ -157,6 +157,8 @@ class _Documents:
         fetch, progress = Extract(fetch_page).with_retry(self.retry), _Progress()
         while True:
             body, items = self._parsed(place := str(page), fetch.run(page))
+            if body is None and page.number > 1 and page.status != 204:
+                raise DataError(place, "the page is empty, although the one before leads to it")
             following = self._following(page, body, len(items))
             if following or page.number > 1:
                 progress.check(page, items, following)
@@ -175,7 +177,7 @@ class _Documents:
                 f"its {sign!r} says that there are more pages; pass next_page= to read them, or "
                 "next_page=lambda body, url: None to read only this one",
             )
-        if isinstance(target, Mapping) and all(value in (None, "") for value in target.values()):
+        if isinstance(target, Mapping) and page.is_last_by(target):
             return None
         if target is None or target == "":
             return None

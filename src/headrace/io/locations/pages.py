@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
-from urllib.parse import unquote_plus, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urljoin, urlsplit
 
 from headrace.io.locations.http import Url
 
@@ -22,6 +22,7 @@ class Page(Url):
     """One page of one run. Once it has been opened, `link` is its `Link` header's next page."""
 
     link: str | None = None
+    status: int | None = None
 
     def __init__(self, url: Url, number: int = 1) -> None:
         super().__init__(url._url, headers=url._headers, timeout=url._timeout)
@@ -30,6 +31,13 @@ class Page(Url):
 
     def __str__(self) -> str:
         return super().__str__() + (f", page {self.number}" if self.number > 1 else "")
+
+    def is_last_by(self, parameters: Mapping[str, object]) -> bool:
+        """Whether they have no cursor, and nothing else but what this page was asked with."""
+        given = {name: value for name, value in parameters.items() if value not in (None, "")}
+        asked = parse_qsl(urlsplit(self.url).query)
+        is_same = set(parse_qsl(urlencode(given, doseq=True))) <= set(asked)
+        return not given or (len(given) < len(parameters) and is_same)
 
     def followed_by(self, target: str | Mapping[str, object]) -> Page:
         """The page at a link, or at this one's URL with some query parameters set."""
@@ -50,7 +58,7 @@ class Page(Url):
     @contextmanager
     def _get(self) -> Iterator[Response]:
         with super()._get() as response:
-            self._answered_at = response.url
+            self._answered_at, self.status = response.url, response.status_code
             self.link = _next_link(response.headers.get("Link", ""))
             yield response
 
