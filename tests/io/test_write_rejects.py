@@ -97,3 +97,4 @@ def test_a_bad_cell_that_nobody_put_right_stays_bad(tmp_path, suffix, read):
     assert rows(read_excel(path, Named, rejects=write_rejects(first))) == [("Tea", "#1")]
     assert rows(read(first, Named, rejects=write_rejects(second), max_rejects=1.0)) == []
     assert rows(read(second, Named, rejects=write_rejects(first), max_rejects=1.0)) == []
+    assert [row["name"] for row in rows(read(first))] == ["#N/A", "=A2"]

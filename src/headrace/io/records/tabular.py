@@ -77,7 +77,7 @@ class Rows:
         if origin.UNPARSED in header and origin.holds_rejects(header):
             needed = sorted({*needed, position := names.index(origin.UNPARSED)})
             batches = _marking_unparsed(batches, position)
-        if origin.holds_rejects(header):
+        if self.schema and origin.holds_rejects(header):  # A dict still has its `_errors`.
             batches = _marking_unmended(batches, names)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if self.file_column is not None:
