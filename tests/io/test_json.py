@@ -11,7 +11,16 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from headrace import RetryConfig, StepTimeout, take
-from headrace.io import DataError, StoreError, Url, is_transient, read_json, write_json
+from headrace.io import (
+    DataError,
+    StoreError,
+    Url,
+    is_transient,
+    read_csv,
+    read_json,
+    read_jsonl,
+    write_json,
+)
 from tests.io.helpers import everything_in, failure, rows
 from tests.io.test_http import assert_no_secret, with_secrets
 from tests.servers import Web, cut
@@ -248,3 +257,18 @@ def test_no_cursor_is_the_end_also_beside_a_limit(web):
 
     url = web.serve("/items", page([1]), page([2]), page([1]))
     assert ids(read_json(url, next_page=following)) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("read", "body"), [(read_csv, "id\n{}\n"), (read_jsonl, '{{"id":"{}"}}\n')]
+)
+def test_other_formats_follow_links_too(web, save, read, body):
+    def linking(number, target):
+        return lambda handler: handler.reply(
+            body.format(number).encode(), headers={"Link": to(target)}
+        )
+
+    last = web.serve("/2", body.format(2))
+    assert ids(read(web.serve("/1", linking(1, last)))) == ["1", "2"]
+    assert "leads back" in str(failure(read(web.serve("/3", linking(3, "/3"))), DataError))
+    assert failure(read(web.serve("/4", linking(4, save(body.format(5)).as_uri()))), ValueError)

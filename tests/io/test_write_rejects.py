@@ -1,11 +1,12 @@
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from typing import NamedTuple
 
 import openpyxl
 import pytest
 
-from headrace import TooManyRejects, each, fork
+from headrace import Rejected, TooManyRejects, each, fork
 from headrace.io import DataError, read_csv, read_excel, write_excel, write_rejects
 from tests.io.helpers import failure, rows
 
@@ -98,3 +99,16 @@ def test_a_bad_cell_that_nobody_put_right_stays_bad(tmp_path, suffix, read):
     assert rows(read(first, Named, rejects=write_rejects(second), max_rejects=1.0)) == []
     assert rows(read(second, Named, rejects=write_rejects(first), max_rejects=1.0)) == []
     assert [row["name"] for row in rows(read(first))] == ["#N/A", "=A2"]
+
+
+def test_a_fraction_is_never_fed_back_as_thousands(tmp_path):
+    @dataclass
+    class Amount:
+        amount: Decimal
+
+    write_rejects(path := tmp_path / "bad.csv").run(
+        [Rejected({"amount": 2.125}, 0, "step", ("no",))]
+    )
+    assert (read_csv(path, Amount) >> list).run() == [Amount(Decimal("2.125"))]
+    with pytest.raises(DataError, match="is not a number"):
+        (read_csv(path, Amount, decimal=",", thousands=".") >> list).run()

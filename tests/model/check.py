@@ -117,7 +117,7 @@ def observe(way, node, value, world, folder):
     assert [name for name in files if name.endswith(".tmp")] == []
     assert open_descriptors() <= descriptors
     assert [fate for fate in world.fates if len(fate) != 1] == []
-    assert [str(each.message) for each in warned] == []
+    assert (warnings_given := [str(each.message) for each in warned]) == [], warnings_given
     assert world.resources == []
     assert [part.name for part in world.open_sources if part["closed"]] == []
     return result, error, files

@@ -14,6 +14,7 @@ from itertools import chain
 from headrace.extend import Reading
 from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
+from headrace.io.locations.pages import linked
 from headrace.io.locations.several import Several
 from headrace.io.unpack import Members, Read, check_suffix, unpack
 
@@ -61,7 +62,12 @@ class TextInput:
                 reading.measure(lambda: share[0])
 
         choose = partial(self.members.choose, reading, self.terms)
-        for done, file in enumerate(files):
+        pages = (
+            (done, page)
+            for done, file in enumerate(files)
+            for page in ([file] if self.takes_html else linked(file))
+        )
+        for done, file in pages:
             origin = replace(
                 self, location=file, encoding="utf-8" if file.is_text else self.encoding
             )

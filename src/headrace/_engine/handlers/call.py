@@ -24,7 +24,7 @@ _COLLECTORS = (list, tuple, set, frozenset, dict, sorted)
 
 @handles(r.Call)
 def call(site: Site, value: Any, region: Region, *more: object) -> Job:
-    run, plan, goes_to_loop = region.run, site.plan, False
+    run, plan = region.run, site.plan
     if plan.awaits:
         if type(value) is GeneratorType:
             from headrace._engine.rules.async_reading import Readable
@@ -34,8 +34,8 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
         value = yield from _collected(site, value, region)
         if plan.has_sink or on_loop.may_wait_for_loop(value, run):
             yield from off_loop(region)
-        else:
-            goes_to_loop = not run.on_loop()
+        elif not run.on_loop():
+            return (yield from on_loop.there(call(site, value, region), region))
     elif run.on_loop():
         yield LeaveLoop()
     region.token.check()
@@ -43,14 +43,11 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
         value = region.token.until_cancelled(value)
     inside = Region(region)
     try:
-        if goes_to_loop:
-            result = yield from on_loop.called(inside, site.function, value)
-        else:
-            outer = ambient.set(inside)
-            try:
-                result = site.function(value, *more)
-            finally:
-                ambient.reset(outer)
+        outer = ambient.set(inside)
+        try:
+            result = site.function(value, *more)
+        finally:
+            ambient.reset(outer)
         if usage(type(result)) in AWAITED:
             result = yield from awaited(result, value, inside)
     except StopIteration as stop:

@@ -56,7 +56,8 @@ class _Use:
         if not on_loop.stays_on_loop(region := self.region):
             yield from off_loop(region)
         elif not region.run.on_loop():
-            return (yield from on_loop.called(closing.unstoppable(region), function, *arguments))
+            job = self.plainly(function, *arguments)
+            return (yield from on_loop.there(job, closing.unstoppable(region)))
         return function(*arguments)
 
     def steps(self, config: object, token: Token) -> Job:

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from headrace._engine.rules import notes
-from headrace._engine.runtime.effects import Await, Job, Outcome
+from headrace._engine.runtime.effects import Await, Job
 from headrace._engine.runtime.region import Region, Run
 from headrace._plan import one_shot
 from headrace._plan.records import Plan
@@ -36,13 +32,8 @@ def may_wait_for_loop(value: object, run: Run) -> bool:
     )
 
 
-def called(region: Region, function: Callable[..., Any], *arguments: object) -> Job:
-    """Call a plain function on the run's loop, from any thread."""
+def there(job: Job, region: Region) -> Job:
+    """Run `job` on the run's loop, from any thread."""
+    from headrace._engine.runtime import tasks
 
-    async def call() -> Outcome:
-        try:
-            return Outcome(function(*arguments))
-        except Exception as error:
-            return Outcome(None, notes.carried(error))
-
-    return (yield Await(call(), region)).unwrap()
+    return (yield Await(tasks.drive(job, region.token), region)).unwrap()

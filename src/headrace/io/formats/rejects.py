@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -100,7 +101,7 @@ class _Columns:
                 row[self._name(_text(key), fields, row)] = value
         row["_file"], row["_line"] = file, line
         row["_errors"] = "; ".join(map(_reason, rejected.errors))
-        return {name: (_text(value), _cell(value)) for name, value in row.items()}
+        return {name: (_unambiguous(value), _cell(value)) for name, value in row.items()}
 
     def _name(self, key: str, fields: Mapping[Any, Any], taken: Mapping[str, object]) -> str:
         usual = self._by_spelling.setdefault(spelling(key), key)
@@ -113,6 +114,12 @@ def _reason(error: object) -> str:
     if isinstance(error, DataError):
         return "; ".join(error.problems)
     return f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else str(error)
+
+
+def _unambiguous(value: object) -> str:
+    """2.125 is written 2.1250, which a reader with `thousands="."` cannot take for 2125."""
+    is_number = isinstance(value, float | Decimal)
+    return (text := _text(value)) + "0" * (is_number and text[-4:-3] == "." and text[-3:].isdigit())
 
 
 def _text(value: object) -> str:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urljoin, urlsplit
 
+from headrace.io.errors import DataError
+from headrace.io.locations.base import Location
 from headrace.io.locations.http import Url
 
 if TYPE_CHECKING:
@@ -61,6 +63,21 @@ class Page(Url):
             self._answered_at, self.status = response.url, response.status_code
             self.link = _next_link(response.headers.get("Link", ""))
             yield response
+
+
+def linked(location: Location) -> Iterator[Location]:
+    """The location and, once each has been read, the page that its `Link` header gives."""
+    if type(location) is not Url:
+        yield location
+        return
+    page, seen = Page(location), set()
+    while page.url not in seen:
+        seen.add(page.url)
+        yield page
+        if page.link is None:
+            return
+        page = page.followed_by(page.link)
+    raise DataError(str(page), "its Link header leads back to a page that has been read")
 
 
 def _next_link(header: str) -> str | None:
