@@ -1,7 +1,7 @@
 """The kinds of value that a database takes, and the column type that loses nothing of each."""
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -18,6 +18,7 @@ from headrace.io.records.render import (
     is_missing,
     is_nested,
 )
+from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Family
 from headrace.io.sql.exact_values import SpelledInterval, Verbatim
 
@@ -77,6 +78,17 @@ class NewColumn(NamedTuple):
 
     kinds: Set[str]
     source: SourceType | None = None
+
+
+def merged(columns: Mapping[str, NewColumn]) -> dict[str, NewColumn]:
+    """One column for all the spellings of a name, under the first of them."""
+    names: dict[str, str] = {}
+    found: dict[str, NewColumn] = {}
+    for name, column in columns.items():
+        first = names.setdefault(spelling(name), name)
+        kinds, source = found.get(first, column)
+        found[first] = NewColumn(kinds | column.kinds, source if source == column.source else None)
+    return found
 
 
 def column_type(column: NewColumn, family: Family, *, is_key: bool) -> str:

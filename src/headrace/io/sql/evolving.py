@@ -8,7 +8,7 @@ from decimal import Decimal
 from headrace.extend import check_cancelled
 from headrace.io.records.schema import spelling
 from headrace.io.sql.batches import Cells
-from headrace.io.sql.column_types import NewColumn, column_type
+from headrace.io.sql.column_types import NewColumn, column_type, merged
 from headrace.io.sql.dialects.base import Dialect, Refusal, Run
 from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, ColumnType, Table, matching
@@ -21,11 +21,8 @@ def evolve(dialect: Dialect, table: Table, spool: Spool, key: Sequence[str]) -> 
     known = {spelling(column.name) for column in table.columns}
     new = {name: column for name, column in wanted.items() if spelling(name) not in known}
     await_values(spool, new, key)
-    added = {
-        name: column_type(new[name], dialect.family, is_key=False)
-        for name in spool.columns()
-        if name in new
-    }
+    kept = merged({name: new[name] for name in spool.columns() if name in new})
+    added = {name: column_type(each, dialect.family, is_key=False) for name, each in kept.items()}
     widened = _widenings(dialect, spool, matching(wanted, table.columns))
     if not (added or widened):
         return
@@ -39,7 +36,8 @@ def evolve(dialect: Dialect, table: Table, spool: Spool, key: Sequence[str]) -> 
 def await_values(spool: Spool, new: Mapping[str, NewColumn], key: Sequence[str]) -> None:
     """Nulls say nothing of a new column's type, so it is left out until it has a value."""
     unknown = {n for n, (kinds, source) in new.items() if not (kinds or (source and source.sql))}
-    spool.leave_out(unknown.difference(key))
+    keys = set(map(spelling, key))
+    spool.leave_out({name for name in unknown if spelling(name) not in keys})
 
 
 def would_widen(dialect: Dialect, column: Column, cells: Cells) -> bool:

@@ -11,6 +11,7 @@ from headrace.extend import Writing
 from headrace.io.errors import DataError, StoreError
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
+from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects.base import Refusal
 from headrace.io.sql.evolving import await_values, evolve
@@ -103,7 +104,8 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
 def _open(transaction: Transaction, filling: Filling) -> Table | None:
     """Find, create or evolve the table. None if there is nothing to create it from."""
     target, wanted = filling.target, filling.spool.columns()
-    if wanted and (missing := [name for name in target.key if name not in wanted]):
+    given = set(map(spelling, wanted))
+    if wanted and (missing := [name for name in target.key if spelling(name) not in given]):
         raise DataError(str(target), f"the rows have no {listed(missing)}, which key= names")
     with target.errors():
         is_exclusive = (
@@ -168,7 +170,10 @@ def _clear(transaction: Transaction, table: Table, replaced: list[Table]) -> Non
 
 def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
     target, dialect = filling.target, transaction.dialect
-    columns = _match(filling.spool.columns(), table.columns, target)
+    wanted = filling.spool.columns()
+    columns = _match(
+        [*dict.fromkeys([*wanted, *target.key])] if wanted else [], table.columns, target
+    )
     if target.mode == "upsert" and columns:
         dialect.check_key(table, [columns[name] for name in target.key])
     # SQLite checks a foreign key after the statement, and the others after each row.

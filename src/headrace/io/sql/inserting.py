@@ -35,7 +35,8 @@ class Inserter:
         row_by_row: bool,
         evolves: bool,
     ) -> None:
-        self._dialect, self._columns, self._key = dialect, columns, key
+        self._dialect, self._columns = dialect, columns
+        self._key = self._given_key = key
         self._place, self._writing = place, writing
         self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
         self._load = dialect.loader(table)
@@ -49,6 +50,8 @@ class Inserter:
         check_cancelled()
         if batch.problem is not None:
             return self._refuse(batch, Refusal(batch.problem))
+        spelled = {self._quoted[name]: name for name in batch.names}
+        self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
         refusal = self._attempt(batch, self._row_by_row)
         if refusal and self._updates and batch.rows == 1:
             # An INSERT that updates is only a shortcut: it fails where the row would be no good

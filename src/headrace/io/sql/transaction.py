@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from headrace.io.sql.column_types import NewColumn, column_type
+from headrace.io.records.schema import spelling
+from headrace.io.sql.column_types import NewColumn, column_type, merged
 from headrace.io.sql.database import Database, split_table
 from headrace.io.sql.dialects import DIALECTS
 from headrace.io.sql.dialects.base import Refusal
@@ -61,6 +62,9 @@ class Transaction:
 
     def create(self, name: str, columns: Mapping[str, NewColumn], key: Sequence[str]) -> None:
         quote, family = self.dialect.quote, self.dialect.family
+        columns = merged(columns)
+        names = {spelling(column): column for column in columns}
+        key = [names.get(spelling(column), column) for column in key]
         parts = [
             f"{quote(column)} {column_type(known, family, is_key=column in key)}"
             for column, known in columns.items()
