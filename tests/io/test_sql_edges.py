@@ -32,3 +32,35 @@ def test_two_spellings_make_one_column(database, exists):
     sink.run([{"id": 1, "Unit Price": 1, "Qty": 1}, {"id": 2, "unit_price": 2.5, "qty": 2}])
     assert list(columns(database)) == ["id", "Unit Price", "Qty"]
     assert table(database) == [(1, 1, 1), (2, 2.5, 2)]
+
+
+@pytest.mark.parametrize("source", ["t", "SELECT * FROM t"])
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        ("DATETIME", ["2020-01-01T01:02:03", "2020-01-02", "2020-01-03 01:02:03.500"]),
+        ("DATETIME", ["2020-01-01 01:02:03.000000"]),
+        ("DATETIME", ["2020-01-01 01:02:03Z"]),
+        ("DATE", ["2020-01-01 00:00:00", "2020-01-02"]),
+    ],
+)
+def test_a_time_in_sqlite_keeps_its_spelling(sqlite, source, kind, texts):
+    held = [(text, n) for n, text in enumerate(texts)]
+    execute(sqlite, *(f"CREATE TABLE {t} (at {kind} PRIMARY KEY, n INT)" for t in "tu"))
+    execute(sqlite, *(f"INSERT INTO t VALUES {row}" for row in held))
+    (read_sql(sqlite, source) >> write_sql(sqlite, "t", "upsert", "at")).run()
+    (read_sql(sqlite, "t") >> write_sql(sqlite, "u")).run()
+    assert table(sqlite) == table(sqlite, "u") == held
+
+
+def test_an_upsert_finds_our_spelling_of_a_time_from_another(sqlite):
+    execute(sqlite, *(f"CREATE TABLE {t} (at DATETIME PRIMARY KEY, n INT)" for t in "tu"))
+    execute(sqlite, "INSERT INTO t VALUES ('2020-01-01 01:02:03', 0)")
+    execute(sqlite, "INSERT INTO u VALUES ('2020-01-01T01:02:03', 2)")
+    sink = write_sql(sqlite, "t", "upsert", "at")
+    sink.run([{"at": "2020-01-01T01:02:03", "n": 1}])
+    (read_sql(sqlite, "u") >> sink).run()
+    [row] = rows(read_sql(sqlite, "u"))
+    assert row["at"] == datetime(2020, 1, 1, 1, 2, 3)
+    sink.run([{"at": row["at"] + timedelta(1), "n": 3}])
+    assert table(sqlite) == [("2020-01-01 01:02:03", 2), ("2020-01-02 01:02:03", 3)]

@@ -20,7 +20,7 @@ from headrace.io.records.render import (
 )
 from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import SpelledInterval, Verbatim
+from headrace.io.sql.exact_values import SpelledDatetime, SpelledInterval, Verbatim
 
 _KINDS: dict[object, str] = {
     str: "text",
@@ -41,6 +41,7 @@ _KINDS: dict[object, str] = {
     JsonNull: "json null",
     SpelledFloat: "float",
     SpelledInterval: "interval",
+    SpelledDatetime: "datetime",
 }
 PLAIN = {*_KINDS, type(None)} - {list, dict}
 
@@ -146,7 +147,7 @@ def kinds_of(values: list[Any], types: Set[type]) -> set[str]:
     """The kinds among plain values of these `types`. A kind says more than a type does."""
     kinds = set()
     for kind in types - {type(None)}:
-        if kind in (int, float, Decimal, datetime, time):
+        if kind in (int, float, Decimal, datetime, SpelledDatetime, time):
             same = values if len(types) == 1 else [v for v in values if type(v) is kind]
             kinds |= _closer_look(kind, same)
         else:
@@ -157,7 +158,7 @@ def kinds_of(values: list[Any], types: Set[type]) -> set[str]:
 def _closer_look(kind: type, values: list[Any]) -> set[str]:
     if kind is float:
         return {"float"} if math.isfinite(sum(values)) else {"float", "not finite"}
-    if kind is datetime:
+    if issubclass(kind, datetime):
         return {"datetime" if value.utcoffset() is None else "zoned" for value in values}
     if kind is time:
         return {"time" if value.tzinfo is None else "text" for value in values}
@@ -204,5 +205,9 @@ def sqlite_value(value: Any) -> object:
             return int(value)
         return float(value) if value.is_finite() and survives_float(value) else as_text(value)
     if isinstance(value, datetime):
+        if type(value) is SpelledDatetime and value.text:
+            return Verbatim(value.text)
         return value.isoformat(" ")  # as SQLite's own functions write it
+    if type(value) is Verbatim:
+        return value
     return value if value is None or isinstance(value, int | float | bytes) else as_text(value)

@@ -11,7 +11,7 @@ import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from headrace.io.records.render import JSON_NULL, JsonString, SpelledFloat
@@ -31,6 +31,18 @@ class SpelledInterval(timedelta):
 
     def __repr__(self) -> str:
         return repr(self + timedelta())
+
+
+class SpelledDatetime(datetime):
+    """One that SQLite holds as other text than we would write, which makes it another key."""
+
+    text: str | None = None  # None in the result of arithmetic
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return *super().__reduce_ex__(4), vars(self)
+
+    def __repr__(self) -> str:
+        return repr(datetime.combine(self.date(), self.timetz()))
 
 
 class Verbatim(str):

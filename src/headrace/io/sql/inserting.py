@@ -16,6 +16,7 @@ from headrace.io.records.columns import Spelled, listed
 from headrace.io.sql.batches import Batch
 from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
+from headrace.io.sql.dialects.sqlite_times import TimeKeys
 from headrace.io.sql.evolving import would_widen
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
@@ -40,6 +41,9 @@ class Inserter:
         self._place, self._writing = place, writing
         self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
         self._load = dialect.loader(table)
+        self._times = None
+        if updates and columns and dialect.family == "sqlite":
+            self._times = TimeKeys(dialect, table, [columns[name] for name in key])
         self._required = [column for column in table.columns if column.is_required]
         self._quoted = {name: dialect.quote(column.name) for name, column in columns.items()}
         self._insert_into = f"{dialect.verb('INSERT', table)} INTO {dialect.quote(*table.id)}"
@@ -122,12 +126,15 @@ class Inserter:
         names = batch.names
         given = {self._columns[name].name for name in names}
         left_out = [column for column in self._required if column.name not in given]
-        if not (row_by_row or left_out):
+        times = self._times
+        if times and not times.vary([cells[names.index(name)] for name in self._key]):
+            times = None
+        if not (row_by_row or left_out or times):
             self._insert(names, cells, or_update=self._updates)
             return
         for row in zip(*cells, strict=True):
             check_cancelled()
-            if self._updates and self._update_row(names, row):
+            if self._updates and self._update_row(names, row, times):
                 continue
             if missing := [column.name for column in left_out if column.lets_null_by]:
                 raise Refusal(*(f"column {name!r}: the value is missing" for name in missing))
@@ -158,7 +165,7 @@ class Inserter:
         for sequence, number in highest.items():
             dialect.follow(sequence, number)
 
-    def _update_row(self, names: Sequence[str], row: Sequence[Any]) -> bool:
+    def _update_row(self, names: Sequence[str], row: Sequence[Any], times: TimeKeys | None) -> bool:
         values, mark = dict(zip(names, row, strict=True)), self._dialect.mark
         others = [name for name in names if name not in self._key]
         first = self._quoted[self._key[0]]
@@ -167,6 +174,8 @@ class Inserter:
         statement = f"{self._update} SET {changes or f'{first} = {first}'} WHERE {where}"
         cells = tuple(map(values.get, order := [*others, *self._key]))
         with self._refusing(order, [[value] for value in cells]):
+            if times:
+                cells = (*cells[: len(others)], *times.stored(cells[len(others) :]))
             return self._dialect.change(statement, cells) > 0
 
     @contextmanager

@@ -17,6 +17,7 @@ from headrace.io.sql.column_types import SourceType
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
 from headrace.io.sql.drivers import mysql, psycopg, psycopg2
+from headrace.io.sql.exact_values import SpelledDatetime, Verbatim
 from headrace.io.sql.parameters import bound
 from headrace.io.sql.parsing import is_too_fine
 
@@ -48,13 +49,28 @@ def is_table(query: object) -> bool:
 
 
 def _whole_datetime(text: str) -> object:
-    return text if is_too_fine(text) else datetime.fromisoformat(text)
+    if text[10:17:3] == " ::" and len(text) == 19:
+        return datetime.fromisoformat(text)
+    if is_too_fine(text):
+        return text
+    is_usual = text[10:20:3] == " ::." and len(text) == 26 and text[20:].isdigit()
+    moment = datetime.fromisoformat(text)
+    if (is_usual and moment.microsecond) or moment.isoformat(" ") == text:
+        return moment
+    spelled = SpelledDatetime.fromisoformat(text)
+    spelled.text = text
+    return spelled
+
+
+def _whole_date(text: str) -> object:
+    is_other_text = isinstance(text, str) and not (len(text) == 10 and text[7] == "-")
+    return Verbatim(text) if is_other_text else date.fromisoformat(text)
 
 
 # SQLite keeps only numbers, text and bytes, but a column's declared type says what they mean.
 _RESTORE: dict[str, Parse] = {
     "BOOLEAN": {0: False, 1: True}.__getitem__,
-    "DATE": date.fromisoformat,
+    "DATE": _whole_date,
     "DATETIME": _whole_datetime,
     "TIMESTAMP": _whole_datetime,
     "DECIMAL": lambda value: Decimal(str(value)),

@@ -65,7 +65,9 @@ class Rules:
                     return self._other(kind, value)
                 if is_inside and value in ("NaN", "Infinity", "-Infinity"):
                     return rule(kind, float(value))
-                value = parse(value)
+                parsed = parse(value)
+                if not (type(value) is Verbatim and rule is _sqlite and kind.holds == "date"):
+                    value = parsed
             return rule(kind, value)
 
         return read_and_fit
