@@ -87,12 +87,22 @@ class Cells:
         values = list(chain.from_iterable(part.values for part in parts))
         return cls.of(values) if others else cls(values, kinds)
 
+    @property
+    def has_blanks(self) -> bool:
+        if isinstance(self.held, str):
+            return CUT * 2 in f"{CUT}{self.held.replace(' ', '')}{CUT}"
+        return any(map(is_blank, self.held)) if "text" in self.kinds else None in self.held
+
     @cached_property
     def values(self) -> list[Any]:
         if isinstance(self.held, list):
             return self.held
         texts, parse = self.held.split(CUT), _PARSERS.get(self.of_type or str)
         return list(Spelled(texts, parse)) if parse else texts
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def weight_inside(value: Any, depth: int = 0) -> int:

@@ -186,6 +186,7 @@ def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
         columns,
         target.key,
         str(target),
+        filling.spool,
         filling.writing,
         updates=target.mode == "upsert",
         row_by_row=is_ordered,

@@ -2,22 +2,27 @@
 
 A batch is written whole, inside a savepoint. If that fails for any row's fault, it is undone and
 each half is tried in turn. So the result is that of writing the rows one by one, in order.
+
+No rollback frees an automatic id. So rows that need one are not tried together a second time, nor
+even once if the ids that this would use up could be missed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from headrace.extend import Writing, check_cancelled
 from headrace.io.errors import DataError
 from headrace.io.records.columns import Spelled, listed
-from headrace.io.sql.batches import Batch
+from headrace.io.sql.batches import Batch, is_blank
 from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.dialects.sqlite_times import TimeKeys
 from headrace.io.sql.evolving import would_widen
+from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
 
@@ -30,6 +35,7 @@ class Inserter:
         columns: Mapping[str, Column],
         key: Sequence[str],
         place: str,
+        spool: Spool,
         writing: Writing | None,
         *,
         updates: bool,
@@ -41,6 +47,9 @@ class Inserter:
         self._place, self._writing = place, writing
         self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
         self._load = dialect.loader(table)
+        self._spool, self._numbered = spool, [each for each in table.columns if each.id_bits]
+        self._stores = 0  # how often rows have gone to the database
+        self._highest: list[tuple[str, int]] = []  # the ids of this attempt, by their sequence
         self._times = None
         if updates and columns and dialect.family == "sqlite":
             self._times = TimeKeys(dialect, table, [columns[name] for name in key])
@@ -49,11 +58,19 @@ class Inserter:
         self._insert_into = f"{dialect.verb('INSERT', table)} INTO {dialect.quote(*table.id)}"
         self._update = f"{dialect.verb('UPDATE', table)} {dialect.quote(*table.id)}"
 
-    def write(self, batch: Batch) -> int:
+    def write(self, batch: Batch, has_lost_ids: bool = False) -> int:
         """Gives the number of rows that were written."""
         check_cancelled()
         if batch.problem is not None:
             return self._refuse(batch, Refusal(batch.problem))
+        takes_ids = [column for column in self._numbered if self._takes_id(batch, column)]
+        if takes_ids and batch.rows > 1:
+            are_few = any(column.id_bits in (8, 16) for column in takes_ids)
+            if has_lost_ids or are_few or batch.first < self._end_of_given_ids:
+                return sum(self.write(half, has_lost_ids) for half in batch.halves())
+        for column in takes_ids:
+            self._dialect.follow(column.sequence or "", may_fail=True)
+        stores = self._stores
         spelled = {self._quoted[name]: name for name in batch.names}
         self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
         refusal = self._attempt(batch, self._row_by_row)
@@ -62,12 +79,34 @@ class Inserter:
             # as a new one, and on MariaDB it does not say which index was in the way.
             refusal = self._attempt(batch, row_by_row=True)
         if refusal is None:
+            highest = self._dialect.highest
+            for sequence, number in self._highest:
+                highest[sequence] = max(number, highest.get(sequence, number))
             if self._writing:
                 self._writing.accept(batch.rows)
             return batch.rows
         if batch.rows > 1:
-            return sum(map(self.write, batch.halves()))
+            has_lost_ids = self._stores > stores
+            return sum(self.write(half, has_lost_ids) for half in batch.halves())
         return self._refuse(batch, refusal)
+
+    def _takes_id(self, batch: Batch, column: Column) -> bool:
+        cells = zip(batch.names, batch.columns, strict=True)
+        return all(each.has_blanks for name, each in cells if self._columns[name] is column)
+
+    @cached_property
+    def _end_of_given_ids(self) -> int:
+        """The number of the row after the last that brings an id of its own."""
+        names = {name for name, column in self._columns.items() if column.id_bits}
+        ends = (
+            number
+            for batch in (self._spool.batches() if names else ())
+            for name, cells in zip(batch.names, batch.columns, strict=True)
+            if name in names and not batch.problem
+            for number, value in enumerate(cells.values, batch.first)
+            if not is_blank(value)
+        )
+        return max(ends, default=-1) + 1
 
     def _refuse(self, batch: Batch, refusal: Refusal) -> int:
         place = f"{self._place}, row {batch.first}"
@@ -88,7 +127,7 @@ class Inserter:
     def _attempt(self, batch: Batch, row_by_row: bool) -> Refusal | None:
         run = self._dialect.run
         run("SAVEPOINT batch")
-        refusal = None
+        refusal, self._highest = None, []
         try:
             self._store(batch, self._fit(batch), row_by_row)
         except Refusal as error:
@@ -124,6 +163,7 @@ class Inserter:
 
     def _store(self, batch: Batch, cells: list[Collection[Any]], row_by_row: bool) -> None:
         names = batch.names
+        self._stores += 1
         given = {self._columns[name].name for name in names}
         left_out = [column for column in self._required if column.name not in given]
         times = self._times
@@ -145,11 +185,11 @@ class Inserter:
     ) -> None:
         dialect, quoted = self._dialect, self._quoted
         columns = [self._columns[name] for name in names]
-        marks, highest = [dialect.mark] * len(names), {}
+        marks = [dialect.mark] * len(names)
         for n, column in enumerate(columns):
             if column.sequence and column.type.holds == "int":
                 if None not in (numbers := list(cells[n])):
-                    highest[column.sequence] = max(numbers)
+                    self._highest.append((column.sequence, max(numbers)))
                 elif len(numbers) > numbers.count(None):
                     raise Refusal("the sequence must follow each row before the next")
                 else:  # which the other databases take as a request for a number
@@ -162,8 +202,6 @@ class Inserter:
             head = f"{self._insert_into} ({', '.join(map(quoted.__getitem__, names))})"
             with self._refusing(names, cells):
                 dialect.insert(head, marks, tail, cells)
-        for sequence, number in highest.items():
-            dialect.follow(sequence, number)
 
     def _update_row(self, names: Sequence[str], row: Sequence[Any], times: TimeKeys | None) -> bool:
         values, mark = dict(zip(names, row, strict=True)), self._dialect.mark

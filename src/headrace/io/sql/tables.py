@@ -45,6 +45,8 @@ class Column:
     lets_null_by: bool = False  # NOT NULL, yet the database would take a NULL or make a value up
     sequence: str | None = None
     domain: str | None = None
+    is_generated: bool = False  # so that it takes no value of ours
+    id_bits: int | None = None  # the size of its automatic ids, if a rollback does not free them
 
 
 def matching(names: Iterable[str], columns: Sequence[Column]) -> dict[str, Column]:

@@ -75,6 +75,8 @@ class Transaction:
 
     def commit(self) -> None:
         if self._is_open:
+            for sequence in list(self.dialect.highest):
+                self.dialect.follow(sequence, may_fail=False)
             self.dialect.connection.commit()
             self._is_open = False
             self.dialect.connection.close()

@@ -33,6 +33,7 @@ class Dialect(ABC):
     def __init__(self, database: Database, connection: Connection) -> None:
         self.database = database
         self.connection = connection
+        self.highest: dict[str, int] = {}  # the ids that each sequence has yet to follow
 
     def run(self, statement: str, parameters: Any = ()) -> Any:
         return self.connection.exec_driver_sql(statement, parameters)
@@ -131,9 +132,8 @@ class Dialect(ABC):
         """Which of a statement's columns the driver's error is about, if its words do not say."""
         return None
 
-    def follow(self, sequence: str, highest: int) -> None:
-        """Have a column's sequence go on after a number that was written."""
-        raise NotImplementedError
+    def follow(self, sequence: str, *, may_fail: bool) -> None:  # noqa: B027
+        """Have a sequence go on after its `highest`. Until the commit, the write `may_fail`."""
 
     def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
         """Given before they are written, what then raises the `Refusal` that the commit would."""

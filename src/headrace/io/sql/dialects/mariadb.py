@@ -73,9 +73,9 @@ class MariaDB(Dialect):
         # MariaDB's JSON is a LONGTEXT with such a check.
         json = {m[1] for (c,) in checks if (m := re.fullmatch(r'json_valid\([`"](.*)[`"]\)', c))}
         columns = []
-        for column, base, not_null, has_default, *details in self.run(
+        for column, base, not_null, has_default, extra, *details in self.run(
             "SELECT column_name, data_type, is_nullable = 'NO', "
-            "column_default IS NOT NULL OR extra <> '', column_type, "
+            "column_default IS NOT NULL OR extra <> '', extra, column_type, "
             "COALESCE(character_maximum_length, numeric_precision), "
             "COALESCE(numeric_scale, datetime_precision) "
             f"FROM information_schema.columns WHERE {_THE_TABLE} ORDER BY ordinal_position",
@@ -83,7 +83,16 @@ class MariaDB(Dialect):
         ):
             kind = _column_type("json" if column in json else base, *details)
             makes_up = not_null and (base == "timestamp" or (base == "enum" and not has_default))
-            columns.append(Column(column, kind, not_null and not has_default, makes_up))
+            columns.append(
+                Column(
+                    column,
+                    kind,
+                    not_null and not has_default,
+                    makes_up,
+                    is_generated=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+                    id_bits=_BITS.get(base, 64) if "auto_increment" in extra else None,
+                )
+            )
         return Table(found, columns, frozenset(self._stores(found)))
 
     @property

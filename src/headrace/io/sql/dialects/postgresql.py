@@ -52,7 +52,8 @@ SELECT attname, atttypid, atttypmod, attnotnull AND NOT atthasdef AND attidentit
     CASE WHEN attidentity <> '' THEN pg_get_serial_sequence(attrelid::regclass::text, attname)
         ELSE substring(pg_get_expr(adbin, adrelid) FROM '^nextval[(]''([^'']*)''::regclass[)]$')
     END,
-    (SELECT typname FROM pg_type t WHERE t.oid = atttypid AND typtype = 'd')
+    (SELECT typname FROM pg_type t WHERE t.oid = atttypid AND typtype = 'd'),
+    attidentity = 'a' OR attgenerated <> ''
 FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
@@ -90,6 +91,7 @@ class PostgreSQL(Dialect):
     def begin(self) -> None:
         self._types: dict[tuple[int, int], ColumnType] = {}
         self._deferred: list[Reference] = []
+        self._held: set[str] = set()  # the sequences that would roll back
         self.run(EXACT_OUTPUT)
 
     def home(self) -> tuple[str, str]:
@@ -112,6 +114,7 @@ class PostgreSQL(Dialect):
             Column(column, self._type(type_id, modifier), is_required, False, *more)
             for column, type_id, modifier, is_required, *more in self.run(_COLUMNS, (oid,)).all()
         ]
+        columns = [replace(c, id_bits=c.type.size or 64) if c.sequence else c for c in columns]
         return Table((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
 
     def _find(self, schema: str | None, name: str) -> tuple[int, str, str] | None:
@@ -266,17 +269,26 @@ class PostgreSQL(Dialect):
         found = [n for n, column in enumerate(columns) if domain and column.domain == domain]
         return found[0] if len(found) == 1 else _parameter(error)
 
-    def follow(self, sequence: str, highest: int) -> None:
+    def follow(self, sequence: str, *, may_fail: bool) -> None:
         query = (
             "SELECT has_sequence_privilege(%s, 'SELECT') AND has_sequence_privilege(%s, 'UPDATE')"
         )
-        if self.run(query, (sequence, sequence)).scalar():
-            self.run(
-                f"SELECT setval(seqrelid, %(n)s) FROM pg_sequence, {sequence.replace('%', '%%')} "
-                "WHERE seqrelid = %(name)s::regclass AND seqincrement > 0 "
-                "AND %(n)s BETWEEN last_value AND seqmax",
-                {"n": highest, "name": sequence},
-            )
+        highest = self.highest.pop(sequence, None)
+        if highest is None or not self.run(query, (sequence, sequence)).scalar():
+            return
+        name, values = sequence.replace("%", "%%"), {"n": highest, "name": sequence}
+        if_behind = (
+            f"FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid, {name} "
+            "WHERE seqrelid = %(name)s::regclass AND seqincrement > 0 "
+            "AND %(n)s BETWEEN last_value + is_called::int::numeric AND seqmax"
+        )
+        if may_fail and sequence not in self._held:
+            query = f"SELECT seqincrement {if_behind} AND pg_has_role(relowner, 'USAGE')"
+            if step := self.run(query, values).scalar():
+                # This changes nothing, but from then on a rollback undoes `setval` too.
+                self.run(f"ALTER SEQUENCE {name} INCREMENT BY {step}")
+                self._held.add(sequence)
+        self.run(f"SELECT setval(seqrelid, %(n)s) {if_behind}", values)
 
 
 def _is_at_a_literal(error: Any) -> bool:
