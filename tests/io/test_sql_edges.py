@@ -96,3 +96,29 @@ def test_a_failed_write_leaves_the_sequence(database, kind, last):
     write_sql(database, "t").run([{"n": 1}, {"id": 7, "n": 2}, {"n": 3}])
     write_sql(database, "t").run([{"n": 4}])
     assert table(database) == [(1, 1), (7, 2), (8, 3), (9, 4)]
+
+
+@mariadb
+@pytest.mark.parametrize("engine", ["Aria", "MyISAM"])
+@pytest.mark.parametrize("action", ["INSERT INTO log VALUES (new.id)", "CALL note(new.id)"])
+def test_a_trigger_that_cannot_roll_back_sees_each_row_once(database, engine, action):
+    execute(
+        database,
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n > 0))",
+        f"CREATE TABLE log (id INT) ENGINE={engine}",
+        "CREATE PROCEDURE note(n INT) INSERT INTO log VALUES (n)",
+        f"CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW {action}",
+    )
+    given = [*({"id": n, "n": 3 - n} for n in range(4)), {"id": 4}]
+    assert write_sql(database, "t", rejects=list).run(given).rows == 4
+    assert table(database, "log") == [(0,), (1,), (2,), (4,)]
+
+
+@pytest.mark.parametrize("rejects", [None, list])
+def test_a_trigger_that_rolls_back_fails_the_write_in_its_own_words(sqlite, rejects):
+    action = "SELECT RAISE(ROLLBACK, 'negative')"
+    execute(sqlite, "CREATE TABLE t (n INT)")
+    execute(sqlite, f"CREATE TRIGGER g BEFORE INSERT ON t WHEN new.n < 0 BEGIN {action}; END")
+    with pytest.raises(DataError, match="rows 1 to 3: negative"):
+        write_sql(sqlite, "t", rejects=rejects).run([{"n": 1}, {"n": -1}, {"n": 2}])
+    assert table(sqlite) == []

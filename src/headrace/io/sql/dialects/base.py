@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,10 @@ Loader: TypeAlias = Callable[
 Run: TypeAlias = Callable[..., Any]  # a statement, and perhaps its parameters
 
 
+def mentions(sql: str, name: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE) is not None
+
+
 class Refusal(ValueError):
     """Why rows cannot be stored as they are. It does not know which of them is at fault."""
 
@@ -33,6 +38,7 @@ class Dialect(ABC):
     def __init__(self, database: Database, connection: Connection) -> None:
         self.database = database
         self.connection = connection
+        self.can_undo = True  # whether rows may be tried, taken back and tried again
         self.highest: dict[str, int] = {}  # the ids that each sequence has yet to follow
 
     def run(self, statement: str, parameters: Any = ()) -> Any:
@@ -67,6 +73,10 @@ class Dialect(ABC):
     @abstractmethod
     def is_about_a_row(self, error: Any) -> bool:
         """Whether the driver's error is the fault of a row, rather than of the table or server."""
+
+    def has_rolled_back(self) -> bool:
+        """Whether a refusal has ended the whole transaction."""
+        return False
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
         self.run(f"CREATE TABLE IF NOT EXISTS {name} ({definition})")

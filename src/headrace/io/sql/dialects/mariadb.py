@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.io.records.columns import Spelled, listed
 from headrace.io.sql.database import Database
-from headrace.io.sql.dialects.base import Dialect, Refusal, Run
+from headrace.io.sql.dialects.base import Dialect, Refusal, Run, mentions
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
 
 if TYPE_CHECKING:
@@ -37,6 +37,18 @@ _TYPES: dict[str, Holds] = {
 _ROW_ERRORS = {1242, 1292, 1364, 1367, 1369, 1416, 1526, 1644, 1690, 3819, 4025}
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _THE_TABLE = "table_schema = %s AND table_name = %s"
+
+# What a trigger may name, with what that runs in turn. NULL if it cannot roll back, or is hidden.
+_BODIES = """
+SELECT event_object_table, action_statement FROM information_schema.triggers
+WHERE trigger_schema {0} UNION ALL
+SELECT routine_name, routine_definition FROM information_schema.routines
+WHERE routine_schema {0} UNION ALL
+SELECT table_name, NULLIF(view_definition, '') FROM information_schema.views
+WHERE table_schema {0} UNION ALL
+SELECT table_name, NULL FROM information_schema.tables
+JOIN information_schema.engines USING (engine) WHERE table_schema {0} AND transactions <> 'YES'
+""".format("NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')")
 
 
 class MariaDB(Dialect):
@@ -93,7 +105,24 @@ class MariaDB(Dialect):
                     id_bits=_BITS.get(base, 64) if "auto_increment" in extra else None,
                 )
             )
-        return Table(found, columns, frozenset(self._stores(found)))
+        stores = frozenset(self._stores(found))
+        self.can_undo = self.can_undo and all(map(self._triggers_roll_back, stores))
+        return Table(found, columns, stores)
+
+    def _triggers_roll_back(self, table: TableId) -> bool:
+        """Not if they may reach MyISAM, which keeps each try, or Aria, which has no savepoints."""
+        query = (
+            "SELECT action_statement FROM information_schema.triggers "
+            "WHERE event_object_schema = %s AND event_object_table = %s"
+        )
+        reached = self.run(query, table).scalars().all()
+        others = set(self.run(_BODIES)) if reached else set()
+        while reached:
+            if not (body := reached.pop()):
+                return False
+            others -= (named := {each for each in others if mentions(body, each[0])})
+            reached += [each[1] for each in named]
+        return True
 
     @property
     def _is_mariadb(self) -> bool:

@@ -126,6 +126,10 @@ class SQLite(Dialect):
             part = tuple(cells[start : start + step])
             self.run(f"{head} VALUES {', '.join([row] * (len(part) // width))}{tail}", part)
 
+    def has_rolled_back(self) -> bool:
+        driver: Any = self.connection.connection.driver_connection
+        return not driver.in_transaction
+
     def is_about_a_row(self, error: Any) -> bool:
         return type(error).__name__ in ("IntegrityError", "DataError")
 
