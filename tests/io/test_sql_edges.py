@@ -122,3 +122,40 @@ def test_a_trigger_that_rolls_back_fails_the_write_in_its_own_words(sqlite, reje
     with pytest.raises(DataError, match="rows 1 to 3: negative"):
         write_sql(sqlite, "t", rejects=rejects).run([{"n": 1}, {"n": -1}, {"n": 2}])
     assert table(sqlite) == []
+
+
+@pytest.mark.parametrize("fault", [{"id": "x"}, {"id": None}, {"id": 2.5}, {}])
+def test_a_bad_row_does_not_evolve_the_table(database, fault):
+    execute(database, "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, n INT, s VARCHAR(3))")
+    before, bad = types(database), []
+    given = [{"id": 1, "w": 1}, {**fault, "n": 1.5, "s": "too long", "w": "n/a", "junk": 1}]
+    write_sql(database, "t", evolve=True, rejects=bad.extend).run(given)
+    assert types(database)[:3] == before
+    assert table(database) == [(1, None, None, 1)]
+    assert [(row.position, row.item) for row in bad] == [(1, given[1])]
+
+
+@pytest.mark.parametrize("fault", [{"id": 2.5}, {"p": "1.5"}, {"p": 2**40}, {"a": 1.5}])
+def test_keys_and_inputs_of_generated_columns_keep_their_kind(database, fault):
+    execute(database, "CREATE TABLE p (id INT PRIMARY KEY)", "INSERT INTO p VALUES (1)")
+    execute(
+        database,
+        f"CREATE TABLE t ({numbered_key(database)}, p INT, a INT, "
+        "b INT GENERATED ALWAYS AS ((a) * 2) STORED, n INT, FOREIGN KEY (p) REFERENCES p (id))",
+    )
+    before, good = types(database), {"id": 1, "p": 1, "a": 1, "n": 0.5}
+    write_sql(database, "t", evolve=True, rejects=list).run([good, {**good, "id": 2, **fault}])
+    assert (types(database)[:4], table(database)) == (before[:4], [(1, 1, 1, 2, 0.5)])
+
+
+def test_a_strict_table_evolves(sqlite):
+    execute(sqlite, "CREATE TABLE t (id INT) STRICT")
+    write_sql(sqlite, "t", evolve=True).run([{"id": 1, "day": date(2020, 1, 1), "ok": True}])
+    assert table(sqlite) == [(1, "2020-01-01", 1)]
+
+
+@mariadb
+def test_a_view_does_not_evolve(database):
+    execute(database, "CREATE TABLE t (id INT)", "CREATE VIEW v AS SELECT * FROM t")
+    with pytest.raises(StoreError, match="cannot change a view"):
+        write_sql(database, "v", evolve=True).run([{"id": 1, "n": 1}])

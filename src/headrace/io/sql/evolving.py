@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from decimal import Decimal
+from functools import partial
 
 from headrace.extend import check_cancelled
 from headrace.io.records.schema import spelling
-from headrace.io.sql.batches import Cells
+from headrace.io.sql.batches import Batch, Cells
 from headrace.io.sql.column_types import NewColumn, column_type, merged
 from headrace.io.sql.dialects.base import Dialect, Refusal, Run
 from headrace.io.sql.spool import Spool
@@ -16,21 +17,55 @@ from headrace.io.sql.value_checks import locally_fitted
 from headrace.io.sql.value_rules import Rules
 
 
-def evolve(dialect: Dialect, table: Table, spool: Spool, key: Sequence[str]) -> None:
-    wanted = spool.columns()
+def evolve(
+    dialect: Dialect, table: Table, spool: Spool, key: Sequence[str], *, updates: bool
+) -> None:
     known = {spelling(column.name) for column in table.columns}
+    if known.issuperset(map(spelling, spool.columns())) and not _widenings(dialect, table, spool):
+        return
+    spool.sift(partial(_problem, dialect, table, key, updates))
+    wanted = spool.columns()
     new = {name: column for name, column in wanted.items() if spelling(name) not in known}
     await_values(spool, new, key)
     kept = merged({name: new[name] for name in spool.columns() if name in new})
     added = {name: column_type(each, dialect.family, is_key=False) for name, each in kept.items()}
-    widened = _widenings(dialect, spool, matching(wanted, table.columns))
+    widened = _widenings(dialect, table, spool)
     if not (added or widened):
         return
+    if dialect.family == "mysql" and len(table.stores) > 1:
+        raise Refusal("evolve=True cannot change a view; write to its table")
     with dialect.altering(table) as run:
         for column, choices in widened.items():
             dialect.widen(run, table, column, _keeping_values(dialect, run, table, column, choices))
         for name, sql in added.items():
             dialect.add_column(run, table, name, sql)
+
+
+def _problem(
+    dialect: Dialect, table: Table, key: Sequence[str], updates: bool, batch: Batch
+) -> str | None:
+    """Why some of these rows would be bad however the table were changed."""
+    check_cancelled()
+    columns, keys = matching(batch.names, table.columns), set(map(spelling, key))
+    given = set(map(spelling, batch.names))
+    for name in [*key, *(each.name for each in table.columns if each.is_required and not updates)]:
+        if spelling(name) not in given and (name in key or not dialect.has_triggers(table)):
+            return f"column {name!r}: the {'key' if name in key else 'value'} is missing"
+    for name, cells in zip(batch.names, batch.columns, strict=True):
+        if spelling(name) in keys and None in cells.values:
+            return f"column {name!r}: the key is missing"
+        if (column := columns.get(name)) is None:
+            continue
+        own, *wider = _choices(dialect, table, column, cells.kinds)
+        try:
+            values = locally_fitted(cells, own, Rules(dialect.family), is_alone=batch.rows == 1)
+        except Refusal as refusal:
+            if not any(_fits(dialect, cells, each) for each in wider):
+                return f"column {name!r}: {refusal}"
+        else:
+            if column.is_required and None in values and not dialect.has_triggers(table):
+                return f"column {name!r}: the value is missing"
+    return None
 
 
 def await_values(spool: Spool, new: Mapping[str, NewColumn], key: Sequence[str]) -> None:
@@ -40,21 +75,20 @@ def await_values(spool: Spool, new: Mapping[str, NewColumn], key: Sequence[str])
     spool.leave_out({name for name in unknown if spelling(name) not in keys})
 
 
-def would_widen(dialect: Dialect, column: Column, cells: Cells) -> bool:
+def would_widen(dialect: Dialect, table: Table, column: Column, cells: Cells) -> bool:
     """Whether `evolve` would widen the column for these values."""
-    own, *wider = _choices(dialect, column, cells.kinds)
+    own, *wider = _choices(dialect, table, column, cells.kinds)
     return bool(wider) and any(_takers(dialect, cells, own, wider))
 
 
-def _widenings(
-    dialect: Dialect, spool: Spool, columns: Mapping[str, Column]
-) -> dict[Column, list[ColumnType]]:
+def _widenings(dialect: Dialect, table: Table, spool: Spool) -> dict[Column, list[ColumnType]]:
     """The columns that are too narrow, each with the types that would do, the narrowest first."""
+    columns = matching(spool.columns(), table.columns)
     kinds: dict[Column, set[str]] = {}
     for name, wanted in spool.columns().items():
         if name in columns:
             kinds.setdefault(columns[name], set()).update(wanted.kinds)
-    choices = {column: _choices(dialect, column, kinds[column]) for column in kinds}
+    choices = {column: _choices(dialect, table, column, kinds[column]) for column in kinds}
     found = {}
     for batch in spool.batches():
         check_cancelled()
@@ -67,9 +101,9 @@ def _widenings(
     return found
 
 
-def _choices(dialect: Dialect, column: Column, kinds: Set[str]) -> list[ColumnType]:
+def _choices(dialect: Dialect, table: Table, column: Column, kinds: Set[str]) -> list[ColumnType]:
     """As in a new table, a column is of floats only if floats are what it gets."""
-    own, *wider = dialect.type_choices(column)
+    own, *wider = dialect.choices(table, column)
     gets_floats = "float" in kinds and kinds <= {"float", "int", "not finite"}
     return [own, *(each for each in wider if gets_floats or each.holds != "float")]
 

@@ -117,7 +117,8 @@ def _open(transaction: Transaction, filling: Filling) -> Table | None:
                 await_values(filling.spool, wanted, target.key)
             transaction.create(target.table, filling.spool.columns(), target.key)
         elif target.evolves and (table := transaction.table(target.table)):
-            evolve(transaction.dialect, table, filling.spool, target.key)
+            updates = target.mode == "upsert"
+            evolve(transaction.dialect, table, filling.spool, target.key, updates=updates)
             transaction.forget_tables()
         if (table := transaction.table(target.table)) is None:
             return None

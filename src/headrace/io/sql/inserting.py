@@ -42,7 +42,7 @@ class Inserter:
         row_by_row: bool,
         evolves: bool,
     ) -> None:
-        self._dialect, self._columns = dialect, columns
+        self._dialect, self._table, self._columns = dialect, table, columns
         self._key = self._given_key = key
         self._place, self._writing = place, writing
         self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
@@ -124,7 +124,11 @@ class Inserter:
         if self._evolves or row.problem:
             return ""
         cells = zip(row.names, row.columns, strict=True)
-        narrow = [name for name, c in cells if would_widen(self._dialect, self._columns[name], c)]
+        narrow = [
+            name
+            for name, c in cells
+            if would_widen(self._dialect, self._table, self._columns[name], c)
+        ]
         return f"; evolve=True would widen {listed(narrow)}" if narrow else ""
 
     def _attempt(self, batch: Batch, row_by_row: bool) -> Refusal | None:

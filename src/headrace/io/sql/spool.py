@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from io import BytesIO
 from itertools import chain, groupby
 from operator import length_hint
@@ -129,6 +130,25 @@ class Spool:
         if names and not any(map(names.issuperset, chain([self._seen], shapes))):
             self._left_out = names
             self._seen = {name: kinds for name, kinds in self._seen.items() if name not in names}
+
+    def sift(self, problem_of: Callable[[Batch], str | None]) -> None:
+        """Mark the rows that have a problem as bad, and forget what they told of the columns."""
+
+        def save(batch: Batch) -> None:
+            if not (problem := batch.problem or problem_of(batch)):
+                self._save_columns(batch.names, [each.values for each in batch.columns], sources)
+            elif batch.rows == 1:
+                self._save_bad_row(batch.item, problem)
+            else:
+                for half in batch.halves():
+                    save(half)
+
+        if any(not batch.problem and problem_of(batch) for batch in self.batches()):
+            old, sources = copy(self), dict[str, object](self._sources)
+            self.rows, self._pieces = 0, []
+            self._seen = {name: set() for name in self._columns or ()}
+            for batch in old.batches():
+                save(batch)
 
     def batches(self) -> Iterator[Batch]:
         """Pieces are small so that they are quick to make, and are joined to save round trips."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from headrace.io.sql.database import Database, Family, quote
-from headrace.io.sql.tables import Column, ColumnType, Reference, Table
+from headrace.io.sql.tables import Column, ColumnType, Reference, Table, TableId
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -38,6 +38,7 @@ class Dialect(ABC):
     def __init__(self, database: Database, connection: Connection) -> None:
         self.database = database
         self.connection = connection
+        self._pinned: dict[TableId, tuple[set[str], set[str]]] = {}
         self.can_undo = True  # whether rows may be tried, taken back and tried again
         self.highest: dict[str, int] = {}  # the ids that each sequence has yet to follow
 
@@ -74,6 +75,14 @@ class Dialect(ABC):
     def is_about_a_row(self, error: Any) -> bool:
         """Whether the driver's error is the fault of a row, rather than of the table or server."""
 
+    def has_triggers(self, table: Table) -> bool:
+        """Whether one might fill in a value that a row lacks."""
+        query = (
+            "SELECT 1 FROM information_schema.triggers WHERE action_timing <> 'AFTER' "
+            "AND event_object_schema = %s AND event_object_table = %s"
+        )
+        return self.family != "sqlite" and self.run(query, table.id).first() is not None
+
     def has_rolled_back(self) -> bool:
         """Whether a refusal has ended the whole transaction."""
         return False
@@ -84,6 +93,21 @@ class Dialect(ABC):
     @abstractmethod
     def type_choices(self, column: Column) -> list[ColumnType]:
         """Its own type with all its limits, and then ever wider ones that it can be given."""
+
+    @abstractmethod
+    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+        """The columns of its unique keys, and those whose very type something depends on."""
+
+    def choices(self, table: Table, column: Column) -> list[ColumnType]:
+        """Those of `type_choices` that the rest of the table allows."""
+        if table.id not in self._pinned:
+            self._pinned[table.id] = self.pinned(table)
+        keys, fixed = self._pinned[table.id]
+        own, *wider = self.type_choices(column)
+        if column.name in fixed or column.is_generated:
+            return [own]
+        is_key = column.name in keys or column.id_bits
+        return [own, *(each for each in wider if not is_key or each.holds == own.holds)]
 
     @contextmanager
     def altering(self, table: Table) -> Iterator[Run]:

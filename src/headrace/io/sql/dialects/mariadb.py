@@ -202,6 +202,20 @@ class MariaDB(Dialect):
                 return [kind, replace(kind, sql="datetime(6)", places=6)]
         return [kind]
 
+    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+        def found(what: str, where: str, condition: str) -> set[str]:
+            query = f"SELECT {what} FROM information_schema.{where} WHERE {condition}"
+            return set(self.run(query, table.id).scalars())
+
+        refers = f"{_THE_TABLE} AND referenced_table_name IS NOT NULL"
+        is_referred_to = "referenced_table_schema = %s AND referenced_table_name = %s"
+        formulas = " ".join(filter(None, found("generation_expression", "columns", _THE_TABLE)))
+        return found("column_name", "statistics", f"{_THE_TABLE} AND NOT non_unique"), {
+            *found("column_name", "key_column_usage", refers),
+            *found("referenced_column_name", "key_column_usage", is_referred_to),
+            *(c.name for c in table.columns if mentions(formulas, c.name.replace("`", "``"))),
+        }
+
     @contextmanager
     def altering(self, table: Table) -> Iterator[Run]:
         with self._locked(self.quote(*table.id)) as run:

@@ -75,6 +75,17 @@ _COLLATION = """
 SELECT collation_schema, collation_name FROM information_schema.columns
 WHERE (table_schema, table_name, column_name) = (%s, %s, %s) AND collation_name IS NOT NULL
 """
+_PINNED = """
+SELECT attname,
+    EXISTS (SELECT FROM pg_index
+        WHERE indrelid = attrelid AND indisunique AND attnum = ANY(indkey)),
+    EXISTS (SELECT FROM pg_constraint
+        WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY(conkey))
+    OR attname IN (SELECT column_name FROM information_schema.column_column_usage
+        WHERE (table_schema, table_name) = (nspname, relname))
+FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE nspname = %s AND relname = %s AND attnum > 0
+"""
 _REFERENCES = """
 SELECT cn.nspname, c.relname, pn.nspname, p.relname, condeferred AND confdeltype = 'a',
     ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))
@@ -217,6 +228,10 @@ class PostgreSQL(Dialect):
             case "datetime" | "time" if kind.places != 6:
                 return [kind, replace(kind, sql=re.sub(r"\(\d\)", "", kind.sql), places=6)]
         return [kind]
+
+    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+        found = self.run(_PINNED, table.id).all()
+        return {each[0] for each in found if each[1]}, {each[0] for each in found if each[2]}
 
     @contextmanager
     def altering(self, table: Table) -> Iterator[Run]:

@@ -6,9 +6,10 @@ import re
 import string
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from itertools import accumulate, takewhile
 from typing import Any
 
-from headrace.io.sql.dialects.base import Dialect, Refusal, Run
+from headrace.io.sql.dialects.base import Dialect, Refusal, Run, mentions
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
 
 # The first that matches counts, as in SQLite's own rules for affinity.
@@ -83,6 +84,28 @@ class SQLite(Dialect):
         kind = column.type
         return [kind, ColumnType("decimal", kind.sql)] if kind.holds == "int" else [kind]
 
+    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+        keys = self.run(
+            "SELECT name FROM pragma_table_info(:t) WHERE pk UNION "
+            'SELECT "from" FROM pragma_foreign_key_list(:t) UNION '
+            "SELECT c.name FROM pragma_index_list(:t) i, pragma_index_info(i.name) c "
+            'WHERE i."unique"',
+            {"t": table.id[1]},
+        ).scalars()
+        formulas = " ".join(
+            map(_enclosed, re.split(r"(?i)\bAS\s*(?=\()", self._definition(table))[1:])
+        )
+        is_strict = self._is_strict(table)
+        return set(keys), {c.name for c in table.columns if is_strict or mentions(formulas, c.name)}
+
+    def _is_strict(self, table: Table) -> bool:
+        return mentions(self._definition(table).rpartition(")")[2], "STRICT")
+
+    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+        if self._is_strict(table) and sql not in ("INTEGER", "REAL", "BLOB"):
+            sql = "INTEGER" if sql == "BOOLEAN" else "TEXT"
+        super().add_column(run, table, name, sql)
+
     def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
         """An INTEGER column stores a fraction just as a DECIMAL does. Only our check must yield."""
         self._widened.add((table.id, column.name))
@@ -132,6 +155,12 @@ class SQLite(Dialect):
 
     def is_about_a_row(self, error: Any) -> bool:
         return type(error).__name__ in ("IntegrityError", "DataError")
+
+
+def _enclosed(sql: str) -> str:
+    """Up to the bracket that closes the first."""
+    depths = accumulate((mark == "(") - (mark == ")") for mark in sql)
+    return sql[: len(list(takewhile(bool, depths)))]
 
 
 def _id(name: str) -> TableId:
