@@ -159,3 +159,27 @@ def test_a_view_does_not_evolve(database):
     execute(database, "CREATE TABLE t (id INT)", "CREATE VIEW v AS SELECT * FROM t")
     with pytest.raises(StoreError, match="cannot change a view"):
         write_sql(database, "v", evolve=True).run([{"id": 1, "n": 1}])
+
+
+@postgresql
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        ("jsonb", '{"a": {"a": 1}}', '[{"a": 1, "a": 2}]'),
+        ("jsonb[]", "{1}", r"""{"{\"a\": 1, \"a\": 2}"}"""),
+        ("timestamptz", "2024-03-31 02:30:00Z", "2024-03-31 02:30:00"),
+        ("timestamptz", datetime(2024, 3, 31, 3, 30), datetime(2024, 3, 31, 2, 30)),
+        ("tstzrange", "[2024-03-31 01:30,)", "[2024-03-31 02:30,)"),
+    ],
+)
+def test_postgresql_drops_no_key_and_moves_no_time(database, kind, good, bad):
+    execute(database, f"CREATE TABLE t (v {kind})")
+    in_berlin = database + "?options=-c%20timezone%3DEurope/Berlin"
+    with pytest.raises(DataError, match=r"row 41: column 'v'.*(key twice|does not exist)"):
+        write_sql(in_berlin, "t").run([{"v": good}] * 40 + [{"v": bad}])
+
+
+def test_a_space_is_a_byte(database):
+    write_sql(database, "t").run([{"v": b"a"}])
+    write_sql(database, "t", "replace").run([{"v": " "}])
+    assert rows(read_sql(database, "t"))[0]["v"] == (" " if database[0] == "s" else b" ")

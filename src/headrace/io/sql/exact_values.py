@@ -82,6 +82,16 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def has_a_key_twice(text: str) -> bool:
+    try:
+        if text.count(":") > 1:
+            _KEY_CHECKER.decode(text)
+    except (ValueError, RecursionError) as error:
+        return type(error) is ValueError  # the others are left to the database
+    return False
+
+
+_KEY_CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=_members)
 _DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=_members)
 
 

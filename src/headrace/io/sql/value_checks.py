@@ -25,6 +25,8 @@ def fitted(cells: Cells, kind: ColumnType, dialect: Dialect, *, is_alone: bool) 
     found = locally_fitted(cells, kind, rules := Rules(dialect.family), is_alone=is_alone)
     for doubtful, texts in rules.doubts.items():
         _ask(dialect, doubtful, list(texts))
+    if rules.local_times and (skipped := dialect.skipped_time(rules.local_times)):
+        raise Refusal(f"{skipped!r} does not exist in the session's time zone; give its offset")
     return found
 
 
@@ -34,6 +36,8 @@ def locally_fitted(
     """The same without asking the database, so that the rules' doubts remain."""
     for shortcut in () if is_alone else (column_checks.from_texts, column_checks.as_they_are):
         if (quick := shortcut(cells, kind, rules.family)) is not None:
+            if kind.has_zone and cells.kinds - {"zoned"}:
+                rules.local_times.append(quick)
             return quick
     fit, found = rules.for_cell(kind), []
     if cells.of_type is str and not is_alone:  # labels and flags repeat

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -17,7 +17,13 @@ from headrace.io.records.values import JSON, Parse
 from headrace.io.sql.column_types import has_more_places, sqlite_value, survives_float
 from headrace.io.sql.containers import array_text, multirange_text, range_text
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import BEYOND_PYTHON, SpelledInterval, Verbatim, shortest_single
+from headrace.io.sql.exact_values import (
+    BEYOND_PYTHON,
+    SpelledInterval,
+    Verbatim,
+    has_a_key_twice,
+    shortest_single,
+)
 from headrace.io.sql.parsing import TOO_FINE, duration, is_too_fine, parser
 from headrace.io.sql.tables import ColumnType
 
@@ -31,6 +37,7 @@ class Rules:
     def __init__(self, family: Family) -> None:
         self.family = family
         self.doubts: dict[ColumnType, dict[str, None]] = {}  # to be put to the database
+        self.local_times: list[Collection[Any]] = []  # which the session's zone may not have
 
     def for_cell(self, kind: ColumnType) -> Parse:
         fit = self._for_value(kind, is_inside=False)
@@ -40,7 +47,7 @@ class Rules:
             if value is JSON_NULL and kind.holds != "json":
                 return None
             if type(value) is str and not keeps_blanks and not value.strip():
-                return None
+                return fit(value) if value and kind.holds == "bytes" else None
             return fit(value)
 
         return fit_cell
@@ -107,6 +114,8 @@ class Rules:
         return value
 
     def _json(self, kind: ColumnType, value: Any) -> object:
+        if kind.sql == "jsonb" and type(value) in (str, Verbatim) and has_a_key_twice(value):
+            raise ValueError("has a key twice, of which jsonb would drop one")
         return _json_text(value)
 
     def _enum(self, kind: ColumnType, value: Any) -> object:
@@ -199,6 +208,8 @@ class Rules:
             raise ValueError("is not a date and time")
         if isinstance(value, datetime):
             _check_clock(kind, value)
+        if kind.has_zone:
+            self.local_times.append([value])
         return value
 
     def _time(self, kind: ColumnType, value: Any) -> object:

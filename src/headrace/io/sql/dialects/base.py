@@ -162,6 +162,10 @@ class Dialect(ABC):
         """For each text, what it stands for and what a column of this type would give back."""
         raise NotImplementedError
 
+    def skipped_time(self, columns: Sequence[Collection[Any]]) -> str | None:
+        """One of these times that has no zone, and that the session's clocks jump over."""
+        return None
+
     def position_at_fault(self, error: Any, columns: Sequence[Column]) -> int | None:
         """Which of a statement's columns the driver's error is about, if its words do not say."""
         return None

@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from headrace.io.errors import excerpt
+from headrace.io.records.columns import Spelled
 from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Loader, Refusal, Run
 from headrace.io.sql.dialects.postgresql_copy import Copier
@@ -268,6 +270,26 @@ class PostgreSQL(Dialect):
         stored = f"CAST(given AS {kind.sql.replace('%', '%%')})"
         query = f"SELECT concat({meant}), concat({stored}) FROM unnest(%s::text[]) AS given"
         return list(self.run(query, (texts,)))
+
+    def skipped_time(self, columns: Sequence[Collection[Any]]) -> str | None:
+        if self._is_in_utc:
+            return None
+        values = (
+            v for each in columns for v in (each.texts if isinstance(each, Spelled) else each)
+        )
+        naive = "|".join(
+            t for t in map(str, filter(None, values)) if not t[19:].strip(".0123456789")
+        )
+        query = (
+            "SELECT t FROM unnest(string_to_array(%s, '|')) AS t "
+            "WHERE t::timestamp::timestamptz::timestamp <> t::timestamp LIMIT 1"
+        )
+        skipped: str | None = self.run(query, (naive,)).scalar()
+        return skipped
+
+    @cached_property
+    def _is_in_utc(self) -> bool:
+        return self.run("SHOW TimeZone").scalar() in ("UTC", "Etc/UTC", "GMT")
 
     def is_about_a_row(self, error: Any) -> bool:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
