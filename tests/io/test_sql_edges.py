@@ -183,3 +183,51 @@ def test_a_space_is_a_byte(database):
     write_sql(database, "t").run([{"v": b"a"}])
     write_sql(database, "t", "replace").run([{"v": " "}])
     assert rows(read_sql(database, "t"))[0]["v"] == (" " if database[0] == "s" else b" ")
+
+
+@pytest.mark.parametrize("marker", ["NULL", "NA", "\\N"])
+def test_a_marker_is_refused_with_the_option_that_reads_it(database, save, marker):
+    execute(database, "CREATE TABLE t (id INT, n INT)")
+    path, sink = save(f"id,n\n1,{marker}\n"), write_sql(database, "t")
+    assert f"missing={[marker]}" in str((read_csv(path) >> sink).safe_run().error)
+    (read_csv(path, missing=[marker]) >> sink).run()
+    assert table(database) == [(1, None)]
+
+
+def test_a_generated_column_is_refused_by_name(database):
+    execute(database, "CREATE TABLE t (a INT, b INT GENERATED ALWAYS AS (a * 2) STORED)")
+    write_sql(database, "t").run([{"a": 1}])
+    with pytest.raises(DataError, match=r"generates 'b'.*columns="):
+        (read_sql(database, "t") >> write_sql(database, "t")).run()
+    (read_sql(database, "t") >> write_sql(database, "t", columns=["a"])).run()
+    assert table(database) == [(1, 2), (1, 2)]
+
+
+@postgresql
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_an_identity_finds_a_row_but_adds_none(database, mode):
+    execute(database, "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n int)")
+    write_sql(database, "t").run([{"n": 1}])
+    write_sql(database, "t", "upsert", "id").run([{"id": 1, "n": 2}])
+    with pytest.raises(DataError, match=r"generates 'id'.*columns="):
+        write_sql(database, "t", mode, "id").run([{"id": 2, "n": 3}])
+    assert table(database) == [(1, 2)]
+
+
+@postgresql
+@pytest.mark.parametrize("n", [None, -1, 2])
+def test_an_error_shows_no_stored_cell(database, n):
+    definition = "id int PRIMARY KEY, s text, n int NOT NULL CHECK (n > 0), UNIQUE (s, n)"
+    execute(database, f"CREATE TABLE t ({definition})")
+    execute(database, "INSERT INTO t VALUES (1, 'secret', 1), (2, 'secret', 2)")
+    error = write_sql(database, "t", "upsert", "id").safe_run([{"id": 1, "n": n}]).error
+    assert "violates" in str(error)
+    assert "secret" not in str(error)
+
+
+@servers
+def test_a_message_gives_one_row_number_and_advice_that_agrees(database):
+    execute(database, "CREATE TABLE t (n SMALLINT)")
+    sink = write_sql(database, "t")
+    assert "row 1" not in str(sink.safe_run([{"n": 1}, {"n": 2**20}]).error)
+    assert "if it marks thousands; otherwise evolve" in str(sink.safe_run([{"n": "1.555"}]).error)

@@ -186,6 +186,12 @@ def reason(error: BaseException | None) -> str:
     """The driver's words, without the code that MySQL's put first or PostgreSQL's caret."""
     args: Any = getattr(error, "args", ())
     text = str(args[1] if len(args) == 2 and isinstance(args[0], int) else error)
+    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+    detail = getattr(getattr(error, "diag", None), "message_detail", None)
+    if detail and state.startswith(("23", "44")):  # it shows cells, also those of stored rows
+        key = re.fullmatch(r"(Key \(.*?\))=\(.*\)( .*)", detail, re.DOTALL)
+        shown = f"\n{key[1]}{key[2]}" if key and state in ("23503", "23505") else ""
+        text = re.sub(rf"\n[^\n]*?{re.escape(detail)}", lambda _: shown, text)
     return " ".join(re.split(r"\nLINE \d+:", text)[0].split())
 
 

@@ -9,6 +9,7 @@ even once if the ids that this would use up could be missed.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -25,6 +26,8 @@ from headrace.io.sql.evolving import would_widen
 from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
+
+GENERATED = "the table generates {} itself; name the other columns= to write"
 
 
 class Inserter:
@@ -114,7 +117,12 @@ class Inserter:
     def _refuse(self, batch: Batch, refusal: Refusal) -> int:
         place = f"{self._place}, row {batch.first}"
         *problems, last = refusal.args
-        problems.append(last + self._advice(batch))
+        if advice := self._advice(batch):  # "1.555" may be a fraction or over a thousand
+            last = last.replace(
+                "remove the thousands separators", "remove the point if it marks thousands"
+            )
+            advice = advice.replace("; ", "; otherwise ", last.endswith("marks thousands"))
+        problems.append(last + advice)
         if self._writing is None:
             raise DataError(place, *problems) from refusal.__cause__
         self._writing.reject(batch.item, *(DataError(place, problem) for problem in problems))
@@ -182,13 +190,16 @@ class Inserter:
         times = self._times
         if times and not times.vary([cells[names.index(name)] for name in self._key]):
             times = None
-        if not (row_by_row or left_out or times):
+        made = [name for name in self._key if self._columns[name].is_generated]
+        if not (row_by_row or left_out or times or made):
             self._insert(names, cells, or_update=self._updates)
             return
         for row in zip(*cells, strict=True):
             check_cancelled()
             if self._updates and self._update_row(names, row, times):
                 continue
+            if made:  # a key, which can find a row but not add one
+                raise Refusal(GENERATED.format(listed(made)))
             if missing := [column.name for column in left_out if column.lets_null_by]:
                 raise Refusal(*(f"column {name!r}: the value is missing" for name in missing))
             self._insert(names, [[value] for value in row], or_update=False)
@@ -246,7 +257,7 @@ class Inserter:
                 raise
             position = self._dialect.position_at_fault(cause, [self._columns[n] for n in names])
             column = "" if position is None else f"column {names[position]!r}: "
-            raise Refusal(column + reason(cause)) from cause
+            raise Refusal(column + re.sub(r" at row \d+$", "", reason(cause))) from cause
 
 
 def _has_gaps(column: Collection[Any]) -> bool:

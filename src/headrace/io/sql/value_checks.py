@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from headrace.io.errors import excerpt
+from headrace.io.records.values import MARKERS
 from headrace.io.sql import column_checks
 from headrace.io.sql.batches import Cells
 from headrace.io.sql.database import may_pass, reason
@@ -46,7 +47,11 @@ def locally_fitted(
         try:
             found.append(None if value is None else fit(value))
         except ValueError as error:
-            raise Refusal(f"{excerpt(value)} {error}") from None
+            is_marker = isinstance(value, str) and value.strip() in MARKERS
+            advice = (
+                f"; if that means no value, give read_csv missing={[value]}" if is_marker else ""
+            )
+            raise Refusal(f"{excerpt(value)} {error}{advice}") from None
     return found
 
 

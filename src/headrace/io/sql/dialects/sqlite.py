@@ -43,13 +43,13 @@ class SQLite(Dialect):
         return self.run("SELECT file FROM pragma_database_list").scalar(), "main"
 
     def describe(self, schema: str | None, name: str) -> Table | None:
-        query = 'SELECT name, type, "notnull", dflt_value, pk FROM pragma_table_xinfo(?, ?)'
+        query = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?)'
         if not (found := self.run(query, (name, schema or "main")).all()):
             return None
-        keys = Counter(declared.upper() for _, declared, _, _, in_key in found if in_key)
+        keys = Counter(declared.upper() for _, declared, _, _, in_key, _ in found if in_key)
         is_numbered = keys == {"INTEGER": 1}  # such a key is the rowid, which SQLite fills in
         columns = []
-        for column, declared, not_null, default, in_key in found:
+        for column, declared, not_null, default, in_key, hidden in found:
             holds = holds_of(declared.upper(), _DECLARED, "other")
             if (_id(name), column) in self._widened:
                 holds = "decimal"
@@ -58,8 +58,9 @@ class SQLite(Dialect):
                 Column(
                     column,
                     ColumnType(holds, declared),
-                    is_required=needs_value and default is None,
+                    is_required=needs_value and default is None and hidden < 2,
                     lets_null_by=needs_value and not not_null,
+                    is_generated=hidden > 1,
                 )
             )
         return Table(_id(name), columns, frozenset({_id(name)}))
