@@ -124,7 +124,7 @@ def test_a_trigger_that_rolls_back_fails_the_write_in_its_own_words(sqlite, reje
     assert table(sqlite) == []
 
 
-@pytest.mark.parametrize("fault", [{"id": "x"}, {"id": None}, {"id": 2.5}, {}])
+@pytest.mark.parametrize("fault", [{"id": "x"}, {"id": None}, {"id": "2.5"}, {}])
 def test_a_bad_row_does_not_evolve_the_table(database, fault):
     execute(database, "CREATE TABLE t (id INT NOT NULL PRIMARY KEY, n INT, s VARCHAR(3))")
     before, bad = types(database), []
@@ -135,7 +135,7 @@ def test_a_bad_row_does_not_evolve_the_table(database, fault):
     assert [(row.position, row.item) for row in bad] == [(1, given[1])]
 
 
-@pytest.mark.parametrize("fault", [{"id": 2.5}, {"p": "1.5"}, {"p": 2**40}, {"a": 1.5}])
+@pytest.mark.parametrize("fault", [{"id": 2.5}, {"p": "1.5"}, {"p": 2**40}, {"a": "1.5"}])
 def test_keys_and_inputs_of_generated_columns_keep_their_kind(database, fault):
     execute(database, "CREATE TABLE p (id INT PRIMARY KEY)", "INSERT INTO p VALUES (1)")
     execute(
@@ -205,13 +205,12 @@ def test_a_generated_column_is_refused_by_name(database):
 
 @postgresql
 @pytest.mark.parametrize("mode", ["append", "upsert"])
-def test_an_identity_finds_a_row_but_adds_none(database, mode):
+def test_an_identity_is_refused_by_name(database, mode):
     execute(database, "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n int)")
     write_sql(database, "t").run([{"n": 1}])
-    write_sql(database, "t", "upsert", "id").run([{"id": 1, "n": 2}])
     with pytest.raises(DataError, match=r"generates 'id'.*columns="):
         write_sql(database, "t", mode, "id").run([{"id": 2, "n": 3}])
-    assert table(database) == [(1, 2)]
+    assert table(database) == [(1, 1)]
 
 
 @postgresql

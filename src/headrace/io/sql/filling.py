@@ -15,7 +15,7 @@ from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects.base import Refusal
 from headrace.io.sql.evolving import await_values, evolve
-from headrace.io.sql.inserting import GENERATED, Inserter
+from headrace.io.sql.inserting import Inserter
 from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, Table, TableId, matching
 from headrace.io.sql.transaction import Transaction
@@ -216,9 +216,9 @@ def _match(wanted: Collection[str], columns: Sequence[Column], target: Target) -
             f"there is no column for {listed(missing)}, as the table has only "
             f"{listed([each.name for each in columns])}; {advice}, or name the columns= to write",
         )
-    keys = matching(target.key if target.mode == "upsert" else (), columns).values()
-    if made := [name for name, each in found.items() if each.is_generated and each not in keys]:
-        raise DataError(str(target), GENERATED.format(listed(made)))
+    if made := [name for name, each in found.items() if each.is_generated]:
+        problem = f"the table generates {listed(made)} itself; name the other columns= to write"
+        raise DataError(str(target), problem)
     return found
 
 

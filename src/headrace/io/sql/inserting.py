@@ -27,8 +27,6 @@ from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, Table
 from headrace.io.sql.value_checks import fitted
 
-GENERATED = "the table generates {} itself; name the other columns= to write"
-
 
 class Inserter:
     def __init__(
@@ -190,16 +188,13 @@ class Inserter:
         times = self._times
         if times and not times.vary([cells[names.index(name)] for name in self._key]):
             times = None
-        made = [name for name in self._key if self._columns[name].is_generated]
-        if not (row_by_row or left_out or times or made):
+        if not (row_by_row or left_out or times):
             self._insert(names, cells, or_update=self._updates)
             return
         for row in zip(*cells, strict=True):
             check_cancelled()
             if self._updates and self._update_row(names, row, times):
                 continue
-            if made:  # a key, which can find a row but not add one
-                raise Refusal(GENERATED.format(listed(made)))
             if missing := [column.name for column in left_out if column.lets_null_by]:
                 raise Refusal(*(f"column {name!r}: the value is missing" for name in missing))
             self._insert(names, [[value] for value in row], or_update=False)
