@@ -182,7 +182,7 @@ def _install(url: URL, error: ImportError) -> str:
     return f"pip install {package or error.name or url.get_driver_name()}"
 
 
-def reason(error: BaseException | None) -> str:
+def reason(error: BaseException | None, *, with_key: bool = False) -> str:
     """The driver's words, without the code that MySQL's put first or PostgreSQL's caret."""
     args: Any = getattr(error, "args", ())
     text = str(args[1] if len(args) == 2 and isinstance(args[0], int) else error)
@@ -191,6 +191,8 @@ def reason(error: BaseException | None) -> str:
     if detail and state.startswith(("23", "44")):  # it shows cells, also those of stored rows
         key = re.fullmatch(r"(Key \(.*?\))=\(.*\)( .*)", detail, re.DOTALL)
         shown = f"\n{key[1]}{key[2]}" if key and state in ("23503", "23505") else ""
+        if shown and with_key:
+            shown = f"\n{detail}"
         text = re.sub(rf"\n[^\n]*?{re.escape(detail)}", lambda _: shown, text)
     return " ".join(re.split(r"\nLINE \d+:", text)[0].split())
 

@@ -191,7 +191,8 @@ class PostgreSQL(Dialect):
                 self.run("SAVEPOINT deferred; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO deferred")
             except DBAPIError as error:
                 if self.is_about_a_row(error.orig):
-                    raise Refusal(reason(error.orig)) from error.orig
+                    # With no row to name, only its key can lead to it.
+                    raise Refusal(reason(error.orig, with_key=True)) from error.orig
                 raise
 
         return check
