@@ -112,6 +112,11 @@ def test_a_trigger_that_cannot_roll_back_sees_each_row_once(database, engine, ac
     given = [*({"id": n, "n": 3 - n} for n in range(4)), {"id": 4}]
     assert write_sql(database, "t", rejects=list).run(given).rows == 4
     assert table(database, "log") == [(0,), (1,), (2,), (4,)]
+    execute(database, "DELETE FROM t", "DELETE FROM log")
+    with pytest.raises(DataError, match="one of rows 1 to 4: CONSTRAINT"):
+        write_sql(database, "t").run(given)
+    assert (table(database), table(database, "log")) == ([], [(0,), (1,), (2,)])
+    assert write_sql(database, "t").run([given[0], given[1], given[4]]).rows == 3
 
 
 @pytest.mark.parametrize("rejects", [None, list])

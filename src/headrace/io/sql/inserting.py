@@ -65,7 +65,8 @@ class Inserter:
         if batch.problem is not None:
             return self._refuse(batch, Refusal(batch.problem))
         takes_ids = [column for column in self._numbered if self._takes_id(batch, column)]
-        if not self._dialect.can_undo and batch.rows > 1:
+        may_go_on = self._updates or self._writing is not None  # after a refusal
+        if may_go_on and not self._dialect.can_undo and batch.rows > 1:
             return sum(map(self.write, batch.halves()))
         if takes_ids and batch.rows > 1:
             are_few = any(column.id_bits in (8, 16) for column in takes_ids)
@@ -76,7 +77,7 @@ class Inserter:
         stores = self._stores
         spelled = {self._quoted[name]: name for name in batch.names}
         self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
-        row_by_row = self._row_by_row or not self._dialect.can_undo
+        row_by_row = self._row_by_row or (self._updates and not self._dialect.can_undo)
         refusal = self._attempt(batch, row_by_row)
         if refusal and self._updates and batch.rows == 1 and not row_by_row:
             # An INSERT that updates is only a shortcut: it fails where the row would be no good
@@ -138,18 +139,19 @@ class Inserter:
         return f"; evolve=True would widen {listed(narrow)}" if narrow else ""
 
     def _attempt(self, batch: Batch, row_by_row: bool) -> Refusal | None:
-        # Without savepoints there is only one row, whose statement fails as a whole.
+        # Without savepoints, only a single row is ever taken back: its statement fails as a whole.
         run = self._dialect.run if self._dialect.can_undo else lambda statement: None
         run("SAVEPOINT batch")
         refusal, self._highest = None, []
         try:
             self._store(batch, self._fit(batch), row_by_row)
         except Refusal as error:
-            if self._dialect.has_rolled_back():
+            is_final = error.__cause__ and batch.rows > 1 and not self._dialect.can_undo
+            if is_final or self._dialect.has_rolled_back():
                 last = batch.first + batch.rows - 1
                 rows = f"row {last}" if batch.rows == 1 else f"one of rows {batch.first} to {last}"
-                problem = f"{error}; the table has rolled back the whole write"
-                raise DataError(f"{self._place}, {rows}", problem) from error.__cause__
+                why = "rejects= finds the row" if is_final else "that undoes the whole write"
+                raise DataError(f"{self._place}, {rows}", f"{error}; {why}") from error.__cause__
             refusal = error.with_traceback(None)  # whose frames hold a copy of the rows
             run("ROLLBACK TO SAVEPOINT batch")
         run("RELEASE SAVEPOINT batch")
