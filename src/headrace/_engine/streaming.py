@@ -28,7 +28,6 @@ class OpenRows(Generic[Row]):
     def __init__(self, site: Site, value: Any) -> None:
         self._site, self._value = site, value
         self._rows: Stream | None = None
-        self._keeper = Keeper()  # A source may be bound to the thread that opened it.
 
     def _started(self, region: Region) -> Job:
         if self._rows is not None:
@@ -71,7 +70,12 @@ class OpenRows(Generic[Row]):
     async def __aenter__(self) -> AsyncIterator[Row]:
         from headrace._engine.rules.async_reading import Reader
 
-        rows = _unwrapped(await runs.run_async(self._started, self._keeper))
+        if self._rows is None:
+            self._keeper = Keeper()  # A source may be bound to the thread that opened it.
+        outcome = await runs.run_async(self._started, self._keeper)
+        if outcome.error is not None and self._rows is None:
+            self._keeper.finish()
+        rows = _unwrapped(outcome)
         rows.reader = Reader(rows, None if self._keeper.is_claimed else self._keeper)
         return rows  # type: ignore[no-any-return]
 

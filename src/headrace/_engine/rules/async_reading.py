@@ -15,7 +15,7 @@ from headrace._engine.rules import closing, notes, on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import END, Stop, Stream, stop
 from headrace._engine.runtime import blocking, tasks
-from headrace._engine.runtime.cancel import GRACE, ChildToken, Token
+from headrace._engine.runtime.cancel import ChildToken, Token
 from headrace._engine.runtime.effects import Job, Outcome, Until
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient, current
@@ -139,7 +139,7 @@ class ThreadReader(AsyncIterator[Any]):
         self._region = Region(outer, home.run, token := ChildToken(outer.token))
         self._token, self._context = token, copy_context()
         self._context.run(ambient.set, self._region)
-        self._is_closed = False
+        self._is_closed = self._is_pulling = False
         self._aborted: str | None = None
 
     async def __anext__(self) -> Any:
@@ -147,10 +147,11 @@ class ThreadReader(AsyncIterator[Any]):
             if self._aborted is not None:
                 raise StreamAborted(f"this stream was closed {self._aborted}")
             raise StopAsyncIteration
+        self._is_pulling = True
         try:
             row, error = await self._result(self._call(partial(next, self._rows, END)))
+            self._is_pulling = False
         except asyncio.CancelledError as cancelled:
-            self._token.cancel()
             self.close(cancelled)
             raise
         if error is None and row is not END:
@@ -177,10 +178,12 @@ class ThreadReader(AsyncIterator[Any]):
         if self._is_closed or sys.is_finalizing():
             return
         self._is_closed, self._aborted = True, Stop(reason, why).why
+        if self._is_pulling:
+            self._token.cancel()
         call = self._call(partial(stop, self._guard, reason, why))
         self._keeper.finish()
         self._token.detach()
-        run, patience = self._region.run, GRACE if self._token.cancelled else None
+        run, patience = self._region.run, self._token.grace_left() if self._is_pulling else None
         may_wait = (run.is_async or not run.returned) and not self._keeper.is_here()
         if run.on_loop() or may_wait:
             closing.soon(_waited_for(call, patience, self._region), run)

@@ -23,7 +23,7 @@ class Keeper:
     stream, and it is *lent* to whoever reads that stream with `async for`.
     """
 
-    is_claimed = is_lent = False
+    is_claimed = is_lent = _is_finished = False
 
     def __init__(self) -> None:
         self._inbox: Mailbox[Any] | None = None
@@ -49,6 +49,9 @@ class Keeper:
 
     def spawn(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         """As `pool.spawn`, but after the calls that came before."""
+        if self._is_finished:  # Abandoned work is winding down.
+            pool.spawn(work, done, force=True)
+            return
         if self._inbox is None:
             self._inbox = Mailbox()
             pool.spawn(partial(_serve, self._inbox, self._calls, ref(self)), bool, force=True)
@@ -56,7 +59,7 @@ class Keeper:
         self._inbox.put((work, done))
 
     def finish(self) -> None:
-        inbox, self._inbox = self._inbox, None
+        inbox, self._inbox, self._is_finished = self._inbox, None, True
         if inbox is not None:
             inbox.put(None)
 
