@@ -56,19 +56,20 @@ class Joiner:
         if not (columns and len(columns) > 1 and self._is_usual and self.quote):
             return None
         try:
-            texts = [self._column(column, self.quote) for column in columns]
+            texts, breaks = zip(*(self._column(each, self.quote) for each in columns), strict=True)
         except ValueError:
             return None
         if may_have_blank_rows(texts):
             return None
         lines = list(map(self.delimiter.join, zip(*texts, strict=True)))
-        if "\n" in (text := "".join(lines)) or "\r" in text:
+        if any(breaks):
             for n, cells in enumerate(zip(*columns, strict=True)):
                 if "\n" in lines[n] or "\r" in lines[n]:
                     lines[n] = self._carefully(cells)
         return lines
 
-    def _column(self, column: Collection[Any], quote: str) -> Sequence[str]:
+    def _column(self, column: Collection[Any], quote: str) -> tuple[Sequence[str], bool]:
+        """Its cells as they are written, and whether any holds a line end."""
         texts = column.texts if isinstance(column, Spelled) else as_texts(column)
         text, delimiter = "".join(texts), self.delimiter
         if quote in text:
@@ -82,7 +83,7 @@ class Joiner:
             texts = [f"{quote}{t}{quote}" if delimiter in t else t for t in texts]
         if self.quotes_empty and not isinstance(column, Spelled) and not all(texts):
             texts = [t or quote * 2 * (cell == "") for t, cell in zip(texts, column, strict=True)]
-        return texts
+        return texts, "\n" in text or "\r" in text
 
     @property
     def _is_usual(self) -> bool:

@@ -197,6 +197,7 @@ class _Upload(Draft):
                     **self._upload, PartNumber=number, Body=part, ContentMD5=digest
                 )
                 self._parts.append({"PartNumber": number, "ETag": answer["ETag"]})
+                del part  # or two would be held while the next is read
 
     def prepare(self, shared: dict[Any, Any]) -> None:
         claim(shared, str(self._target))

@@ -180,7 +180,9 @@ def _column(
     schema: Schema, field: Field, shortcut: Shortcut, cells: Sequence[str], bad: set[int]
 ) -> Sequence[Any]:
     """A column's values. The places of cells that have none are added to `bad`."""
-    has_gaps = field.optional and "" in cells
+    has_gaps = field.optional and not all(cells)
+    if has_gaps and field.kind is str:
+        return [cell or None for cell in cells]
     found = _tried(shortcut, list(filter(None, cells)) if has_gaps else cells)
     if found is None:
         return _one_by_one(schema, field, cells, bad)

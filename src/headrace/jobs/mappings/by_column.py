@@ -58,8 +58,10 @@ def _numbers(cells: Sequence[str], convert: object) -> Sequence[str] | None:
     """How the cells would be written after `convert`, if that is plain without converting them."""
     if convert not in (scalars.to_integer, scalars.to_float, scalars.to_decimal):
         return None
-    text = "\n".join(cells) + "\n"
-    if text.count("\n") != len(cells):
+    # Whole numbers stay as they are, and often repeat.
+    checked = set(cells) if convert is scalars.to_integer else cells
+    text = "\n".join(checked) + "\n"
+    if text.count("\n") != len(checked):
         return None
     if convert is scalars.to_integer:
         return cells if _INTEGERS(text) else None
