@@ -87,7 +87,9 @@ def _as_quoted_empty(column: list[str], mark: str) -> list[str]:
 
 
 def may_have_blank_rows(columns: Sequence[Sequence[str]]) -> bool:
-    if all(map(str.strip, columns[0])):
+    first = columns[0]
+    has_spaces = any(map("".join(first).__contains__, " \t\xa0"))
+    if all(map(str.strip, first) if has_spaces else first):
         return False
     rows = list(range(len(columns[0])))
     for column in columns:
