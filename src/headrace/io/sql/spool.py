@@ -241,5 +241,6 @@ class Spool:
         pickler.fast = True  # plain values hold no cycles, so there is no need to track them
         pickler.dump((self.rows + 1, rows, tuple(names), held, problem))
         with naming(temporary_file_for(self._place)):
-            self._pieces.append(put_aside(data.getbuffer()))
+            # Not `getbuffer`: a view that a traceback keeps makes closing the BytesIO fail.
+            self._pieces.append(put_aside(memoryview(data.getvalue())))
         self.rows += rows
