@@ -27,9 +27,10 @@ def cut_into_columns(
         return _columns(block, width, delimiter)
     if quote and block[0] == quote and (columns := _all_quoted(block, width, delimiter, quote)):
         return [_as_quoted_empty(column, "") for column in columns] if ruby else columns
-    text = _unquoted(block, delimiter, quote, spaced, ruby)
-    columns = None if text is None else _columns(text, width, _CUT)
-    if text and columns and _HOLE in text:
+    if (found := _unquoted(block, delimiter, quote, spaced, ruby)) is None:
+        return None
+    text, cut = found
+    if (columns := _columns(text, width, cut)) and _HOLE in text:
         return [_as_quoted_empty(column, _HOLE) for column in columns]
     return columns
 
@@ -60,18 +61,21 @@ def _all_quoted(block: str, width: int, delimiter: str, quote: str) -> list[list
 
 def _unquoted(
     block: str, delimiter: str, quote: str | None, spaced: bool, ruby: bool
-) -> str | None:
-    """The lines with `_CUT` between their cells. With `ruby`, a cell written as "" is a `_HOLE`."""
+) -> tuple[str, str] | None:
+    """The lines without quotes, and what parts their cells. With `ruby`, "" becomes a `_HOLE`."""
     parts = f"\n{block}".split(quote) if quote else [f"\n{block}"]
-    if _CUT in block or _HOLE in block or len(parts) % 2 == 0 or "\n" in "".join(parts[1::2]):
+    quoted = "".join(parts[1::2])
+    if _CUT in block or _HOLE in block or len(parts) % 2 == 0 or "\n" in quoted:
         return None
-    text = _HOLE.join(parts[::2]).replace(delimiter, _CUT)
-    if spaced and (f"{_CUT} " in (text := text.replace(f"{_CUT} ", _CUT)) or "\n " in text):
+    text, cut = _HOLE.join(parts[::2]), delimiter
+    if delimiter in quoted:
+        text, cut = text.replace(delimiter, _CUT), _CUT
+    if spaced and (f"{cut} " in (text := text.replace(f"{cut} ", cut)) or "\n " in text):
         return None
     outside = text.split(_HOLE)
     # A quote must open or close a whole cell, or else be doubled, with nothing between the two.
     between = list(filter(None, outside))
-    if not {*map(itemgetter(0), between), *map(itemgetter(-1), between)} <= {_CUT, "\n"}:
+    if not {*map(itemgetter(0), between), *map(itemgetter(-1), between)} <= {cut, "\n"}:
         return None
     if ruby and not all(inside := parts[1::2]):
         for n in compress(range(len(inside)), map(not_, inside)):
@@ -79,7 +83,7 @@ def _unquoted(
     parts[::2] = (
         outside if len(between) == len(outside) else [each or quote or "" for each in outside]
     )
-    return "".join(parts)[1:]
+    return "".join(parts)[1:], cut
 
 
 def _as_quoted_empty(column: list[str], mark: str) -> list[str]:

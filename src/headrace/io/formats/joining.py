@@ -75,7 +75,7 @@ class Joiner:
         if quote in text:
             texts = [
                 f"{quote}{t.replace(quote, quote * 2)}{quote}"
-                if quote in t or delimiter in t
+                if delimiter in t or quote in t
                 else t
                 for t in texts
             ]

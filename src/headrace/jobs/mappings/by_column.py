@@ -67,6 +67,6 @@ def _numbers(cells: Sequence[str], convert: object) -> Sequence[str] | None:
         return cells if _INTEGERS(text) else None
     if not _FRACTIONS(text):
         return None
-    while "0\n" in text:
-        text = text.replace("0\n", "\n")
+    while len(shorter := text.replace("0\n", "\n")) < len(text):
+        text = shorter
     return text.replace(".\n", ".0\n").split("\n")[:-1]
