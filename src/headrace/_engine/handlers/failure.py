@@ -1,4 +1,4 @@
-"""Handlers for the wrappers that deal with failure: retry, rate, fallback and timeout."""
+"""Handlers for the wrappers that deal with failure: retry, fallback and timeout."""
 
 from __future__ import annotations
 
@@ -85,14 +85,6 @@ def _delay(plan: r.Retry, error: Exception, failed: int) -> float:
     if chosen is None:
         return plan.config.wait_after(error, failed)
     return checks.seconds("the wait that delay= gives", chosen)
-
-
-@handles(r.Limited)
-def limited(site: Site, value: Any, region: Region) -> Job:
-    limit = cast(r.Limited, site.plan).rate
-    yield from turn(limit, region)
-    inside = Region(region).provide(Pace(limit, region.find(Pace)))
-    return (yield from site.children[0].execute(value, inside))
 
 
 @handles(r.Recover, r.OrElse)
