@@ -17,6 +17,7 @@ from headrace._combinators.fork import fork
 from headrace._combinators.graphs import Wire, ensure, graph, identity
 from headrace._combinators.groups import combine, parallel, spread
 from headrace._combinators.reader import Reader, requires
+from headrace._combinators.replay import failed_input
 from headrace._combinators.sort import sort
 from headrace._combinators.split_by import split_by
 from headrace._combinators.streams import (
@@ -79,6 +80,7 @@ __all__ = [
     "distinct",
     "each",
     "ensure",
+    "failed_input",
     "flatten",
     "fold",
     "fold_by",

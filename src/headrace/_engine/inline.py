@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from inspect import isgeneratorfunction
 from typing import Any
 
 from headrace._engine import entry
@@ -30,7 +31,7 @@ _LONGEST = 64
 _CALL = """
             if (value := call{n}(value)).__class__ is not seen{n}:
                 if not ordinary("seen{n}", value):
-                    handover = {n}, None, Outcome(value)
+                    handover = {n}, UNKNOWN, Outcome(value)
                     break"""
 
 # Before a step that would drop an iterator, or read it twice. A tuple may hold one.
@@ -117,6 +118,7 @@ def compile_plan(site: Site) -> Callable[..., Any]:
     seen.update(Outcome=Outcome, OUTSIDE=OUTSIDE, FirstAttempt=_FirstAttempt, clock=notes.clock)
     seen.update(region=ambient.get, enter=ambient.set, leave=ambient.reset, has_rules=_has_rules)
     seen.update(ordinary=partial(_ordinary, seen), reusable=partial(_reusable, seen))
+    seen.update(UNKNOWN=notes.UNKNOWN)
     seen.update(go_on=partial(_go_on, site), interpreted=_interpreted(site), step_at=step_at)
     return run
 
@@ -141,7 +143,9 @@ def _inlined(plan: r.Plan) -> Callable[[Any], Any] | None:
     if isinstance(plan, r.Constant):
         return lambda _: plan.value
     call = plan.parts[0] if isinstance(plan, r.Retry | r.Recover) else plan
-    if isinstance(call, r.Call) and not (call.awaits or call.is_sink):
+    if isinstance(call, r.Call) and not (
+        call.awaits or call.is_sink or isgeneratorfunction(call.fn)
+    ):
         return adapt(call.fn, call.passing)
     return None
 
@@ -171,19 +175,17 @@ def _go_on(
     """Run the steps from the one `at`, which is given `value` and may have had its `outcome`."""
     first, *rest = site.children[at:] if isinstance(site.plan, r.Chain) else [site]
     if outcome is not None:
-        first = Site(_replaying(first.plan, outcome, attempt), first.parent, first.index)
+        first = Site(first.plan, first.parent, first.index)
+        _replay(first.children[0] if first.plan.parts else first, outcome, attempt)
     is_under_way = at > 0 and outcome is None
     return runs.run_sync(partial(sequence.through, [first, *rest], value, is_under_way), since)
 
 
-def _replaying(plan: r.Plan, outcome: Outcome, attempt: _FirstAttempt | None) -> r.Plan:
-    """`plan`, with a call that has `outcome` the first time and is real after that."""
-    if plan.parts:
-        body = _replaying(plan.parts[0], outcome, attempt)
-        return plan.__replace__(parts=(body, *plan.parts[1:]))
-    if not isinstance(plan, r.Call):
-        return plan
-    real, pending = adapt(plan.fn, plan.passing), [outcome]
+def _replay(site: Site, outcome: Outcome, attempt: _FirstAttempt | None) -> None:
+    """Give a call `outcome` the first time. It is real after that."""
+    if not isinstance(site.plan, r.Call):
+        return
+    real, pending = site.function, [outcome]
 
     def replay(value: Any = None) -> Any:
         if not pending:
@@ -192,4 +194,4 @@ def _replaying(plan: r.Plan, outcome: Outcome, attempt: _FirstAttempt | None) ->
             attempt.pass_on(ambient.get())
         return pending.pop().unwrap()
 
-    return plan.__replace__(fn=replay, passing="value" if plan.takes_input else "nothing")
+    vars(site)["function"] = replay

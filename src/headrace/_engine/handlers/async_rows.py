@@ -102,7 +102,7 @@ async def _settled(site: Site, opened: OpenStream, given: Any, result: Any) -> A
         own = items.item_region(site, opened)
         job = cleanup.contained(awaited(result, given, own), own)
         result = (await tasks.drive(job, own.token)).unwrap()
-    return notes.remember_generator(result, site, opened.home.run)
+    return notes.remember_generator(result, given, site, opened.home.run)
 
 
 def _item_job(site: Site, item: Any, own: Region) -> Job:

@@ -51,10 +51,10 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
         if usage(type(result)) in AWAITED:
             result = yield from awaited(result, value, inside)
     except StopIteration as stop:
-        notes.blame(carrier := notes.carried(stop), site, run)
+        notes.blame(carrier := notes.carried(stop), site, run, value)
         raise carrier from stop
     except Exception as error:
-        notes.blame(error, site, run)
+        notes.blame(error, site, run, value)
         notes.advise(error, value, run)
         raise
     finally:
@@ -63,7 +63,7 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
         return result
     if any(isinstance(each, Stream) for each in one_shot.iterators(value)):
         run.wraps_streams |= not all(map(one_shot.is_async, one_shot.iterators(result)))
-    result = notes.remember_generator(result, site, run)
+    result = notes.remember_generator(result, value, site, run)
     if (held := region.find(Held)) is not None and not site.repeats:
         held.add(result, run)
     return result

@@ -124,7 +124,7 @@ def _limited(site: Site, value: Any, region: Ledger) -> Job:
     with notes.Blaming(site, region.run):
         if outcomes is None:
             error = StepTimeout(f"{text.subject(body.plan)!r} did not finish within {seconds:g} s")
-            notes.blame(error, site, region.run)
+            notes.blame(error, site, region.run, value)
             note_receipts(error, region.receipts)
             raise error
         (result,) = groups.values(outcomes)

@@ -97,7 +97,7 @@ def settle(site: Site, opened: OpenStream, given: Any, result: Any) -> tuple[Any
         finally:
             own.returned = True
     if result is not given:
-        result = notes.remember_generator(result, site, opened.home.run)
+        result = notes.remember_generator(result, given, site, opened.home.run)
     return result, None
 
 
@@ -116,7 +116,7 @@ def fail(
 ) -> None:
     """Set the item aside if there is a place for it, and otherwise raise."""
     error = notes.carried(error)
-    notes.blame(error, site, region.run)
+    notes.blame(error, site, region.run, item)
     notes.advise(error, item, region.run)
     notes.at_item(error, position)
     if rejects is None or not rejects.takes(error):

@@ -264,7 +264,7 @@ def _loop_source(segment: Segment, calls: list[tuple[Site, Site, bool]], wary: b
     for n, (site, child, in_region) in enumerate(calls):
         arguments, use, given = "item", "item = result", "item"
         if _is_reducer(site, child):
-            arguments = "total, item"
+            arguments, given = "total, item", "(total, item)"
             use = "totals[key] = result" if isinstance(last, r.FoldBy) else "total = result"
         elif isinstance(site.plan, r.FoldBy):
             use = _KEY

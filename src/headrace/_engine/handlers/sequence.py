@@ -58,7 +58,7 @@ def tap(site: Site, value: Any, region: Region) -> Job:
 @handles(r.Ensure)
 def ensure(site: Site, value: Any, region: Region) -> Job:
     result = yield from site.children[0].execute(value, region)
-    with notes.Blaming(site, region.run):
+    with notes.Blaming(site, region.run, value):
         return checked(result, "ensure")
 
 

@@ -12,7 +12,7 @@ from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
 from typing import Any, Protocol
 
 from headrace._engine.runtime.region import Run
-from headrace._plan import text
+from headrace._plan import one_shot, text
 from headrace._plan.build import Planned
 from headrace._plan.records import Plan
 from headrace._values.errors import failures
@@ -54,6 +54,23 @@ class _Beside(tuple[BaseException, ...]):
         return tuple, (tuple(self),)  # Another process has a clock of its own.
 
 
+class Blame(str):
+    """The note that names a failing step. It holds that step's input, where nothing prints it."""
+
+    plan: Plan
+    given: object
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def reworded(self, text: str) -> Blame:
+        vars(note := Blame(text)).update(vars(self))
+        return note
+
+
+UNKNOWN: Any = object()  # For an input that was not seen, or that can be read only once.
+
+
 class StepStopped(RuntimeError):
     """Carries a step's `StopIteration`, which generators and coroutines cannot raise."""
 
@@ -72,31 +89,46 @@ def original(error: Any) -> Any:
     """The `StopIteration` itself, wherever it can no longer be taken for the end of a stream."""
     if not isinstance(error, StepStopped) or error.in_stream or error.__cause__ is None:
         return error
-    for note in own_notes(error):
-        add_note(error.__cause__, note)
+    for note in _whole_notes(error):
+        _append(error.__cause__, note)
     if beside := failures(error)[1:]:
         vars(error.__cause__)["also_failed"] = beside
     return error.__cause__
 
 
-def own_notes(error: BaseException) -> list[str]:
+def _whole_notes(error: BaseException) -> list[str]:
     notes = vars(error).get("__notes__")
     if not isinstance(notes, list):
         return []
-    return [n.removeprefix(_PREFIX) for n in notes if isinstance(n, str) and n.startswith(_PREFIX)]
+    return [note for note in notes if isinstance(note, str) and note.startswith(_PREFIX)]
+
+
+def own_notes(error: BaseException) -> list[str]:
+    return [note.removeprefix(_PREFIX) for note in _whole_notes(error)]
+
+
+def blames(error: BaseException) -> list[Blame]:
+    """The notes that hold an input, the latest first."""
+    return [note for note in reversed(_whole_notes(error)) if isinstance(note, Blame)]
 
 
 def add_note(error: BaseException, note: str) -> None:
+    _append(error, _PREFIX + note)
+
+
+def _append(error: BaseException, note: str) -> None:
     # Through `vars`, since `add_note` sets an attribute, which a frozen dataclass refuses.
     notes = vars(error).setdefault("__notes__", [])
     if isinstance(notes, list):
-        # The same exception object may be raised again and again.
-        ours = own_notes(error)
-        _remove_notes(error, {*ours[: 1 - _MOST_NOTES], note}.intersection(ours))
-        notes.append(_PREFIX + note)
+        if notes:  # The same exception object may be raised again and again.
+            ours = _whole_notes(error)
+            _remove_notes(error, {*ours[: 1 - _MOST_NOTES], note}.intersection(ours))
+        notes.append(note)
 
 
-def blame(error: BaseException, site: Located, run: Run, *, reading: bool = False) -> Any:
+def blame(
+    error: BaseException, site: Located, run: Run, given: object = UNKNOWN, *, reading: bool = False
+) -> Any:
     """Note the step that raised `error`, unless one further in has claimed it. Gives that step."""
     # A run inside a step may be reading a stream of the run around it.
     around: Run | None = run
@@ -106,10 +138,12 @@ def blame(error: BaseException, site: Located, run: Run, *, reading: bool = Fals
         around = around.outer
     _drop_stale_failures(error, run)
     origin = _lazy_origin(error, run)
-    culprit = origin or site
+    culprit, given = origin or (site, given)
     run.blamed[id(error)] = error, culprit
     how = "by the input of" if reading and origin is None else "in"
-    add_note(error, f"raised {how} {describe(culprit)}")
+    note = Blame(f"{_PREFIX}raised {how} {describe(culprit)}")
+    note.plan, note.given = culprit.plan, UNKNOWN if one_shot.iterators(given) else given
+    _append(error, note)
     return culprit
 
 
@@ -117,13 +151,14 @@ def _drop_stale_failures(error: BaseException, run: Run) -> None:
     """An exception object that is raised again must not bring along what once failed beside it."""
     if isinstance(beside := vars(error).get("also_failed"), _Beside) and beside.tick <= run.since:
         vars(error).pop("also_failed", None)
-        _remove_notes(error, [note for note in own_notes(error) if note.startswith(_ALSO_FAILED)])
+        old = [note for note in _whole_notes(error) if note.startswith(_PREFIX + _ALSO_FAILED)]
+        _remove_notes(error, old)
 
 
 def _remove_notes(error: BaseException, old: Iterable[str]) -> None:
     for note in old:
         with suppress(ValueError):  # Another thread has raised the same object.
-            vars(error)["__notes__"].remove(_PREFIX + note)
+            vars(error)["__notes__"].remove(note)
 
 
 def advise(error: BaseException, given: object, run: Run) -> None:
@@ -156,9 +191,10 @@ def describe(site: Located) -> str:
 def at_item(error: Exception, position: int) -> None:
     if isinstance(error, StepStopped):
         error.in_stream = True
-    if raised := [note for note in own_notes(error) if note.startswith("raised ")]:
-        _remove_notes(error, raised[-1:])
-        add_note(error, f"{raised[-1]}, at item {position}")
+    for note in [n for n in _whole_notes(error) if n.startswith(_PREFIX + "raised ")][-1:]:
+        _remove_notes(error, [note])
+        longer = f"{note}, at item {position}"
+        _append(error, note.reworded(longer) if isinstance(note, Blame) else longer)
 
 
 def forget(error: BaseException, run: Run) -> None:
@@ -192,16 +228,18 @@ def _summary(error: BaseException) -> str:
     return " ".join([type(error).__name__, *where]) + (f" at {line}" if line else "")
 
 
-def remember_generator(value: Any, site: Located, run: Run) -> Any:
+def remember_generator(value: Any, given: object, site: Located, run: Run) -> Any:
     """Let `blame` recognise the errors of a step's lazy result, whoever is pulling it."""
     if type(value) in _FRAMELESS:
         value = (item for item in value)
     if type(value) in (GeneratorType, AsyncGeneratorType) and (frame := _frame_of(value)):
         if site.repeats:  # Known by its code alone, or there would be an entry for each row.
-            run.generators[frame.f_code, None] = site, None
+            run.generators[frame.f_code, None] = (site, UNKNOWN), None
         else:
             key, known = (frame.f_code, id(frame)), run.generators
-            known[key] = site, weakref.ref(value, lambda _: known.pop(key, None))
+            # An iterator cannot be replayed, and holding it would keep it from being closed.
+            origin = site, UNKNOWN if one_shot.iterators(given) else given
+            known[key] = origin, weakref.ref(value, lambda _: known.pop(key, None))
     return value
 
 
@@ -209,15 +247,15 @@ def _frame_of(generator: Any) -> Any:
     return generator.gi_frame if hasattr(generator, "gi_frame") else generator.ag_frame
 
 
-def _lazy_origin(error: BaseException, run: Run) -> Located | None:
-    """The innermost step whose generator `error` has ended."""
+def _lazy_origin(error: BaseException, run: Run) -> tuple[Located, object] | None:
+    """The innermost step whose generator `error` has ended, and its input."""
     origin = None
     for entry in _entries(error) if run.generators else ():
         code = entry.tb_frame.f_code
-        site, reference = run.generators.get((code, id(entry.tb_frame)), (None, None))
-        if site is None or (generator := reference()) is None or _frame_of(generator) is not None:
-            site, _ = run.generators.get((code, None), (None, None))
-        origin = site or origin
+        maker, reference = run.generators.get((code, id(entry.tb_frame)), (None, None))
+        if maker is None or (generator := reference()) is None or _frame_of(generator) is not None:
+            maker, _ = run.generators.get((code, None), (None, None))
+        origin = maker or origin
     return origin
 
 
@@ -264,15 +302,16 @@ def hide_engine(error: BaseException, most: int | None = None) -> None:
 class Blaming:
     """Blames `site` for what its block raises. `contextmanager` would fail on a frozen error."""
 
-    __slots__ = ("run", "site")
+    __slots__ = ("given", "run", "site")
 
-    def __init__(self, site: Located, run: Run) -> None:
+    def __init__(self, site: Located, run: Run, given: object = UNKNOWN) -> None:
         self.site = site
         self.run = run
+        self.given = given
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Exception):
-            blame(error, self.site, self.run)
+            blame(error, self.site, self.run, self.given)
