@@ -24,18 +24,18 @@ async def inc_later(n):
     return n + 1
 
 
-def calls(function, count=100_000):
+def calls(function, count=100_000, value=1):
     def work():
         for _ in repeat(None, count):
-            function(1)
+            function(value)
 
     return work
 
 
-def runs(node, count=100_000):
+def runs(node, count=100_000, value=1):
     def work():
         for _ in repeat(None, count):
-            node.run(1)
+            node.run(value)
 
     return work
 
@@ -71,7 +71,7 @@ def import_time(module):
 def measure() -> Iterator[Figure]:
     chain = functools.reduce(operator.rshift, [Node(inc)] * 10)
     peers = [library.compose_left(*[inc] * 10) for library in (toolz, cytoolz)]
-    chain.run(1)
+    assert chain.run(1) == chain.run(1) == chain_by_hand(1)  # The second run generates its code.
     functions = [chain_by_hand, chain.run, *peers]
     hand, ours, pure, compiled, method = best(*map(calls, functions), runs(chain), rounds=25)
     yield Figure("10 steps / hand-written calls", ours / hand, "<= 1.6", f"{ours * 1e4:.0f} ns")
@@ -95,12 +95,6 @@ def measure() -> Iterator[Figure]:
     yield Figure(
         "run of one async step / asyncio.run", ours / theirs, "<= 1", f"{ours * 2e3:.0f} us"
     )
-
-    def inside_a_step(work):
-        return Node(lambda _: work()).atomic().run
-
-    hand, ours = best(calls(chain_by_hand, 10_000), inside_a_step(runs(chain, 10_000)))
-    yield Figure("10 steps run by a step in a scope / hand-written calls", ours / hand)
 
     sleepers = parallel(*[time.sleep] * 200)
     # The pause lets the threads retire, so that each round pays for starting them.

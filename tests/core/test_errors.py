@@ -124,9 +124,9 @@ def test_the_traceback_shows_the_users_frames_and_few_of_ours(wrap):
 
 def test_generated_code_can_be_read_and_holds_no_users_text():
     node = Node(same).named("os.system('x')") >> same
-    node.run()
+    assert node.run() is node.run()
     source = inspect.getsource(node.run)
-    assert "call1(value)" in source
+    assert "result = bound1(value)" in source
     assert "system" not in source
 
 

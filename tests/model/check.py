@@ -6,12 +6,15 @@ import warnings
 from collections import Counter
 from contextlib import ExitStack
 from random import Random
+from traceback import extract_tb
 from unittest.mock import patch
 
 from headrace import Failure, StepTimeout, WiringError
-from headrace._engine import inline
 from headrace._engine.handlers import items, rows
+from headrace._engine.rules.notes import blames
 from headrace._engine.runtime import pool, shared_loop
+from headrace._engine.shortcut import functions, handover
+from headrace._engine.site import Site
 from tests.model.naive import Fault, Model
 from tests.model.plans import Boom, Generator, Halt
 from tests.model.real import Builder, World
@@ -27,10 +30,10 @@ def check_seed(seed, folder):
     seen = Counter(plans=1, undecided=model.undecided, loose=bool(model.loose_calls))
     seen.update([f"fault {fault and fault.kind}", f"ends in {type(model.error).__name__}"])
     seen.update(published=bool(model.published))
-    # The second plain run meets the classes that the first has learnt.
-    for is_fast, ways in ((True, [sync, sync, awaited, traced]), (False, [sync, awaited, traced])):
+    noted = {}
+    for paths, ways in WAYS:
         with ExitStack() as stack:
-            for switch in () if is_fast else fast_paths_off():
+            for switch in (*paths(), counting_handovers(seen)):
                 stack.enter_context(switch)
             builder = Builder(folder)
             try:
@@ -42,13 +45,16 @@ def check_seed(seed, folder):
                 builder.world = world = World(fault, hangs)
                 world.file_sinks = {part.name for part in plan.walk() if part["style"] == "file"}
                 try:
-                    compare(model, world, *observe(way, node, value, world, folder))
+                    result, error, files = observe(way, node, value, world, folder)
+                    compare(model, world, result, error, files)
+                    if is_repeatable(plan, model) and error is not None:
+                        compare_errors(error, noted.setdefault(way, error))
                 except AssertionError as error:
-                    error.add_note(f"seed {seed}, {way.__name__}, fast paths: {is_fast}")
+                    error.add_note(f"seed {seed}, {way.__name__}, {paths.__name__}")
                     error.add_note(f"{plan}\ninput {value}, {fault}")
                     raise
                 generated = Counter({path: n for path, n in world.paths.items() if path})
-                assert is_fast or not generated
+                assert paths is not fast_paths_off or not generated
                 seen += generated
     return seen
 
@@ -66,10 +72,51 @@ def choose_fault(clean, random):
 
 def fast_paths_off():
     return [
-        patch.object(inline, "_LONGEST", 0),
+        patch.object(functions, "may_be_written", lambda plan: False),
         patch.object(items, "is_direct", lambda site, opened: False),
         patch.object(rows, "_fuses", lambda last, site: False),
     ]
+
+
+def as_shipped():
+    return []
+
+
+def generated_at_once():
+    """Nothing is learnt from a first run, so the code meets every surprise."""
+    never = property(lambda site: None, lambda site, value: None)
+    return [patch.object(Site, "is_warm", True), patch.object(Site, "gave", never)]
+
+
+def counting_handovers(seen):
+    real = handover.Handover.execute
+
+    def execute(self, value, region):
+        kind = "a check" if self._made is None else type(self._made.outcome.error).__name__
+        seen.update([f"handover after {kind}", f"handover {min(len(self._begun), 4)} deep"])
+        return real(self, value, region)
+
+    return patch.object(handover.Handover, "execute", execute)
+
+
+def is_repeatable(plan, model):
+    """Whether no race can decide what an error says."""
+    races = any(
+        part["at_once"] or part["workers"] == 3 or part.kind in ("fork", "fail_fast", "timeout")
+        for part in plan.walk()
+    )
+    return not (races or model.undecided or (model.fault and model.fault.kind == "halt"))
+
+
+def compare_errors(error, plain):
+    """Their notes, the inputs that those hold, and the user's frame that raised them."""
+    assert notes(error) == notes(plain)
+    for ours, theirs in zip(blames(error), blames(plain), strict=True):
+        if type(theirs.given) in (int, tuple):
+            assert ours.given == theirs.given
+    if isinstance(error, Boom | NameError):
+        raisers = [extract_tb(each.__traceback__)[-1] for each in (error, plain)]
+        assert raisers[0] == raisers[1]
 
 
 def sync(node, value, world):
@@ -95,6 +142,14 @@ def traced(node, value, world):
     if isinstance(world.trace.result, Failure):
         raise world.trace.result.error
     return world.trace.result.value
+
+
+# The second plain run meets the classes that the first has learnt.
+WAYS = [
+    (fast_paths_off, [sync, awaited, traced]),
+    (as_shipped, [sync, sync, awaited, traced]),
+    (generated_at_once, [sync, awaited]),
+]
 
 
 def observe(way, node, value, world, folder):

@@ -159,8 +159,12 @@ class Model:
                 return result if part.kind == "tap" else later
             case "group" if part["at_once"]:
                 return self.at_once(part, [partial(self.run, each, value) for each in part.parts])
-            case "group":
-                return self.run(first, value), self.run(second, value)
+            case "group" | "zip":
+                return tuple([self.run(each, value) for each in part.parts])
+            case "spread":
+                pair = self.run(first, value), self.run(second, value)
+                self.refuse_after_sink(before)
+                return pair
             case "when":
                 return self.run(first if number(value) % 2 else second, value)
             case "runs":

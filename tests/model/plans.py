@@ -51,6 +51,10 @@ def is_bad(part, row):
     return bool(part["picky"]) and number(row) % part["picky"] == 0
 
 
+OF_ONE = "retry", "recover", "ensure"
+CALM = "group", "zip", "spread", "then", "tap", "when", "graph", "or_else", *OF_ONE
+
+
 class Generator:
     """`where` holds what a part is in: "scope", "item", "loop", or "no sink" if a step follows."""
 
@@ -66,6 +70,8 @@ class Generator:
 
     def plan(self):
         depth = self.pick(1, 2, 3, 3, 4, 4, 5)
+        if self.random.random() < 0.2:
+            return self.calm(depth, frozenset(), self.pick("plain", "plain", "async", None))
         if self.random.random() < 0.25:
             plan = self.part("atomic", self.step(depth, frozenset({"scope"})))
         else:
@@ -79,9 +85,29 @@ class Generator:
             return self.part("save", style=style, appends=self.pick(True, False), picky=picky)
         return self.part("call", style=style, picky=picky)
 
+    def calm(self, depth, where, style):
+        """Only of what can be generated, with few of the calls that make that code hand over."""
+        if depth <= 0:
+            leaf = self.leaf(where if self.random.random() < 0.3 else where | {"no sink"})
+            if self.random.random() < 0.9:
+                leaf.options["style"] = style or self.pick("plain", "async")
+            return leaf
+        if style is None and "loop" not in where:
+            return self.part("on_loop", self.calm(depth, where | {"loop"}, style))
+        kind = self.pick(*["chain"] * 3, *CALM)
+        before = {"no sink"} if "scope" in where and self.random.random() < 0.8 else set()
+        a = self.calm(depth - self.pick(1, 1, 2), where | before, style)
+        b, c = (self.calm(depth - self.pick(1, 1, 2), where, style) for _ in range(2))
+        if kind in ("graph", "zip"):
+            guard = self.pick(None, "retry", "recover") if kind == "graph" else None
+            return self.part(kind, a, b, c, at_once=False, guard=guard)
+        return self.part(kind, a) if kind in OF_ONE else self.part(kind, a, b)
+
     def step(self, depth, where):
         if depth <= 0:
             return self.leaf(where)
+        if self.random.random() < 0.15:
+            return self.calm(min(depth, 3), where, self.pick("plain", "plain", "async"))
         kind = self.pick(
             *["leaf", "chain", "chain", "group", "group", "then", "tap", "when", "bind", "runs"],
             *["runs", "retry", "retry", "recover", "timeout", "timeout", "atomic", "atomic"],

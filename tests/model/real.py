@@ -23,6 +23,7 @@ from headrace import (
     identity,
     keep,
     parallel,
+    spread,
     stage,
     take,
     validate,
@@ -150,6 +151,12 @@ class Builder:
 
     def group(self, part, a, b):
         return a | b if part["at_once"] else a & b
+
+    def zip(self, part, a, b, c):
+        return (a & b & c).zip(3)
+
+    def spread(self, part, a, b):
+        return combine(a, b) >> spread(lambda left, right: (left, right))
 
     def when(self, part, a, b):
         return when(lambda value: number(value) % 2, a).otherwise(b)

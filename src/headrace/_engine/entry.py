@@ -11,6 +11,7 @@ from headrace._engine.rules import refusals, runs
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region, current
+from headrace._engine.shortcut.handover import Handover
 from headrace._engine.site import Site
 from headrace._plan.build import outside_graph
 from headrace._plan.records import Observed, Plan, Retry, Using
@@ -27,10 +28,14 @@ def run(site: Site, value: Any) -> Outcome:
     return runs.run_sync(partial(as_seen_from_here(site).execute, value))
 
 
-async def run_async(site: Site, value: Any) -> Outcome:
+async def run_async(
+    site: Site, value: Any, rest: Handover | None = None, since: int | None = None
+) -> Outcome:
+    """With `rest`, it goes on from where generated code has stopped."""
     keeper = Keeper() if site.once(_may_bind_a_thread) else None
+    start = partial(_eager, rest or as_seen_from_here(site), value)
     try:
-        return await runs.run_async(partial(_eager, as_seen_from_here(site), value), keeper)
+        return await runs.run_async(start, keeper, since)
     finally:
         if keeper is not None:
             keeper.finish()
@@ -40,7 +45,7 @@ def _may_bind_a_thread(site: Site) -> bool:
     return any(isinstance(each, Using) and not each.awaits for each in walk(site.plan))
 
 
-def _eager(site: Site, value: Any, region: Region) -> Job:
+def _eager(site: Site | Handover, value: Any, region: Region) -> Job:
     result = yield from site.execute(value, region)
     refusals.refuse_lazy_result(result, "run_async", allow_async=True)
     return result

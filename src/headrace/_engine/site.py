@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from headrace._engine.observe.step import Step
 from headrace._engine.observe.watch import Watch, watched
@@ -33,8 +33,17 @@ def handles(*kinds: type[r.Plan]) -> Callable[[H], H]:
     return register
 
 
+def handler_of(plan: r.Plan) -> Callable[..., Job]:
+    return _HANDLERS[type(plan)]
+
+
 class Site:
     """Members are found on first use. Only in an observed run does a site have a `step`."""
+
+    is_warm = False  # It has run before, so generating code for it may pay.
+    gave: type | None = None  # The class of a call's last result, or of a coroutine that hid it.
+    #: Runs a warm site by its generated code, if it has any. A higher layer sets this.
+    quickly: ClassVar[Handler]
 
     def __init__(
         self,
@@ -59,7 +68,10 @@ class Site:
             self._handler = partial(watched, self._handler)
 
     def execute(self, value: Any, region: Region) -> Job:
-        return self._handler(self, value, region)
+        if self.is_warm and self.watch is None and self.plan.parts:
+            return Site.quickly(self, value, region)
+        job, self.is_warm = self._handler(self, value, region), True
+        return job
 
     def once(self, work_out: Callable[[Site], T]) -> T:
         """What a handler works out from the plan, kept for later runs."""

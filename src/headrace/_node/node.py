@@ -7,7 +7,7 @@ The engine and the views are imported on first use, to keep `import headrace` qu
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
 
@@ -112,6 +112,8 @@ class Node(build.Planned, Generic[In, Out]):
 
     # Running
 
+    _compiled_async: Callable[[Any], Awaitable[tuple[Any, Any]]] | None = None
+
     def _site(self) -> Site:
         if "_root" not in vars(self):
             from headrace._engine import entry
@@ -122,15 +124,25 @@ class Node(build.Planned, Generic[In, Out]):
 
     def _function(self) -> Callable[[Any], Any]:
         if "_compiled" not in vars(self):
-            from headrace._engine.inline import compile_plan
+            from headrace._engine import inline
 
-            vars(self)["_compiled"] = compiled = compile_plan(self._site())
+            if not (site := self._site()).is_warm:
+                return inline.in_handlers(site)
+            vars(self)["_compiled"] = compiled = inline.compile_plan(site)
             if type(self).run is Node.run:
                 # From now on `node.run` is that function itself, with no method in between.
                 compiled.__doc__ = Node.run.__doc__
                 self.run = compiled  # type: ignore[method-assign]
         function: Callable[[Any], Any] = vars(self)["_compiled"]
         return function
+
+    def _async_function(self) -> Callable[[Any], Awaitable[tuple[Any, Any]]]:
+        from headrace._engine import entry, inline
+
+        if not (site := self._site()).is_warm:
+            return partial(entry.run_async, site)
+        self._compiled_async = inline.compile_async(site)
+        return self._compiled_async
 
     @overload
     def run(self: Node[None, A], /) -> A: ...
@@ -185,9 +197,7 @@ class Node(build.Planned, Generic[In, Out]):
     async def run_async(self, value: In, /) -> Out: ...
     async def run_async(self, value: Any = None, /) -> Any:
         """`run` for async code. Async steps are awaited here, and plain ones run on a thread."""
-        from headrace._engine.entry import run_async
-
-        value, error = await run_async(self._site(), value)
+        value, error = await (self._compiled_async or self._async_function())(value)
         if error is not None:
             raise error  # The notes below name the step.
         return value
@@ -655,7 +665,7 @@ class StreamStep(Node[Iterable[In], Out]):
         def __rrshift__(self, other: Member[A, Rows[In]], /) -> Pipeline[A, Out]: ...
 
 
-_BUILT = ("_root", "_compiled", "run")
+_BUILT = ("_root", "_compiled", "_compiled_async", "run")
 N = TypeVar("N", bound=Node[Any, Any])
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 Passing: TypeAlias = Literal["value", "nothing", "optional", "spread"]
 
 _CO_VARARGS = 0x04
+_CO_GENERATOR = 0x20
 _CO_COROUTINE = 0x80
 _CO_ASYNC_GENERATOR = 0x200
 
@@ -29,10 +30,17 @@ def name_of(fn: object) -> str:
 
 def is_async(fn: object) -> bool:
     """Whether a call only makes a coroutine or an async generator, and so cannot block."""
+    return bool(_flags(fn) & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
+
+
+def makes_generator(fn: object) -> bool:
+    return bool(_flags(fn) & (_CO_GENERATOR | _CO_ASYNC_GENERATOR))
+
+
+def _flags(fn: object) -> int:
     fn = underlying(fn)
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
-    flags = getattr(code, "co_flags", 0)
-    return isinstance(flags, int) and bool(flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
+    return flags if isinstance(flags := getattr(code, "co_flags", 0), int) else 0
 
 
 def opens_async(opener: object) -> bool:

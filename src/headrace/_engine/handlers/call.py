@@ -11,9 +11,12 @@ from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.blocking import ON_LOOP
 from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
 from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
+from headrace._engine.shortcut.handover import Made
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
+from headrace._plan.functions import makes_generator
 from headrace._plan.one_shot import AWAITED, REUSABLE, usage
 from headrace._values.errors import RunningLoopError, WiringError
 from headrace._values.validated import Validated
@@ -23,9 +26,11 @@ _COLLECTORS = (list, tuple, set, frozenset, dict, sorted)
 
 
 @handles(r.Call)
-def call(site: Site, value: Any, region: Region, *more: object) -> Job:
+def call(site: Site, value: Any, region: Region, *more: object, made: Made | None = None) -> Job:
     run, plan = region.run, site.plan
-    if plan.awaits:
+    if made is not None:
+        pass
+    elif plan.awaits:
         if type(value) is GeneratorType:
             from headrace._engine.rules.async_reading import Readable
 
@@ -38,18 +43,26 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
             return (yield from on_loop.there(call(site, value, region), region))
     elif run.on_loop():
         yield LeaveLoop()
-    region.token.check()
     if plan.has_sink and isinstance(value, GeneratorType) and region.token.shared:
         value = region.token.until_cancelled(value)
-    inside = Region(region)
+    inside = Region(region) if made is None or made.trial is None else made.trial.moved_into(region)
     try:
-        outer = ambient.set(inside)
-        try:
-            result = site.function(value, *more)
-        finally:
-            ambient.reset(outer)
-        if usage(type(result)) in AWAITED:
+        if made is None:
+            region.token.check()
+            outer = ambient.set(inside)
+            try:
+                result = site.function(value, *more)
+            finally:
+                ambient.reset(outer)
+        else:
+            result = made.outcome.unwrap()
+        if not plan.awaits:
+            site.gave = type(result)
+        # Generated code has awaited an async step once already.
+        if usage(type(result)) in (("coroutine",) if made and plan.awaits else AWAITED):
             result = yield from awaited(result, value, inside)
+        if plan.awaits:
+            site.gave = type(result)
     except StopIteration as stop:
         notes.blame(carrier := notes.carried(stop), site, run, value)
         raise carrier from stop
@@ -67,6 +80,19 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     if (held := region.find(Held)) is not None and not site.repeats:
         held.add(result, run)
     return result
+
+
+@writes(r.Call)
+def _write_call(code: Code, site: Site, given: str, into: str) -> None:
+    plan = cast(r.Call, site.plan)
+    if makes_generator(plan.fn) or usage(site.gave or object) not in REUSABLE:
+        raise NeedsHandlers  # The code would stop here every time.
+    function = code.bind(site.function if plan.passing == "optional" else plan.fn)
+    arguments = {"nothing": "", "spread": f"*{given}"}.get(plan.passing, given)
+    # Until a step is known to give ordinary values, its input is kept for the handlers.
+    result = "fresh" if given == into and site.gave is None else into
+    code.call(f"{function}({arguments})", result, site.gave, awaits=plan.awaits)
+    code.assign(into, result)
 
 
 def _collected(site: Site, value: Any, region: Region) -> Job:
@@ -125,7 +151,21 @@ def stay_on_loop(site: Site, value: Any, region: Region) -> Job:
     return site.children[0].execute(value, region)
 
 
+@writes(r.OnLoop)
+def _write_on_loop(code: Code, site: Site, given: str, into: str) -> None:
+    if (outside := code.place) not in ("loop", "on_loop"):
+        raise NeedsHandlers
+    code.place = "on_loop"
+    code.part(site.children[0], given, into)
+    code.place = outside
+
+
 @handles(r.Constant)
 def constant(site: Site, value: Any, region: Region) -> Job:
     yield from ()
     return cast(r.Constant, site.plan).value
+
+
+@writes(r.Constant)
+def _write_constant(code: Code, site: Site, given: str, into: str) -> None:
+    code.assign(into, code.bind(cast(r.Constant, site.plan).value), is_reusable=True)

@@ -15,6 +15,7 @@ from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.runtime.effects import Job, Sleep
 from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
+from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot, text
 from headrace._plan import records as r
@@ -110,6 +111,16 @@ def recover(site: Site, value: Any, region: Region) -> Job:
         result = yield from fallback.execute(value if repeats else notes.original(error), region)
         notes.forget(error, region.run)
         return result
+
+
+@writes(r.Retry, r.Recover, r.OrElse)
+def _write_first_attempt(code: Code, site: Site, given: str, into: str) -> None:
+    if type(site.plan) is not r.Recover:
+        if code.place == "bare":  # Only a region would hear that the attempt has appended.
+            raise NeedsHandlers
+        code.expect_reusable(given)
+    code.expect_reusable(result := code.part(site.children[0], given))
+    code.assign(into, result)
 
 
 @handles(r.Timeout)

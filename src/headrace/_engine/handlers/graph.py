@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from headrace._engine.handlers import scope
 from headrace._engine.rules import cleanup, closing, ledger, notes, refusals
@@ -13,6 +13,7 @@ from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Until, off_loop
 from headrace._engine.runtime.region import Region
+from headrace._engine.shortcut.code import Code, writes
 from headrace._engine.site import Site, handles
 from headrace._plan import build, one_shot, text
 from headrace._plan import records as r
@@ -89,6 +90,14 @@ class _Work:
         self._finish()
 
 
+class _Written(NamedTuple):
+    """A graph in generated code: the variables of its input and of each shared wire."""
+
+    given: str
+    wires: list[tuple[Site, str]]
+    worked_out: set[Site]
+
+
 def _worked_out(site: Site, region: Region) -> Job:
     sinks = scope.SinkWatch(region)
     result = yield from site.execute(None, region)
@@ -116,6 +125,15 @@ def graph(site: Site, value: Any, region: Region) -> Job:
         with notes.Blaming(site, region.run):
             refusals.refuse_dropping(value, "no step that ran took the graph's input")
     return result
+
+
+@writes(r.Graph)
+def _write_graph(code: Code, site: Site, given: str, into: str) -> None:
+    *definitions, result = site.children
+    code.expect_reusable(given)
+    wires = [(each, code.variable()) for each in definitions]
+    code.graphs[cast(r.Graph, site.plan).key] = _Written(given, wires, set())
+    code.assign(into, code.part(result, "None"))
 
 
 def _end(values: Values) -> Job:
@@ -154,6 +172,11 @@ def given(site: Site, value: Any, region: Region) -> Job:
     return values.given
 
 
+@writes(r.Input)
+def _write_input(code: Code, site: Site, given: str, into: str) -> None:
+    code.assign(into, code.graphs[cast(r.Input, site.plan).key].given)
+
+
 @handles(r.Shared)
 def shared(site: Site, value: Any, region: Region) -> Job:
     values, index = _values_of(site, region), cast(r.Shared, site.plan).index
@@ -168,6 +191,18 @@ def shared(site: Site, value: Any, region: Region) -> Job:
         return work.outcome.value
     _report_failure(work, region)
     raise error
+
+
+@writes(r.Shared)
+def _write_shared(code: Code, site: Site, given: str, into: str) -> None:
+    plan = cast(r.Shared, site.plan)
+    written: _Written = code.graphs[plan.key]
+    definition, variable = written.wires[plan.index]
+    if definition not in written.worked_out:
+        written.worked_out.add(definition)
+        code.lasting_part(definition, variable)
+        code.expect_reusable(variable)
+    code.assign(into, variable)
 
 
 def _wait_for(work: _Work, starts: bool, site: Site, region: Region) -> Job:

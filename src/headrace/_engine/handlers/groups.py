@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,6 +16,7 @@ from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
+from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
@@ -23,6 +25,8 @@ from headrace._values.errors import StreamAborted, WiringError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_WIDEST = 50  # Python's parser takes only so many nested brackets.
 
 
 @handles(r.Group)
@@ -53,6 +57,22 @@ def group(site: Site, value: Any, region: Region) -> Job:
     for result in results[1:]:
         pair = pair, result
     return pair
+
+
+@writes(r.Group)
+def _write_group(code: Code, site: Site, given: str, into: str) -> None:
+    if (plan := cast(r.Group, site.plan)).operator == "|" or len(site.children) > _WIDEST:
+        raise NeedsHandlers
+    code.expect_reusable(given)
+    results = []
+    for member in site.children:
+        results.append(code.part(member, given))
+        code.expect_reusable(results[-1])
+    if plan.operator == "then":
+        whole = results[-1]
+    else:
+        whole = f"({', '.join(results)},)" if plan.flat else reduce("({}, {})".format, results)
+    code.assign(into, whole, is_reusable=True)
 
 
 def _order(site: Site) -> list[int]:
@@ -176,3 +196,13 @@ def unnest(site: Site, value: Any, region: Region) -> Job:
         rest, last = rest
         flat.append(last)
     return (rest, *reversed(flat))
+
+
+@writes(r.Unnest)
+def _write_unnest(code: Code, site: Site, given: str, into: str) -> None:
+    rest, lasts = code.part(site.children[0], given), list[str]()
+    for _ in range(1, cast(r.Unnest, site.plan).width):
+        code.expect(f"type({rest}) is tuple and len({rest}) == 2")
+        code.line(f"{(left := code.variable())}, {(last := code.variable())} = {rest}")
+        rest, lasts = left, [last, *lasts]
+    code.assign(into, f"({', '.join([rest, *lasts])})")

@@ -19,6 +19,9 @@ from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.pacing import Pace
 from headrace._engine.runtime.region import Region
+from headrace._engine.shortcut.code import Code
+from headrace._engine.shortcut.functions import code_for
+from headrace._engine.shortcut.handover import Handover
 from headrace._engine.site import Site
 from headrace._plan import records as r
 from headrace._plan import text
@@ -71,6 +74,21 @@ def is_direct(site: Site, opened: OpenStream) -> bool:
     plan = site.plan
     is_plain = isinstance(plan, r.Call) and plan.takes_input and not (plan.is_sink or plan.awaits)
     return is_plain and site.step is None and not stays_on_loop(opened.home)
+
+
+def code_of(site: Site, opened: OpenStream, prefix: str) -> Code | None:
+    """Lines that take `item` through a step of several parts."""
+    plan = site.plan
+    if not (plan.parts and plan.takes_input) or plan.depth >= _DEEP or stays_on_loop(opened.home):
+        return None
+    is_free = not (opened.region.token.shared or opened.region.provided)
+    bare = code_for(site, "bare", "item", prefix) if is_free else None
+    return bare or code_for(site, "block", "item", prefix)
+
+
+def go_on(site: Site, opened: OpenStream, item: Any, rest: Handover) -> Any:
+    own = item_region(site, opened)
+    return blocking.drive(contained(rest.execute(item, own), own)).unwrap()
 
 
 def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:

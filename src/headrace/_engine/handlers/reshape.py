@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, cast
 
-from headrace._engine.handlers import items, rows
+from headrace._engine.handlers import items, row_loop
 from headrace._engine.rules import closing, notes
 from headrace._engine.rules.open_stream import OpenStream, close, iterate, stream
 from headrace._engine.rules.stream import Stream
@@ -118,7 +118,7 @@ class Reshaping:
     ) -> Iterator[tuple[Any, Any]]:
         """Each row after its key, from one of the step's functions. `check` refuses a bad key."""
         site, region = self._site.children[function], self._opened.region
-        key_of = rows.one_call(site, self._opened)
+        key_of = row_loop.one_call(site, self._opened)
         for position, row in enumerate(self.rows(source)):
             try:
                 check(key := key_of(row))

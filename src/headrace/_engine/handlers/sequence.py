@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from headrace._engine.handlers import rows
@@ -12,10 +13,13 @@ from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
+from headrace._engine.shortcut.code import MOST_LINES, Code, NeedsHandlers, writes
+from headrace._engine.shortcut.functions import code_for, place_of
 from headrace._engine.site import Site, handles
 from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._values.errors import WiringError
+from headrace._values.validated import Validated
 
 
 def hand_over(value: Any, receiver: Site, region: Region) -> None:
@@ -27,7 +31,35 @@ def hand_over(value: Any, receiver: Site, region: Region) -> None:
 
 @handles(r.Chain)
 def chain(site: Site, value: Any, region: Region) -> Job:
-    return through(site.once(rows.fuse), value, False, region)
+    steps = site.once(rows.fuse)
+    if site.is_warm and site.watch is None:
+        if (key := (_Stretch, place_of(site, region))) not in site.prepared:
+            site.prepared[key] = list(_stretched(site, steps, region))
+        steps = site.prepared[key]
+    return through(steps, value, False, region)
+
+
+class _Stretch(Site):
+    """Neighbouring steps that are generated together, in a chain that cannot be as a whole."""
+
+    is_warm = True
+
+    def __init__(self, chain: Site, steps: list[Site]) -> None:
+        super().__init__(r.Chain(tuple(step.plan for step in steps), None), repeats=chain.repeats)
+        vars(self)["children"] = steps
+
+
+def _stretched(chain: Site, steps: list[Site], region: Region) -> Iterator[Site]:
+    stretch: list[Site] = []
+    lines, place = 0, None
+    for step in (*steps, None):
+        code = step and code_for(step, place_of(step, region))
+        if not code or code.place != place or lines + len(code.lines) > MOST_LINES // 2:
+            yield from [_Stretch(chain, stretch)] if 1 < len(stretch) < len(steps) else stretch
+            stretch, lines, place = [], 0, code and code.place
+        if step:
+            stretch.append(step)
+            lines += len(code.lines) if code else 0
 
 
 def through(steps: Sequence[Site], value: Any, is_under_way: bool, region: Region) -> Job:
@@ -35,13 +67,22 @@ def through(steps: Sequence[Site], value: Any, is_under_way: bool, region: Regio
     sinks = SinkWatch(region) if region.provided else None
     for step in steps:
         if is_under_way:
+            first = step.children[0] if type(step) is _Stretch else step
             if not step.plan.takes_input:
-                hand_over(value, step, region)
+                hand_over(value, first, region)
             # The steps that read `each(sink)` are part of it, also if a retry has begun on it.
             if sinks and not isinstance(value, Stream):
-                sinks.admit(step)
+                sinks.admit(first)
         value, is_under_way = (yield from step.execute(value, region)), True
     return value
+
+
+@writes(r.Chain)
+def _write_chain(code: Code, site: Site, given: str, into: str) -> None:
+    for step in site.children:
+        if step is not site.children[0] and not step.plan.takes_input:
+            code.expect_reusable(given)
+        given = code.part(step, given, into)
 
 
 @handles(r.Tap)
@@ -55,11 +96,27 @@ def tap(site: Site, value: Any, region: Region) -> Job:
     return value
 
 
+@writes(r.Tap)
+def _write_tap(code: Code, site: Site, given: str, into: str) -> None:
+    code.expect_reusable(given)
+    code.expect_reusable(code.part(site.children[0], given))
+    code.assign(into, given)
+
+
 @handles(r.Ensure)
 def ensure(site: Site, value: Any, region: Region) -> Job:
     result = yield from site.children[0].execute(value, region)
     with notes.Blaming(site, region.run, value):
         return checked(result, "ensure")
+
+
+@writes(r.Ensure)
+def _write_ensure(code: Code, site: Site, given: str, into: str) -> None:
+    verdict = code.part(site.children[0], given)
+    code.expect(f"type({verdict}) is {code.bind(Validated)} and not {verdict}._errors")
+    code.assign(value := code.variable(), f"{verdict}._value")
+    code.expect_reusable(value)
+    code.assign(into, value)
 
 
 @handles(r.Branch)
@@ -79,6 +136,24 @@ def branch(site: Site, value: Any, region: Region) -> Job:
     if site.plan.takes_input:
         hand_over(value, chosen, region)
     return (yield from chosen.execute(value, region))
+
+
+@writes(r.Branch)
+def _write_branch(code: Code, site: Site, given: str, into: str) -> None:
+    if site.plan.wires:  # Whether a wire has been worked out would depend on the way taken.
+        raise NeedsHandlers
+    *cases, otherwise = site.children
+    code.expect_reusable(given)
+    with ExitStack() as rest:
+        for test, step in zip(cases[::2], cases[1::2], strict=True):
+            code.expect_reusable(answer := code.part(test, given))
+            # The handlers may be given the answer later, when a step has changed that object.
+            with code.block(f"if {answer}:"):
+                code.assign(answer, "True")
+                code.part(step, given, into)
+            rest.enter_context(code.block("else:"))
+            code.assign(answer, "False")
+        code.part(otherwise, given, into)
 
 
 @handles(r.Bind)

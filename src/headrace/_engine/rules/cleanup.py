@@ -55,6 +55,13 @@ class Cleanup:
         for each in self._regions:
             each.on_exit(self, early=early)
 
+    def extend_to(self, region: Region, *, early: bool) -> None:
+        """Let `region`, and those around it, hold this too."""
+        for each in region.lineage():
+            if self.pending and each not in self._regions:
+                self._regions.append(each)
+                each.on_exit(self, early=early)
+
     def __call__(self, error: BaseException | None) -> None:
         if error is not None and self.withdraw():
             self.action(error)

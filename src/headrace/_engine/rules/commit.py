@@ -53,6 +53,11 @@ class Scope:
         """How many outputs, other than rejects, have been staged inside `region` and still wait."""
         return len(self._inside.get(region, ()))
 
+    def count_also_in(self, region: Region, moved: Region) -> None:
+        """`moved` is from now on inside `region`."""
+        for outer in region.lineage() if (outputs := self._inside.get(moved)) else ():
+            self._inside.setdefault(outer, set()).update(outputs or ())
+
     def add(self, outputs: list[Output], region: Region) -> None:
         for output in outputs:
             for outer in () if output.holds_rejects else region.lineage():

@@ -226,6 +226,9 @@ def _guard(
         if has_work and not opened.has_begun:
             _note_unread(opened)
         raise
+    except KeyboardInterrupt:
+        run.interrupt()
+        raise
     except Cancelled:
         if not opened.is_cut_short:
             raise

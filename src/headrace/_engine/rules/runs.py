@@ -36,12 +36,14 @@ def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcom
     return _presented(notes.original(outcome.error), region)
 
 
-async def run_async(start: Callable[[Region], Job], keeper: Keeper | None = None) -> Outcome:
+async def run_async(
+    start: Callable[[Region], Job], keeper: Keeper | None = None, since: int | None = None
+) -> Outcome:
     import asyncio
 
     from headrace._engine.runtime import tasks
 
-    region = _begin(asyncio.get_running_loop(), None)
+    region = _begin(asyncio.get_running_loop(), since)
     try:
         inner = Region(region)  # For the job to end in its own time, should we end ours first.
         job = contained(contained(_whole(start(inner), inner), inner), region)
@@ -55,6 +57,20 @@ async def run_async(start: Callable[[Region], Job], keeper: Keeper | None = None
     finally:
         _end(region)
     return outcome if outcome.error is None else _presented(outcome.error, region)
+
+
+async def cut_short(region: ledger.Ledger, error: BaseException) -> Outcome:
+    """End the work of generated code that was cancelled, and had begun no run."""
+    region.token.cancel()
+
+    def job(inside: Region) -> Job:
+        if region.exits:
+            yield from off_loop(inside)
+            fail(region, error)
+        ledger.note_receipts(error, region.receipts)
+        raise error
+
+    return await run_async(job)
 
 
 def _begin(loop: AbstractEventLoop | None, since: int | None) -> ledger.Ledger:

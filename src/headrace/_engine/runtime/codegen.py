@@ -5,9 +5,18 @@ from __future__ import annotations
 import linecache
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, NoneType
 from typing import Any
 from zlib import crc32
+
+#: The collector cannot see a cycle through a constant, so only these may be one.
+BUILT_IN = bool, bytes, dict, float, int, list, NoneType, set, str
+_MARKS = {f"<{kind.__name__}>": kind for kind in BUILT_IN}
+
+
+def constant(kind: type) -> str:
+    """Source for one of `BUILT_IN`, which loads more quickly than any name."""
+    return f"f'<{kind.__name__}>'"  # Python warns of a plain literal after `is`.
 
 
 def generate(title: str, source: str, names: Mapping[str, object]) -> Callable[..., Any]:
@@ -15,18 +24,22 @@ def generate(title: str, source: str, names: Mapping[str, object]) -> Callable[.
 
     `source` must hold no text of a user's: bind values by name.
     """
-    template = _compile(title, source)
-    # Its own copy of the code, since CPython tunes each code object to the functions it calls.
-    code = template.__code__.replace()
-    return FunctionType(code, {"__name__": __name__, **names}, None, template.__defaults__)
+    module = _compile(title, source)
+    copies = [_own_copy(each) if isinstance(each, CodeType) else each for each in module.co_consts]
+    # By a `def`, since calls of a function that was made in any other way are not tuned.
+    defined: dict[str, Callable[..., Any]] = {}
+    exec(module.replace(co_consts=tuple(copies)), {"__name__": __name__, **names}, defined)
+    (function,) = defined.values()
+    return function
+
+
+def _own_copy(code: CodeType) -> CodeType:
+    """CPython tunes each code object to the functions that it calls, so none may be shared."""
+    return code.replace(co_consts=tuple(_MARKS.get(each, each) for each in code.co_consts))
 
 
 @lru_cache(maxsize=512)
-def _compile(title: str, source: str) -> FunctionType:
+def _compile(title: str, source: str) -> CodeType:
     filename = f"<headrace {title} {crc32(source.encode()):08x}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    module: CodeType = compile(source, filename, "exec")
-    defined: dict[str, FunctionType] = {}
-    exec(module, {}, defined)
-    (function,) = defined.values()
-    return function
+    return compile(source, filename, "exec")

@@ -1,0 +1,47 @@
+"""The region that generated code calls its steps in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace._engine.rules import ledger
+from headrace._engine.rules.cleanup import Cleanup
+from headrace._engine.rules.commit import Scope
+from headrace._engine.runtime.cached import cached
+from headrace._engine.runtime.region import ExitCallback, Region
+
+
+def _inherited(name: str) -> Any:
+    return property(lambda trial: getattr(trial.parent, name))
+
+
+class Trial(ledger.Ledger):
+    """One region for many calls, in place of the attempts that the handlers would open.
+
+    It is made with no field but `parent` and `returned`, so its `__dict__` stays empty until a
+    call leaves something in it. That call is the last: the code stops, and the trial moves.
+    """
+
+    __init__ = object.__init__
+    run, token, provided = map(_inherited, ("run", "token", "provided"))
+    failed = False
+
+    @cached
+    def exits(self) -> dict[ExitCallback, bool]:
+        return {}
+
+    def moved_into(self, region: Region) -> Region:
+        """Make it as if the last call had been made in `region`."""
+        self.parent = region
+        if not vars(self):
+            return self
+        for callback, early in self.exits.copy().items():
+            if isinstance(callback, Cleanup):
+                callback.extend_to(region, early=early)
+        for outer in ledger.ledgers(region):
+            outer.appended |= self.appended
+            outer.remote_tasks.update(self.remote_tasks)
+        ledger.record(self.receipts, region)
+        if scope := region.find(Scope):
+            scope.count_also_in(region, self)
+        return self
