@@ -52,6 +52,7 @@ __all__ = [
     "Failure",
     "Invalid",
     "InvalidRow",
+    "JournalError",
     "Load",
     "Node",
     "Observer",
@@ -105,11 +106,13 @@ if _TYPE_CHECKING:
     from headrace._engine.observe.observer import Observer
     from headrace._engine.observe.step import Step
     from headrace._engine.rules.commit import stage
+    from headrace._engine.rules.journal import JournalError
     from headrace._views.trace import Trace
 else:
     # These need the engine, which nothing else loads before the first run.
     _LATE = {
         "stage": "_engine.rules.commit",
+        "JournalError": "_engine.rules.journal",
         "Observer": "_engine.observe.observer",
         "Step": "_engine.observe.step",
         "Trace": "_views.trace",

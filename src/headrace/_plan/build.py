@@ -117,7 +117,7 @@ def unnest(plan: r.Plan, width: int | None) -> r.Plan:
 
 
 def _look_through(plan: r.Plan) -> r.Plan:
-    while isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Observed | r.Limited | r.OnLoop):
+    while isinstance(plan, r.Wrapper) and not isinstance(plan, r.Unnest | r.Recover):
         plan = plan.parts[0]
     return plan
 
@@ -126,7 +126,7 @@ def after_sink(follower: r.Plan) -> WiringError:
     return WiringError(
         f"{text.subject(follower)!r} comes after a sink inside fork or atomic(), where the sink's "
         "output is not published yet. Move it after the fork or the atomic(). Sinks that should "
-        "publish together go side by side, with & or in a fork."
+        "publish together go side by side, with & or in a fork. resumable() counts as an atomic()."
     )
 
 

@@ -19,12 +19,22 @@ def step(plan: r.Plan, name: str) -> r.Plan:
     # Each use of a plain function makes a record of its own.
     if any(other._values() != first._values() for other in others):
         raise _ambiguous(name)
-    return first
+    return rewrite(first, _without_journal)
 
 
 def until(plan: r.Plan, name: str) -> r.Plan:
     targets = find(plan, name, "until")
-    return _up_to(plan, set(targets), name)
+    return rewrite(_up_to(plan, set(targets), name), _without_journal)
+
+
+def _without_journal(plan: r.Plan) -> r.Plan | None:
+    """An excerpt that succeeded would delete the journal of the whole."""
+    if not isinstance(plan, r.Resumable):
+        return None
+    body = rewrite(plan.parts[0], _without_journal)
+    if rewrite(body, _without_rejects_sink).has_sink:
+        return r.Atomic((body,), plan.label)
+    return body
 
 
 def _ambiguous(name: str) -> LookupError:
@@ -88,7 +98,8 @@ def _show(rows: Iterable[object]) -> NoReturn:
 
 
 def _harmless(plan: r.Plan) -> r.Plan:
-    plan = rewrite(rewrite(plan, _without_rejects_sink), _with_harmless_steps)
+    for change in (_without_journal, _without_rejects_sink, _with_harmless_steps):
+        plan = rewrite(plan, change)
     for record in walk(plan) if plan.has_sink else ():
         if isinstance(record, r.Call) and record.is_sink:
             raise WiringError(

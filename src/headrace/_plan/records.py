@@ -268,6 +268,20 @@ class Atomic(Wrapper):
     kind = "atomic"
 
 
+class Checkpoint(Wrapper):
+    kind = "checkpoint"
+    version: object
+    package: str  # Of the code that made it, which is the user's own wherever it is installed.
+
+
+class Resumable(Atomic):
+    kind = "resumable"
+    journal: str
+    max_age: float
+    if_stale: Literal["refuse", "redo"]
+    accept: str | None
+
+
 class Observed(Wrapper):
     kind = "observed"
     observers: tuple[Any, ...]

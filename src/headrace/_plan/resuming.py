@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from datetime import timedelta
-from os import PathLike
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict
 
-from headrace._plan.records import Plan
+from headrace._plan import build, text
+from headrace._plan import records as r
+from headrace._plan.keys import NoKey, Speller
+from headrace._plan.walk import walk
+from headrace._values import checks
+from headrace._values.errors import WiringError
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -15,9 +21,82 @@ class ResumeOptions(TypedDict, total=False):
     accept: str | None
 
 
-def checkpoint(plan: Plan, version: object) -> Plan:
-    raise NotImplementedError
+def checkpoint(plan: r.Plan, version: object) -> r.Plan:
+    if plan.wires:
+        raise WiringError(
+            "a checkpoint finds its results by its input, which a wire would bypass. Write "
+            "`wire >> step.checkpoint()`, and not `(wire >> step).checkpoint()`."
+        )
+    for record in walk(plan):
+        if isinstance(record, r.Resumable):
+            raise WiringError("resumable() goes around the checkpoints, and not inside one")
+        if record.has_sink or (isinstance(record, r.Rejecting) and record.keeps_rejects):
+            raise WiringError(sink_inside(text.subject(plan)))
+    try:
+        Speller().spell(version)
+    except NoKey as error:
+        raise TypeError(f"version= takes data, such as a str or a tuple, but {error}") from None
+    return r.Checkpoint((plan,), None, version, _callers_package())
 
 
-def resumable(plan: Plan, journal: str | PathLike[str], **options: Unpack[ResumeOptions]) -> Plan:
-    raise NotImplementedError
+def resumable(
+    plan: r.Plan,
+    journal: str | os.PathLike[str],
+    *,
+    max_age: float | timedelta = timedelta(hours=12),
+    if_stale: Literal["refuse", "redo"] = "refuse",
+    accept: str | None = None,
+) -> r.Plan:
+    path = os.fsdecode(journal)
+    if not path or "://" in path:
+        raise ValueError("a journal is a file on this machine: give a path such as 'job.journal'")
+    if if_stale not in ("refuse", "redo"):
+        raise ValueError(f'if_stale is "refuse" or "redo", not {if_stale!r}')
+    if not isinstance(accept, str | None):
+        raise TypeError(f"accept= takes the token that a refusal gave, not {accept!r}")
+    if any(isinstance(record, r.Resumable) for record in walk(plan)):
+        raise inside_scope()
+    checkpoints(plan)
+    seconds = checks.seconds("max_age", max_age, positive=True)
+    return build.scope(r.Resumable((plan,), None, path, seconds, if_stale, accept))
+
+
+def checkpoints(plan: r.Plan) -> dict[str, r.Checkpoint]:
+    """Those that can be seen before a run, by name. One checkpoint may stand at many places."""
+    found: dict[str, r.Checkpoint] = {}
+    for record in (each for each in walk(plan) if isinstance(each, r.Checkpoint)):
+        if found.setdefault(name := text.subject(record), record) is not record:
+            raise one_name(name)
+    return found
+
+
+def _callers_package() -> str:
+    frame = sys._getframe()
+    while (package := _package(frame.f_globals)) == "headrace" and frame.f_back:
+        frame = frame.f_back
+    return package
+
+
+def _package(namespace: dict[str, object]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
+
+
+def sink_inside(name: str) -> str:
+    return (
+        f"the checkpoint {name!r} holds a sink, whose output would be missing whenever a result "
+        "was reused. Move the sink, or the step with rejects=, out of the checkpoint."
+    )
+
+
+def one_name(name: str) -> WiringError:
+    return WiringError(
+        f"two checkpoints are named {name!r}, and would get each other's results. Give each a name "
+        'of its own, as in step.checkpoint().named("first"), or pass what differs as the input.'
+    )
+
+
+def inside_scope() -> WiringError:
+    return WiringError(
+        "resumable() is inside a fork, an atomic() or another resumable(), which would publish "
+        "after its journal was gone. Move resumable() to the outside; it does what atomic() does."
+    )

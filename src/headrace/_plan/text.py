@@ -141,6 +141,8 @@ def options(plan: r.Plan) -> list[str]:
             return [f"{plan.seconds:g}"]
         case r.Limited():
             return [f"{getattr(plan.rate, 'per_second', plan.rate):g}"]
+        case r.Resumable():
+            return [repr(plan.journal)]
         case r.Group(fail_fast=True):
             return ["fail_fast=True"]
         case r.Take():

@@ -10,6 +10,8 @@ from headrace._plan import records as r
 from headrace._plan.walk import walk
 from headrace._views import summary
 
+_FRAMED = r.Retry | r.Timeout | r.Atomic | r.Limited | r.Using | r.Checkpoint
+
 
 @dataclass(eq=False)
 class Box:
@@ -70,7 +72,7 @@ class Graph:
             return _Ends(None, self._wires.get((plan.key, getattr(plan, "index", None)), []))
         if isinstance(plan, r.Ensure) or (isinstance(plan, r.Using) and not children):
             return _Ends(box := self._box(step, into, "step"), [box])
-        if plan.label or isinstance(plan, r.Retry | r.Timeout | r.Atomic | r.Limited | r.Using):
+        if plan.label or isinstance(plan, _FRAMED):
             into = self._box(step, into, "frame").inside
         if isinstance(plan, r.Graph):
             return self._graph(plan, children, into)

@@ -35,6 +35,8 @@ def counts(step: Step) -> dict[str, int]:
         found["filtered"] = step.filtered
     if step.rejected or (isinstance(step._plan, r.Rejecting) and step._plan.keeps_rejects):
         found["rejected"] = step.rejected
+    if isinstance(step._plan, r.Checkpoint):
+        found["reused"] = step.reused
     return found
 
 

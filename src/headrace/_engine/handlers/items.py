@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from headrace._engine.handlers.call import awaited
 from headrace._engine.handlers.graph import Values
 from headrace._engine.handlers.rejects import Rejects
+from headrace._engine.handlers.reuse import Early, Toll, reused
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.cleanup import contained
@@ -17,7 +19,7 @@ from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.effects import Job
-from headrace._engine.runtime.pacing import Pace
+from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._plan import records as r
@@ -47,22 +49,38 @@ def item_region(site: Site, opened: OpenStream, token: Token | None = None) -> R
             region.provide(found)
     if pace := opened.region.find(Pace):
         region.provide(pace)
+        if toll := opened.region.find(Toll):
+            region.provide(toll)
     if site.parent is not None and site.parent.step is not None:
         region.provide(site.parent.once(Host))
     return region
 
 
 def pace(rate: float | RateLimit, opened: OpenStream) -> RateLimit:
-    """The limit of an `each`, which from now on holds for the retries of its items too."""
+    """The limit on pulling an `each`'s rows. Its rate now holds for their retries too."""
     limit = rate if isinstance(rate, RateLimit) else RateLimit(rate)
     opened.region = Region(opened.region).provide(Pace(limit, opened.region.find(Pace)))
-    return limit
+    (step, *_) = cast(Site, opened.site).children
+    if Early.of(step, opened.region) is None:
+        return limit
+    opened.region.provide(Toll(step, limit))
+    return RateLimit(sys.float_info.max)
+
+
+def toll_at(site: Site, region: Region) -> RateLimit | None:
+    """The limit that an item of `site` has yet to wait for."""
+    toll = region.find(Toll)
+    return toll.limit if toll and toll.site is site else None
 
 
 def item_job(site: Site, item: Any, own: Region) -> Job:
     if not site.plan.takes_input:
         with notes.Blaming(site, own.run):
             refusals.refuse_dropping(item, f"{text.subject(site.plan)!r} takes no input")
+    if own.provided and (limit := toll_at(site, own)):
+        for result in reused(site, item, own):
+            return result
+        yield from turn(limit, own)
     return (yield from contained(site.execute(item, own), own))
 
 
@@ -74,7 +92,17 @@ def is_direct(site: Site, opened: OpenStream) -> bool:
 
 
 def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
+    if site.step is None and site.plan.takes_input and (early := Early.of(site, opened.home)):
+        return partial(_reuse_or_run_item, early, site, opened)
     return partial(_run_item, site, opened)
+
+
+def _reuse_or_run_item(early: Early, site: Site, opened: OpenStream, item: Any) -> Any:
+    """Most of the cost of a reused result would be that of making its region and its job."""
+    if early.has_results:
+        for result in early.look_up(item, opened.home)[1]:
+            return result
+    return _run_item(site, opened, item)
 
 
 def _run_item(site: Site, opened: OpenStream, item: Any) -> Any:

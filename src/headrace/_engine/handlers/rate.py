@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from headrace._engine.handlers.reuse import reused
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
@@ -14,6 +15,8 @@ from headrace._plan import records as r
 @handles(r.Limited)
 def limited(site: Site, value: Any, region: Region) -> Job:
     limit = cast(r.Limited, site.plan).rate
+    for result in reused(site.children[0], value, region) if region.provided else ():
+        return result
     yield from turn(limit, region)
     inside = Region(region).provide(Pace(limit, region.find(Pace)))
     return (yield from site.children[0].execute(value, inside))

@@ -10,13 +10,17 @@ from time import time
 from typing import Any, NamedTuple
 
 from headrace._engine.handlers import transport
-from headrace._engine.handlers.items import item_job
+from headrace._engine.handlers.items import item_job, toll_at
+from headrace._engine.handlers.resume import Relay, Resuming
+from headrace._engine.handlers.reuse import Chunk, Early, Toll, whole_checkpoint
 from headrace._engine.observe.step import Step, Tally
 from headrace._engine.observe.watch import Watch
 from headrace._engine.rules import commit, ledger, notes, refusals, runs
+from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime import blocking, pool
 from headrace._engine.runtime.cancel import Cancelled, TimeLimit
 from headrace._engine.runtime.effects import Job, Outcome
+from headrace._engine.runtime.pacing import turn
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
 from headrace._plan import pickling
@@ -38,6 +42,15 @@ def submit(
     stops_at_error: bool,
 ) -> None:
     """Apply `site` to `values` as one task. Pass what `crew` gets for it to `receive`."""
+    chunk = None
+    if early := Early.of(site, region):
+        chunk = Chunk(early, values, region)
+        if not (values := chunk.missing):
+            return crew.expect(key)(Outcome(chunk.merged([])))
+    if limit := toll_at(site, region):
+        blocking.drive(turn(limit, region)).unwrap()
+        region = Region(region)
+        region.provided = {kind: it for kind, it in region.provided.items() if kind is not Toll}
     task = _Task(site, values, region, stops_at_error)
     with notes.Blaming(site, region.run):
         future = executor.submit(task)
@@ -52,8 +65,17 @@ def submit(
             if isinstance(report, _Report):
                 if report.appended:
                     ledger.mark_appended(region)
+                if report.fell_back and (call := region.find(Recording)):
+                    call.note_fallback()
                 if report.halt:
-                    (outcome,) = transport.load_outcomes(report.halt)
+                    (outcome,) = transport.load_outcomes(report.halt, site.plan)
+                elif chunk:  # Here, since the reader may be busy, or may have failed.
+                    merged = chunk.merged(
+                        transport.load_outcomes(report.outcomes, site.plan), report.to_record
+                    )
+                    outcome = Outcome(report._replace(loaded=merged))
+            elif chunk:
+                outcome = Outcome(chunk.merged(report))
         except CancelledError:
             return deliver(Outcome(None, RuntimeError("the executor cancelled this step's task")))
         except BaseException as error:
@@ -74,7 +96,7 @@ def receive(outcome: Outcome, site: Site, region: Region) -> list[Outcome]:
         return list(report)
     if report.tally is not None and (step := site.step or _counted_as(site)):
         step._absorb(report.tally, only_runs=site.step is None)
-    outcomes = transport.load_outcomes(report.outcomes)
+    outcomes = report.loaded or transport.load_outcomes(report.outcomes, site.plan)
     for _, error in outcomes:
         if error is not None and notes.own_notes(error):
             region.run.blamed[id(error)] = error, site
@@ -132,6 +154,7 @@ class _Task:
             site.watch is not None,
             region.find(commit.Scope) is not None,
             region.token.expires_at,
+            region.find(Resuming) is not None,
         )
 
 
@@ -140,6 +163,9 @@ class _Report(NamedTuple):
     tally: Tally | None
     appended: bool
     halt: list[Any]  # What ended the whole task, such as `SystemExit`, if anything did.
+    to_record: list[bool]  # For each outcome, whether it is a checkpoint's result.
+    fell_back: bool
+    loaded: list[Outcome] | None = None
 
 
 class _RemoteTask:
@@ -160,19 +186,21 @@ def _work(
     traced: bool,
     in_scope: bool,
     expires_at: float,
+    is_resuming: bool,
 ) -> _Report:
     plan = pickling.unpack(packed)
     step = Step(plan, None, path, repeats=True) if traced else None
     site = Site(plan, step=step, watch=Watch((), None) if step else None, repeats=True)
     site.role = path
     ledgers = []
+    relays = [Relay(whole_checkpoint(site)) for _ in values] if is_resuming else []
 
     def start(region: Region) -> Job:
         ledgers.append(region := ledger.Ledger(region))
         if in_scope:
             region = commit.Scope(region, refusal=_NO_SCOPE).region
         if expires_at == inf:
-            return (yield from _apply(site, values, stops_at_error, region, remote=True))
+            return (yield from _apply(site, values, stops_at_error, region, relays))
         # The driver cannot reach us, so we keep its timeout ourselves.
         limit = TimeLimit(region.token, expires_at - time())
         alarm = threading.Timer(limit.seconds, limit.expire)
@@ -180,7 +208,7 @@ def _work(
         alarm.start() if limit.seconds > 0 else limit.expire()
         try:
             region = Region(region, token=limit)
-            return (yield from _apply(site, values, stops_at_error, region, remote=True))
+            return (yield from _apply(site, values, stops_at_error, region, relays))
         except Cancelled:
             raise StepTimeout("this task's timeout passed, by the worker's clock") from None
         finally:
@@ -188,19 +216,31 @@ def _work(
 
     # Even `SystemExit` goes back as a value: raised here, it would end a worker of Dask's.
     outcomes, error = runs.run_sync(start)
-    halt = transport.dump_outcomes([Outcome(None, error)]) if error is not None else []
+    halt = transport.dump_outcomes([Outcome(None, error)], plan) if error is not None else []
     tally = step._tally(portable=True) if step else None
-    return _Report(transport.dump_outcomes(outcomes or []), tally, ledgers[0].appended, halt)
+    pairs = zip(relays, outcomes or [], strict=False)
+    to_record = [any(made is value for made in relay.made) for relay, (value, _) in pairs]
+    fell_back = any(relay.recording.fell_back for relay in relays)
+    dumped = transport.dump_outcomes(outcomes or [], plan)
+    return _Report(dumped, tally, ledgers[0].appended, halt, to_record, fell_back)
 
 
 def _apply(
-    site: Site, values: list[Any], stops_at_error: bool, region: Region, *, remote: bool = False
+    site: Site,
+    values: list[Any],
+    stops_at_error: bool,
+    region: Region,
+    relays: list[Relay] | None = None,
 ) -> Job:
+    """In another process `relays` is a list, which inside `resumable` has one for each value."""
     outcomes = []
-    for value in values:
+    for index, value in enumerate(values):
+        own = Region(region)
+        if relays:
+            own.provide(relays[index]).provide(relays[index].recording)
         try:
-            result = yield from item_job(site, value, Region(region))
-            if remote:
+            result = yield from item_job(site, value, own)
+            if relays is not None:
                 with notes.Blaming(site, region.run):
                     refusals.refuse_lazy_result(result, "a step in another process")
             outcomes.append(Outcome(result))

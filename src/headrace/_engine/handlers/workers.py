@@ -7,6 +7,7 @@ from itertools import count, islice
 from typing import Any, cast
 
 from headrace._engine.handlers import items
+from headrace._engine.handlers.reuse import reused
 from headrace._engine.rules import cleanup, notes
 from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.rules.open_stream import OpenStream
@@ -127,6 +128,8 @@ class _Window:
 
             values = [item for _, item in chunk]
             remote.submit(self._plan.executor, site, values, own, crew, key, self._stops_at_error)
+        elif own.provided and (found := reused(site, chunk[0][1], own)):
+            crew.expect(key)(Outcome(found[0]))
         elif prefers_loop(site.plan, own):
             crew.on_loop(key, items.item_job(site, chunk[0][1], own), pool.branch_context())
         else:

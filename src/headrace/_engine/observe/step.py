@@ -14,7 +14,8 @@ from headrace._plan.walk import members
 Status: TypeAlias = Literal["not run", "running", "ok", "failed", "stopped"]
 
 _MOST_ENTRIES = 20
-_SUMMED = ("_starts", "_seconds", "rows_in", "rows_out", "filtered", "rejected", "discarded")
+_ROWS = ("rows_in", "rows_out", "filtered", "rejected", "discarded")
+_SUMMED = ("_starts", "_seconds", "reused", *_ROWS)
 _LATEST = ("error_type", "error_line", "_reads", "_writes")
 
 
@@ -41,6 +42,7 @@ class Step:
     - `rows_in`, `rows_out`, `filtered`, `rejected` and `skipped` (by reason) count the rows of
       its last attempt, or of all items. Of a sink's `rows_in`, `discarded` were staged in a commit
       scope and then not published.
+    - `reused` counts the results that a checkpoint took from its journal, over all attempts.
     """
 
     # These change with every row, and slots are the quickest to change.
@@ -62,7 +64,7 @@ class Step:
         self.error_type: str | None = None
         self.error_line: str | None = None
         self.rows_in = self.rows_out = self.filtered = self.rejected = 0
-        self.discarded = 0
+        self.discarded = self.reused = 0
         self.skipped: dict[str, int] = {}
         self._plan = plan
         self._starts = 0

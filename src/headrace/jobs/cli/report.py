@@ -54,6 +54,8 @@ def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
         yield f"read {_count(counts[0])}"
     if sources or counts:
         yield f"rejected {_count(sum(step.rejected for step in ran))}"
+    if any(step.kind == "resumable" for step in ran):
+        yield f"reused {_count(sum(step.reused for step in steps), 'result')}"
     for part in parts:
         if isinstance(part, Flagged):
             yield f"passed on {_count(part.rows)} that failed the optional {part.validator}"

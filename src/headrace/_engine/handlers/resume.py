@@ -1,0 +1,123 @@
+"""The handlers for `resumable` and `checkpoint`. What needs SQLite is imported on first use."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from headrace._engine.handlers.scope import in_scope
+from headrace._engine.rules import commit, notes, recording
+from headrace._engine.rules.cleanup import Cleanup, contained
+from headrace._engine.rules.ledger import Ledger
+from headrace._engine.rules.recording import Recording
+from headrace._engine.runtime.effects import Job, off_loop
+from headrace._engine.runtime.region import OUTSIDE, Region
+from headrace._engine.site import Site, handles
+from headrace._plan import records as r
+from headrace._plan import text
+from headrace._plan.keys import Speller
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from headrace._engine.rules.session import Session
+
+
+class Resuming(Ledger):
+    """The region of a `resumable`, which provides itself.
+
+    Every ledger is told of an append before that is published, and this one tells the journal.
+    """
+
+    def __init__(self, outer: Region, session: Session) -> None:
+        super().__init__(outer)
+        self.session = session
+        self.provide(self)
+
+    @property
+    def appended(self) -> bool:
+        return bool(self.session.journal.appending)
+
+    @appended.setter
+    def appended(self, value: bool) -> None:
+        if value and not self.appended:
+            self.session.journal.mark_appending(True)
+
+
+class Relay:
+    """Stands in for the journal in another process, for one item of the checkpoint at `site`."""
+
+    def __init__(self, site: Site | None) -> None:
+        self.site, self.recording = site, Recording(None)
+        self.made: list[object] = []
+
+
+@handles(r.Resumable)
+def resumable(site: Site, value: Any, region: Region) -> Job:
+    from headrace._engine.rules.session import Session
+    from headrace._plan.resuming import inside_scope
+
+    yield from off_loop(region)
+    with notes.Blaming(site, region.run):
+        if region.find(commit.Scope):
+            raise inside_scope()
+        region.token.check()
+        inside = Resuming(region, session := Session(cast(r.Resumable, site.plan)))
+    # Also for a timeout around this, which may leave us inside a call that never returns.
+    failure = Cleanup(own := Region(region), partial(session.fail, inside.receipts))
+    job = in_scope(partial(site.children[0].execute, value), site, inside)
+    result = yield from contained(job, own)
+    yield from off_loop(region)
+    if failure.withdraw():
+        session.journal.delete()
+    return result
+
+
+@handles(r.Checkpoint)
+def checkpoint(site: Site, value: Any, region: Region) -> Job:
+    if resuming := region.find(Resuming):
+        return _journalled(resuming.session, site, value, region)
+    if (relay := region.find(Relay)) and region.find(Recording) is relay.recording:
+        return _relayed(relay, site, value, region)
+    return site.children[0].execute(value, region)
+
+
+def _journalled(session: Session, site: Site, value: Any, region: Region) -> Job:
+    plan = cast(r.Checkpoint, site.plan)
+    with notes.Blaming(site, region.run):
+        key, spelling, found = session.look_up(plan, value)
+        if found:
+            if site.step is not None:
+                site.step.reused += 1
+            return found[0]
+        result, is_own = yield from _worked_out(site, value, spelling, region)
+        return session.record(plan, key, result) if is_own else result
+
+
+def _relayed(relay: Relay, site: Site, value: Any, region: Region) -> Job:
+    with notes.Blaming(site, region.run):
+        if site is not relay.site:
+            raise WiringError(
+                f"the checkpoint {text.subject(site.plan)!r} is only a part of a step in another "
+                "process, where the journal cannot be reached. Put .checkpoint() around the whole "
+                "step, or split it: each(paid.checkpoint(), executor=pool) >> each(rest)."
+            )
+        spelling = recording.spelled(value, site.plan, Speller())
+        result, is_own = yield from _worked_out(site, value, spelling, region)
+    relay.made += [result] * is_own
+    return result
+
+
+def _worked_out(site: Site, value: Any, spelling: str, region: Region) -> Job:
+    """Gives the result, and whether it is the step's own rather than a fallback's."""
+    call = Recording(region.find(Recording))
+    inside = Region(region).provide(call).provide(site.once(_scope_that_refuses))
+    result = yield from site.children[0].execute(value, inside)
+    if not call.fell_back:
+        recording.check_call(site.plan, value, spelling, result)
+    return result, not call.fell_back
+
+
+def _scope_that_refuses(site: Site) -> commit.Scope:
+    from headrace._plan.resuming import sink_inside
+
+    return commit.Scope(OUTSIDE, refusal=sink_inside(text.subject(site.plan)))

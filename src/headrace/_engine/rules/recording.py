@@ -1,0 +1,54 @@
+"""What a checkpoint asks of one call, in whichever process that is made."""
+
+from __future__ import annotations
+
+from headrace._plan import one_shot, text
+from headrace._plan.keys import NoKey, Speller
+from headrace._plan.records import Plan
+from headrace._values.errors import WiringError
+
+
+class Recording:
+    """Provided inside a checkpoint whose result is to be kept."""
+
+    fell_back = False
+
+    def __init__(self, outer: Recording | None) -> None:
+        self._outer = outer
+
+    def note_fallback(self) -> None:
+        """The next run is to try again for a real answer."""
+        self.fell_back = True
+        if self._outer is not None:
+            self._outer.note_fallback()
+
+
+def spelled(value: object, plan: Plan, speller: Speller) -> str:
+    """The checkpoint's input, as the text that its key is made of."""
+    try:
+        return speller.spell(value if plan.takes_input else None)
+    except NoKey as error:
+        if one_shot.iterators(value):
+            raise _iterator(plan, "is given") from None
+        raise WiringError(
+            f"the checkpoint {text.subject(plan)!r} cannot make a key of its input, since {error}. "
+            "Give it plain data, and let the step get the rest from a global or from @requires."
+        ) from None
+
+
+def check_call(plan: Plan, value: object, spelling: str, result: object) -> None:
+    """Refuse a call that its result alone cannot stand in for."""
+    if one_shot.iterators(result):
+        raise _iterator(plan, "gives")
+    if result is not value and spelled(value, plan, Speller()) != spelling:
+        raise WiringError(
+            f"the checkpoint {text.subject(plan)!r} changed its input, which reusing its result "
+            "would not do. Let it change a copy, or return the input that it changed."
+        )
+
+
+def _iterator(plan: Plan, verb: str) -> WiringError:
+    return WiringError(
+        f"the checkpoint {text.subject(plan)!r} {verb} an iterator, which cannot be kept. Keep "
+        "each item's result, with each(step.checkpoint()), or make a list of it with `>> list`."
+    )

@@ -1,0 +1,259 @@
+"""All that a checkpoint's results depend on besides its input, in parts that a user can name."""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from headrace._plan import bytecode, libraries
+from headrace._plan import records as r
+from headrace._plan.build import Planned
+from headrace._plan.keys import NoKey, Speller
+from headrace._plan.walk import members
+
+# These decide whether and when a result comes, and not what it is. No fallback's answer is kept.
+_NO_CHANGE = r.Retry | r.Timeout | r.Limited | r.OnLoop | r.Observed | r.Recover
+_IGNORED_FIELDS = frozenset(
+    {"parts", "label", "name", "fn", "key", "package"}
+    | {"workers", "rate", "executor", "chunk_size", "fail_fast"}
+)
+_DECLARATIONS = ("_fields", "_member_map_", "__pydantic_fields__", "model_fields", "model_config")
+# attrs writes a number into `__hash__` that differs in every process.
+_BOOKKEEPING = ("_abc_impl", "__hash__", "__annotate__", "__annotate_func__")
+_METHODS = (FunctionType, staticmethod, classmethod, property)
+_PLAIN_BASES = ("builtins", "abc", "typing", "enum")
+
+
+class Fingerprint(Speller):
+    """`parts` maps words such as "the global PROMPT" to digests. `unknown` is what has none.
+
+    Of a class or a module, only the attributes that some reached code names are followed, so that
+    mending another method is no change. With `shallow`, no global or attribute is followed.
+    """
+
+    def __init__(
+        self, plan: r.Checkpoint, digest: Callable[[str], str], *, shallow: bool = False
+    ) -> None:
+        super().__init__()
+        self.parts: dict[str, str] = {}
+        self.unknown: dict[str, None] = {}
+        self._digest, self._package, self._shallow = digest, plan.package, shallow
+        self._within = "its steps"
+        self._labels = Counter[str]()
+        self._seen: dict[int, tuple[str, object]] = {}  # Holds each, so that no id is used again.
+        self._pending: list[tuple[str, object]] = []
+        self._names: set[str] = set()
+        self._owners: list[type | ModuleType] = []
+        self._followed: set[tuple[int, str]] = set()
+        self._unset: list[tuple[str, Mapping[str, Any], str]] = []
+        self.parts["its version="] = digest(Speller().spell(plan.version))
+        self._add("its steps", plan.parts[0])
+        self._settle()
+
+    def extend(self, met: Iterable[object]) -> None:
+        """Take in the classes of an input, and the globals that were unset."""
+        while self._unset:
+            label, namespace, name = self._unset.pop()
+            self._pending.append((label, namespace.get(name)))
+        for each in met:
+            if self._is_own(each.__module__):
+                self._any(each)
+        self._settle()
+
+    def _label(self, words: str) -> str:
+        self._labels[words] += 1
+        return words if (count := self._labels[words]) == 1 else f"{words} ({count})"
+
+    def _add(self, words: str, value: object) -> str:
+        self._pending.append((label := self._label(words), value))
+        return label
+
+    def _settle(self) -> None:
+        while self._pending or self._follow_attributes():
+            self._within, value = self._pending.pop(0)
+            try:
+                spelled = self.spell(value)
+            except Exception:  # It may be a proxy, or another thread may be changing it.
+                spelled = self._flag("a value that cannot be read through")
+            self.parts[self._within] = self._digest(spelled)
+
+    def _flag(self, what: str) -> str:
+        self.unknown[f"{what} (in {self._within})"] = None
+        return f"?{what}"
+
+    def _is_own(self, module: object) -> bool:
+        top = str(module).partition(".")[0]
+        return (top == self._package != "headrace") or not libraries.is_library(str(module))
+
+    def _library(self, module: object, name: str | None = None) -> str:
+        written = f"{module}.{name}" if name else str(module)
+        if not libraries.is_trusted(str(module)) or name in libraries.OUTWARD_FUNCTIONS:
+            self._flag(name if name and hasattr(builtins, name) else written)
+        return f"<{written}>"
+
+    def _object(self, value: Any) -> str:
+        if isinstance(value, Planned | r.Plan):
+            return self._plan(value._plan if isinstance(value, Planned) else value)
+        if libraries.is_inert(type(value)):
+            return "<inert>"
+        if id(value) not in self._seen:
+            self._seen[id(value)] = "<itself>", value
+            if isinstance(value, FunctionType | type | ModuleType):
+                self._seen[id(value)] = self._definition(value), value
+            else:
+                self._seen[id(value)] = self._digest(self._instance(value)), value
+        return self._seen[id(value)][0]
+
+    def _plan(self, plan: r.Plan) -> str:
+        while isinstance(plan, _NO_CHANGE):
+            plan = plan.parts[0]
+        inside = ",".join(map(self._plan, members(plan)))
+        if isinstance(plan, r.Chain):
+            return inside
+        if isinstance(plan, r.Source):
+            self._flag(f"the source {plan.name}")
+        elif isinstance(plan, r.Call) and isinstance(plan.fn, FunctionType):
+            inside += self._any(plan.fn)
+        elif isinstance(plan, r.Call):
+            inside += self._add(f"the configuration of {plan.name}", plan.fn)
+        fields = {name: v for name, v in plan._values().items() if name not in _IGNORED_FIELDS}
+        return f"{plan.kind}[{inside}]{self._any(fields)}"
+
+    def _instance(self, value: Any) -> str:
+        kind = type(value)
+        if isinstance(value, MethodType):
+            return self._call("method", (value.__func__, value.__self__))
+        if isinstance(value, property):
+            return self._call("property", (value.fget, value.fset))
+        if isinstance(value, cached_property):
+            return self._any(value.func)
+        if isinstance(value, BuiltinFunctionType) and value.__module__:
+            return self._library(value.__module__, value.__name__)
+        if kind.__module__ in ("builtins", "functools") and hasattr(value, "__wrapped__"):
+            return self._any(value.__wrapped__)  # A static method, a class method or a cache.
+        if isinstance(value, Mapping) and kind.__module__ == "builtins":
+            return self._any(dict(value))
+        if self._is_own(kind.__module__) or libraries.is_trusted(kind.__module__):
+            with suppress(NoKey):
+                return super()._object(value)
+        spelled = self._flag(f"a {kind.__module__.partition('.')[0]}.{kind.__name__}")
+        return spelled + ascii(str(value)) if isinstance(value, PurePath) else spelled
+
+    def _definition(self, value: FunctionType | type | ModuleType) -> str:
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, ModuleType):
+            self._owners.append(value)
+            return "<module>" if self._is_own(value.__name__) else self._library(value.__name__)
+        if not self._is_own(value.__module__):
+            return self._library(value.__module__, value.__qualname__)
+        self._owners.append(value)
+        outline = value.__module__, value.__bases__, self._implied(value)
+        return self._add(f"the class {value.__qualname__}", outline)
+
+    def _implied(self, kind: type) -> list[str]:
+        """The attributes that are used although no code names them."""
+        # A library's base class may call any method, as pydantic does its validators.
+        is_driven = not all(
+            self._is_own(base.__module__) or base.__module__ in _PLAIN_BASES
+            for base in kind.__mro__
+        )
+        return sorted(
+            name
+            for name, value in vars(kind).items()
+            if name in _DECLARATIONS
+            or (isinstance(value, _METHODS) and (is_driven or name.startswith("__")))
+            if name not in _BOOKKEEPING
+        )
+
+    def _function(self, fn: FunctionType) -> str:
+        module = fn.__globals__.get("__name__")  # A decorator copies `__module__`.
+        cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+        closure = {key: _content(cell) for key, cell in cells.items()}
+        if not self._is_own(module):
+            # Of a stranger's state, only the functions that it decorates are the user's.
+            trusted = libraries.is_trusted(str(module))
+            held = [v for v in closure.values() if trusted or isinstance(v, FunctionType)]
+            wrapped = getattr(fn, "__wrapped__", None)
+            return self._library(module, fn.__code__.co_name) + self._any([wrapped, *held])
+        name = fn.__qualname__.removesuffix(".__wrapped__").rpartition("<locals>.")[2]
+        if fn.__qualname__.startswith("__create_fn__"):  # Every dataclass has one of this name.
+            name = self._within
+        code = bytecode.read(fn.__code__)
+        self.parts["the version of Python"] = self._digest(str(sys.implementation.cache_tag))
+        self._names.update(code.attributes, {"getattr"}.intersection(code.globals))
+        within, label = self._within, self._label(f"the code of {name}")
+        self._pending.append((label, (code.shape, self._imported(code, fn, label))))
+        self._within = label
+        for method in sorted(libraries.OUTWARD_METHODS.intersection(code.methods)):
+            self._flag(f".{method}()")
+        for key in code.globals:
+            if key not in fn.__globals__ and key in libraries.OUTWARD_FUNCTIONS:
+                self._flag(key)
+            self._follow_global(fn.__globals__, key)
+        self._within = within
+        self._add(f"a default of {name}", (fn.__defaults__, fn.__kwdefaults__))
+        for key, value in closure.items():
+            self._add(f"{key}, in the closure of {name}", value)
+        self._add(f"an attribute of {name}", vars(fn))
+        return label
+
+    def _imported(self, code: bytecode.Reading, fn: FunctionType, label: str) -> list[object]:
+        found: list[object] = []
+        for module, names, level in code.imports:
+            if level or self._is_own(module) or libraries.is_trusted(module):
+                with suppress(Exception):  # The step will meet the same error.
+                    found.append(__import__(module, fn.__globals__, None, names or (), level))
+            else:
+                self.unknown[f"{module} (in {label})"] = None
+        return found
+
+    def _follow_global(self, namespace: Mapping[str, Any], name: str) -> None:
+        if not self._shallow and (id(namespace), name) not in self._followed:
+            self._followed.add((id(namespace), name))
+            label = self._label(f"the global {name}")
+            if namespace.get(name) is None:  # An earlier step may yet set it.
+                self._unset.append((label, namespace, name))
+            else:
+                self._pending.append((label, namespace[name]))
+
+    def _follow_attributes(self) -> bool:
+        """Gives whether it found any."""
+        for owner in () if self._shallow else self._owners:
+            if isinstance(owner, type):
+                self._follow_class(owner)
+                continue
+            self._within, named = f"the module {owner.__name__}", self._names.copy()
+            if not self._is_own(owner.__name__):
+                for name in sorted(named & libraries.OUTWARD_ATTRIBUTES & vars(owner).keys()):
+                    self._flag(f"{owner.__name__}.{name}")
+                continue
+            if "getattr" in named or not named & vars(owner).keys():
+                self._flag("whichever attributes are picked as it runs")
+            for name in sorted(named & vars(owner).keys()):
+                self._follow_global(vars(owner), name)
+        return bool(self._pending)
+
+    def _follow_class(self, kind: type) -> None:
+        own = [base for base in kind.__mro__ if self._is_own(base.__module__)]
+        names = {name for base in own for name in vars(base) if name not in _BOOKKEEPING}
+        used = {name for name in names if "getattr" in self._names and not name.startswith("__")}
+        for name in sorted(used.union(names & self._names, *map(self._implied, own))):
+            if (id(kind), name) not in self._followed:
+                self._followed.add((id(kind), name))
+                definitions = [vars(base)[name] for base in own if name in vars(base)]
+                self._add(f"{kind.__qualname__}.{name}", definitions)
+
+
+def _content(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
