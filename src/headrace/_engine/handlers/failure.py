@@ -12,6 +12,7 @@ from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.catching import matches
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
+from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime.effects import Job, Sleep
 from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
@@ -105,6 +106,8 @@ def recover(site: Site, value: Any, region: Region) -> Job:
             notes.add_note(error, f"or_else was not tried: {reason}")
             raise
         report(site, "recovered", notes.original(error))
+        if call := region.find(Recording):
+            call.note_fallback()
         notes.hide_engine(error)
         # Inside `except`, so that a fallback's own error shows the one it was handling.
         result = yield from fallback.execute(value if repeats else notes.original(error), region)
