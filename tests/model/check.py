@@ -94,6 +94,7 @@ def counting_handovers(seen):
     def execute(self, value, region):
         kind = "a check" if self._made is None else type(self._made.outcome.error).__name__
         seen.update([f"handover after {kind}", f"handover {min(len(self._begun), 4)} deep"])
+        seen.update([f"handover in {self._begun[-1].plan.kind}"])
         return real(self, value, region)
 
     return patch.object(handover.Handover, "execute", execute)

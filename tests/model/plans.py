@@ -94,13 +94,15 @@ class Generator:
             return leaf
         if style is None and "loop" not in where:
             return self.part("on_loop", self.calm(depth, where | {"loop"}, style))
-        kind = self.pick(*["chain"] * 3, *CALM)
+        kind = self.pick(*["chain"] * 3, "group", *CALM)
         before = {"no sink"} if "scope" in where and self.random.random() < 0.8 else set()
         a = self.calm(depth - self.pick(1, 1, 2), where | before, style)
         b, c = (self.calm(depth - self.pick(1, 1, 2), where, style) for _ in range(2))
         if kind in ("graph", "zip"):
             guard = self.pick(None, "retry", "recover") if kind == "graph" else None
             return self.part(kind, a, b, c, at_once=False, guard=guard)
+        if kind == "group":
+            return self.part(kind, a, b, at_once=style == "async")
         return self.part(kind, a) if kind in OF_ONE else self.part(kind, a, b)
 
     def step(self, depth, where):

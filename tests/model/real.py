@@ -37,6 +37,11 @@ from tests.model.plans import Boom, Halt, is_bad, mixed, number, rows_for
 from tests.support import PATIENCE, time_out_now
 
 
+def generated(frame):
+    """What kind of generated code this is; empty if it is none."""
+    return frame.f_code.co_filename.rpartition(" ")[0]
+
+
 class World:
     """What one run did. `cancel` is how to cancel it from outside, if there is a way."""
 
@@ -101,11 +106,12 @@ class Builder:
 
     def leaf(self, part, finish):
         def plain(value):
-            self.world.paths[sys._getframe(1).f_code.co_filename.rpartition(" ")[0]] += 1
+            self.world.paths[generated(sys._getframe(1))] += 1
             self.world.visit(part, value)
             return finish(value)
 
         async def later(value):
+            self.world.paths[generated(sys._getframe(1)) and "<headrace awaited"] += 1
             await self.world.visit_async(part, value)
             return finish(value)
 

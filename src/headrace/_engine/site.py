@@ -50,7 +50,6 @@ class Site:
         plan: r.Plan,
         parent: Site | None = None,
         index: int | None = None,
-        *,
         step: Step | None = None,
         watch: Watch | None = None,
         repeats: bool = False,
@@ -82,19 +81,15 @@ class Site:
 
     @cached
     def children(self) -> list[Site]:
-        plans = members(self.plan)
         per_item = self.plan.functions if isinstance(self.plan, r.Streaming) else 0
-        return [
-            Site(
-                plan,
-                self,
-                index,
-                step=self.step and self.step._members[index],
-                watch=self.watch,
-                repeats=self.repeats or index < per_item,
+        found: list[Site] = []
+        for index, plan in enumerate(members(self.plan)):
+            step, repeats = (
+                self.step and self.step._members[index],
+                self.repeats or index < per_item,
             )
-            for index, plan in enumerate(plans)
-        ]
+            found.append(Site(plan, self, index, step, self.watch, repeats))
+        return found
 
     @cached
     def function(self) -> Callable[..., Any]:

@@ -35,8 +35,11 @@ class OpenRows(Generic[Row]):
         site, held = entry.as_seen_from_here(self._site), closing.Held(region.run)
         region.run.is_streaming = True
         result = yield from site.execute(self._value, Region(region).provide(held))
-        self._rows, self._held = passed_on(site, region, result), held
-        self._streams = open_stream.still_open(region)
+        latest = [each.opened for each in open_stream.still_open(region)[:1]]
+        # The stream that `using` gives has been passed on already.
+        is_ready = type(result) is Stream and latest == [result.opened] and latest[0].keeps_resource
+        self._rows = result if is_ready else passed_on(site, region, result)
+        self._streams, self._held = open_stream.still_open(region), held
         return self._rows
 
     def _closed(self, error: BaseException | None) -> Job:

@@ -12,7 +12,7 @@ Usage: TypeAlias = Literal["plain", "tuple", "coroutine", "awaitable", "lazy", "
 
 REUSABLE = ("plain", "tuple")
 AWAITED = ("coroutine", "awaitable")
-_NO_ITERATOR = ("plain", *AWAITED)
+_NO_ITERATOR = frozenset({"plain", *AWAITED})
 
 
 class Lazy:
@@ -51,6 +51,8 @@ def iterators(value: Any) -> list[Any]:
     """The distinct iterators that `value` is, or holds in tuples, from left to right."""
     if (found := usage(type(value))) != "tuple":
         return [] if found in _NO_ITERATOR else [value]
+    if _NO_ITERATOR.issuperset(map(usage, map(type, value))):
+        return []
     held, seen, pending = [], set(), [value]
     while pending:
         current = pending.pop()

@@ -9,34 +9,35 @@ from headrace._plan.records import Chain, Group, Plan, Shared
 
 def members(plan: Plan) -> list[Plan]:
     """The sub-plans as a user sees them: all the steps of a chain, all the members of a group."""
-    if not isinstance(plan, Chain | Group):
-        return [] if isinstance(plan, Shared) else list(plan.parts)
-    found = []
-    pending: list[tuple[Plan, bool]] = [(plan, True)]
-    while pending:
-        current, opens = pending.pop()
-        if opens:
-            for index in reversed(range(len(current.parts))):
-                pending.append((current.parts[index], current.continues(index)))
-        else:
-            found.append(current)
-    return found
+    if type(plan) is Chain:
+        found, pending = [], [*reversed(plan.parts)]
+        while pending:
+            if type(part := pending.pop()) is Chain and part.label is None:
+                pending += reversed(part.parts)
+            else:
+                found.append(part)
+        return found
+    if type(plan) is Group:
+        rights: list[Plan] = []
+        while plan.continues(0):
+            rights += reversed(plan.parts[1:])
+            plan = plan.parts[0]
+        return [*plan.parts, *reversed(rights)]
+    return [] if type(plan) is Shared else [*plan.parts]
 
 
 def walk(plan: Plan, only: Callable[[Plan], object] | None = None) -> Iterator[Plan]:
     """Every distinct record, each after its parts. It goes into `only` the parts that pass."""
-    seen = set()
-    pending = [(plan, False)]
+    seen = {plan}
+    pending = [(plan, iter(plan.parts))]
     while pending:
-        current, opened = pending.pop()
-        if opened:
-            yield current
-        elif current not in seen:
-            seen.add(current)
-            pending.append((current, True))
-            for part in reversed(current.parts):
-                if only is None or only(part):
-                    pending.append((part, False))
+        for part in pending[-1][1]:
+            if part not in seen and (only is None or only(part)):
+                seen.add(part)
+                pending.append((part, iter(part.parts)))
+                break
+        else:
+            yield pending.pop()[0]
 
 
 def is_member(plan: Plan) -> bool:

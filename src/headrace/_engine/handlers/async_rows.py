@@ -34,6 +34,8 @@ def body(
     sites: Sequence[Site], numbered_in: bool, numbered_out: bool, source: Any, opened: OpenStream
 ) -> AsyncIterator[Any]:
     rows, plan = rows_of(source, opened), sites[0].plan
+    if not (numbered_in or numbered_out) and _is_loop(plan):
+        return _one_by_one(rows, sites, opened, is_numbered=False)
     pairs = rows if numbered_in else _numbered(rows)
     if isinstance(plan, r.Each) and plan.rate is not None:
         pairs = _paced(pairs, partial(turn, items.pace(plan.rate, opened)), opened.region)
@@ -43,8 +45,14 @@ def body(
     elif isinstance(plan, r.Each) and plan.workers > 1:
         pairs = _Window(pairs, sites[0], opened).results()
     else:
-        pairs = _one_by_one(pairs, sites, opened)
+        pairs = _one_by_one(pairs, sites, opened, is_numbered=True)
     return pairs if numbered_out else (item async for _, item in pairs)
+
+
+def _is_loop(plan: r.Plan) -> bool:
+    if isinstance(plan, r.Each):
+        return plan.workers == 1 and plan.rate is None
+    return not isinstance(plan, r.Take)
 
 
 async def _numbered(rows: AsyncIterator[Any]) -> Pairs:
@@ -66,9 +74,13 @@ async def _taken(pairs: Pairs, count: int) -> Pairs:
         count -= 1
 
 
-async def _one_by_one(pairs: Pairs, sites: Sequence[Site], opened: OpenStream) -> Pairs:
+async def _one_by_one(
+    rows: AsyncIterator[Any], sites: Sequence[Site], opened: OpenStream, *, is_numbered: bool
+) -> AsyncIterator[Any]:
     steps = [(site, _direct(site, opened), isinstance(site.plan, r.Keep)) for site in sites]
-    async for position, item in pairs:
+    position = -1
+    async for row in rows:
+        position, item = row if is_numbered else (position + 1, row)
         for site, function, is_test in steps:
             try:
                 if function is None or usage(type(item)) != "plain":
@@ -83,7 +95,7 @@ async def _one_by_one(pairs: Pairs, sites: Sequence[Site], opened: OpenStream) -
             except Exception as error:
                 items.fail(site.children[0], opened.region, None, error, item, position)
         else:
-            yield position, item
+            yield (position, item) if is_numbered else item
 
 
 def _direct(site: Site, opened: OpenStream) -> Callable[[Any], Any] | None:

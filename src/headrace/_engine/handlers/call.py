@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
 from headrace._engine.rules import notes, on_loop
@@ -58,8 +58,10 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
             result = made.outcome.unwrap()
         if not plan.awaits:
             site.gave = type(result)
-        # Generated code has awaited an async step once already.
-        if usage(type(result)) in (("coroutine",) if made and plan.awaits else AWAITED):
+        was_awaited = made is not None and plan.awaits
+        if type(result) is CoroutineType and usage(type(value)) == "plain":
+            result, was_awaited = (yield Await(result, inside)), True
+        if usage(type(result)) in (("coroutine",) if was_awaited else AWAITED):
             result = yield from awaited(result, value, inside)
         if plan.awaits:
             site.gave = type(result)
@@ -153,9 +155,9 @@ def stay_on_loop(site: Site, value: Any, region: Region) -> Job:
 
 @writes(r.OnLoop)
 def _write_on_loop(code: Code, site: Site, given: str, into: str) -> None:
-    if (outside := code.place) not in ("loop", "on_loop"):
+    if not code.is_on_loop:
         raise NeedsHandlers
-    code.place = "on_loop"
+    outside, code.place = code.place, "on_loop"
     code.part(site.children[0], given, into)
     code.place = outside
 

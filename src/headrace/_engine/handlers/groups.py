@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +17,8 @@ from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, in
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
 from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
+from headrace._engine.shortcut.functions import shortcut_for
+from headrace._engine.shortcut.handover import Made
 from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
@@ -30,8 +32,11 @@ _WIDEST = 50  # Python's parser takes only so many nested brackets.
 
 
 @handles(r.Group)
-def group(site: Site, value: Any, region: Region) -> Job:
+def group(site: Site, value: Any, region: Region, made: Made | None = None) -> Job:
     plan, members = cast(r.Group, site.plan), site.children
+    if made is not None and made.trial is not None:
+        members = made.outcome.unwrap().stand_ins(members)
+        made.trial.moved_into(region).returned = True
     if one_shot.iterators(value) and sum(member.plan.takes_input for member in members) > 1:
         with notes.Blaming(site, region.run):
             refusals.refuse_sharing(value, f"two members of `{plan.operator}`")
@@ -61,18 +66,32 @@ def group(site: Site, value: Any, region: Region) -> Job:
 
 @writes(r.Group)
 def _write_group(code: Code, site: Site, given: str, into: str) -> None:
-    if (plan := cast(r.Group, site.plan)).operator == "|" or len(site.children) > _WIDEST:
+    plan = cast(r.Group, site.plan)
+    if plan.executor or plan.fail_fast or len(site.children) > _WIDEST:
         raise NeedsHandlers
     code.expect_reusable(given)
-    results = []
-    for member in site.children:
-        results.append(code.part(member, given))
-        code.expect_reusable(results[-1])
+    results = [code.variable() for _ in site.children]
+    if plan.operator == "|":
+        code.line(f"{', '.join(results)}, = {_write_branches(code, site, given)}.results()")
+    else:
+        for member, result in zip(site.children, results, strict=True):
+            code.expect_reusable(code.part(member, given, result))
     if plan.operator == "then":
         whole = results[-1]
     else:
         whole = f"({', '.join(results)},)" if plan.flat else reduce("({}, {})".format, results)
     code.assign(into, whole, is_reusable=True)
+
+
+def _write_branches(code: Code, site: Site, given: str) -> str:
+    members = [shortcut_for(member, code.place) for member in site.children if code.is_on_loop]
+    functions = [member.function for member in members if member and member.awaits]
+    if len(functions) < len(site.children):
+        raise NeedsHandlers
+    from headrace._engine.shortcut.branches import Branches
+
+    start = code.bind(partial(Branches, functions))
+    return code.start(f"{start}({given}, trial).ended()", "all_finished")
 
 
 def _order(site: Site) -> list[int]:

@@ -24,6 +24,8 @@ from headrace._engine.site import Site, handles
 from headrace._plan import records as r
 from headrace._values.rate import RateLimit
 
+_ROW_STEPS = r.Each, r.Keep, r.Validate, r.Take, r.Fold
+
 
 def fuse(chain: Site) -> list[Site]:
     """The members of a chain, but for those that run in the loop of the one before."""
@@ -33,7 +35,7 @@ def fuse(chain: Site) -> list[Site]:
     for site in chain.children:
         if last is not None and _is_lister(last, site):
             last.lister, last = site, None
-        elif not isinstance(site.plan, r.Each | r.Keep | r.Validate | r.Take | r.Fold):
+        elif not isinstance(site.plan, _ROW_STEPS):
             heads.append(site)
             last = None
         elif last is not None and _fuses(last, site):

@@ -47,14 +47,14 @@ class Reader:
     def __init__(self, stream: Stream, keeper: Keeper | None = None) -> None:
         opened, home = stream.opened, stream.opened.home
         self.pending: asyncio.Task[Any] | None = None  # The task that is waiting for a row.
-        self._rows: AsyncIterator[Any]
+        self.rows: AsyncIterator[Any]
         if home.run.on_loop() and needs_no_thread(stream, home):
             opened.is_on_loop = True
-            self._rows = _on_the_loop(opened, ref(stream.guard))
+            self.rows = _on_the_loop(opened, ref(stream.guard))
         else:
             keeper = opened.keeper or keeper
             rows = ThreadReader(stream.rows, stream.guard, home, keeper and keeper.lend())
-            self._rows = rows
+            self.rows = rows
             opened.close_on_its_thread = WeakMethod(rows.close)
 
     async def next_row(self, stream: Stream) -> Any:
@@ -62,7 +62,7 @@ class Reader:
             raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
         self.pending = asyncio.current_task()
         try:
-            return await self._rows.__anext__()
+            return await self.rows.__anext__()
         finally:
             self.pending = None
 
@@ -111,6 +111,9 @@ def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
     rows: AsyncIterator[Any] = aiter(source)
     if not isinstance(source, Stream):
         opened.at_end(lambda _: closing.aclose_soon(rows, opened.home), first=True)
+    elif source.reader is None and source.opened.aborted is None:
+        source.reader = Reader(source)
+        return source.reader.rows  # Our own reader keeps track of who is waiting.
     return rows
 
 

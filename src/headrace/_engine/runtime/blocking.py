@@ -81,11 +81,14 @@ def _until(signal: Token, region: Region, patience: float | None) -> None:
 
 def start_apart(job: Job, region: Region, *, on_loop: bool) -> Token:
     """Start a job in a region with a token of its own. Gives the signal of its driver's end."""
-    crew, let_go = Crew(region), Token()
-    crew.on_report = let_go.cancel
+    let_go = Token()
     if on_loop:
-        crew.on_loop(0, job, pool.branch_context())
+        from headrace._engine.runtime import tasks
+
+        tasks.launch(job, None, region, pool.branch_context(), lambda _: let_go.cancel())
     else:
+        crew = Crew(region)
+        crew.on_report = let_go.cancel
         crew.on_thread(0, job, force=True, roam=True)
     return let_go
 

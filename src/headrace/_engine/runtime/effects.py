@@ -64,10 +64,11 @@ Job: TypeAlias = Generator[Effect, Any, Any]
 START = Outcome()
 
 
-def resume(job: Job, outcome: Outcome) -> Effect | Outcome:
+def resume(job: Job, outcome: tuple[Any, BaseException | None]) -> Effect | Outcome:
     """Run `job` to its next effect, or to its end."""
+    value, failure = outcome
     try:
-        return job.send(outcome.value) if outcome.error is None else job.throw(outcome.error)
+        return job.send(value) if failure is None else job.throw(failure)
     except StopIteration as end:
         return Outcome(end.value)
     except BaseException as error:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from headrace._engine.runtime.mailbox import Mailbox
@@ -74,10 +76,17 @@ def busy() -> int:
 def branch_context() -> Context:
     """A copy of the caller's context. `decimal` keeps a mutable object there, so copy that too."""
     context = copy_context()
-    for variable, value in list(context.items()):
-        if type(value).__name__ == "Context" and type(value).__module__ == "decimal":
-            context.run(variable.set, value.copy())
+    if "decimal" in sys.modules and (settings := context.get(_decimal_variable())) is not None:
+        context.run(_decimal_variable().set, settings.copy())
     return context
+
+
+@cache
+def _decimal_variable() -> ContextVar[Any]:
+    import decimal
+
+    (empty := Context()).run(decimal.getcontext)
+    return next(iter(empty))
 
 
 def adopt_context(context: Context) -> None:

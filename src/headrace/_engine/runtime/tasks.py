@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.runtime import blocking, pacing, pool, shared_loop
-from headrace._engine.runtime.cancel import GRACE, Token, interrupts
+from headrace._engine.runtime.cancel import GRACE, Cancelled, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
@@ -34,36 +34,31 @@ async def drive(
 ) -> Outcome:
     """With a `keeper`, the job leaves the loop for its thread only."""
     state = resume(job, START) if effect is None else effect
-    while not isinstance(state, Outcome):
-        if isinstance(state, LeaveLoop):
+    while type(state) is not Outcome:
+        if type(state) is LeaveLoop:
             state = await _on_thread(job, token, keeper)
-        else:
-            state = resume(job, await _perform(state))
-    return state
-
-
-async def _perform(effect: Await | Sleep | Until | Together) -> Outcome:
-    try:
-        match effect:
-            case Await(coroutine, region):
-                if region.token.cancelled:
-                    coroutine.close()
-                    region.token.check()
-                outer = ambient.set(region)
+            continue
+        value = error = None
+        try:
+            if type(state) is Await:
+                if state.region.token.cancelled:
+                    state.coroutine.close()
+                    raise Cancelled
+                outer = ambient.set(state.region)
                 try:
-                    return Outcome(await coroutine)
+                    value = await state.coroutine
                 finally:
                     ambient.reset(outer)
-            case Sleep(seconds):
-                await asyncio.sleep(0 if pacing.skipped(seconds) else seconds)
-                return START
-            case Until(signal, _, patience):
-                await until(signal, patience)
-                return START
-            case Together():
-                return Outcome(await _together(effect))
-    except BaseException as error:
-        return Outcome(None, error)
+            elif type(state) is Together:
+                value = await _together(state)
+            elif type(state) is Until:
+                await until(state.signal, state.patience)
+            elif type(state) is Sleep:
+                await asyncio.sleep(0 if pacing.skipped(state.seconds) else state.seconds)
+        except BaseException as raised:
+            error = raised
+        state = resume(job, (value, error))
+    return state
 
 
 async def until(signal: Token, patience: float | None = None) -> None:
@@ -133,47 +128,93 @@ async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | 
 
 
 async def _together(effect: Together) -> list[Outcome] | None:
-    token, limit = effect.region.token, effect.limit
-    tasks: dict[asyncio.Task[Outcome], int] = {}
-    states: list[Effect | Outcome] = []
-    ended = Token()
+    jobs, region, _, limit, abandons = effect
+    token, ended = region.token, Token()
+    states: list[Any] = [None] * len(jobs)
+    running = set(range(len(jobs)))
 
-    def note_end(task: asyncio.Task[Outcome]) -> None:
-        states[tasks.pop(task)] = outcome = outcome_of(task)
-        if interrupts(outcome.error):
+    def note_end(index: int, outcome: Outcome) -> None:
+        states[index] = outcome
+        running.remove(index)
+        if outcome.error is not None and interrupts(outcome.error):
             token.cancel()
-        if not tasks:
+        if not running:
             ended.cancel()
 
-    for index, job in enumerate(effect.jobs):
+    for index, job in enumerate(jobs):
         # One that ends without waiting for anything needs no task.
-        states.append(state := (context := pool.branch_context()).run(resume, job, START))
-        if not isinstance(state, Outcome):
-            tasks[task := start(job, effect.region, context, state)] = index
-            task.add_done_callback(note_end)
-        elif interrupts(state.error):
-            token.cancel()
+        if type(state := (context := pool.branch_context()).run(resume, job, START)) is Outcome:
+            note_end(index, state)
+        else:
+            start(job, region, context, cast(Effect, state), partial(note_end, index))
     try:
-        if tasks:
+        if running:
             await until(ended, limit.seconds if limit else None)
     except asyncio.CancelledError:
         token.cancel()
         await until(ended, GRACE)
         raise
-    if limit and tasks:
+    if limit and running:
         limit.expire()
         await until(ended, GRACE)
-    is_abandoned = limit.expired if limit else effect.abandons and token.cancelled
-    return None if is_abandoned else cast(list[Outcome], states)
+    is_abandoned = limit.expired if limit else abandons and token.cancelled
+    return None if is_abandoned else states
 
 
 def start(
-    job: Job, region: Region, context: Context, effect: Effect | None = None
+    job: Job,
+    region: Region,
+    context: Context,
+    effect: Effect | None = None,
+    done: Callable[[Outcome], object] = bool,
 ) -> asyncio.Task[Outcome]:
-    task = asyncio.create_task(_supervised(job, region.token, effect), context=context)
-    region.run.tasks[task] = region.token
-    task.add_done_callback(region.run.tasks.pop)
-    return task
+    """Drive `job` in a task of its own, which is cancelled with the region's token."""
+    return _Branch(region, done).start(job, effect, context, asyncio.get_running_loop())
+
+
+class _Branch:
+    """It reports from inside its task, since a callback would cost a turn of the loop."""
+
+    __slots__ = ("_done", "_region", "_task")
+
+    def __init__(self, region: Region, done: Callable[[Outcome], object]) -> None:
+        self._region, self._done = region, done
+        self._task: Any = None
+
+    def start(
+        self, job: Job, effect: Effect | None, context: Context, loop: asyncio.AbstractEventLoop
+    ) -> asyncio.Task[Outcome]:
+        task = loop.create_task(self._drive(job, effect), context=context)
+        if self._task is None:  # It has not begun eagerly, and may be cancelled before it does.
+            self._task = task
+            task.add_done_callback(self._never_began)
+        if not task.done():
+            self._region.run.tasks[task] = self._region.token
+        return task
+
+    async def _drive(self, job: Job, effect: Effect | None) -> Outcome:
+        if self._task is None:
+            self._task = asyncio.current_task()
+        self._task.remove_done_callback(self._never_began)
+        (token := self._region.token).listen(self._cancel)
+        try:
+            outcome = await drive(job, token, effect)
+        except Exception as error:  # No thread could be had.
+            outcome = Outcome(None, error)
+        token.unlisten(self._cancel)
+        self._end(outcome)
+        return outcome
+
+    def _cancel(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+
+    def _never_began(self, task: asyncio.Task[Outcome]) -> None:
+        self._end(outcome_of(task))
+
+    def _end(self, outcome: Outcome) -> None:
+        self._region.run.tasks.pop(self._task, None)
+        self._done(outcome)
 
 
 def outcome_of(task: asyncio.Task[Outcome]) -> Outcome:
@@ -181,22 +222,6 @@ def outcome_of(task: asyncio.Task[Outcome]) -> Outcome:
         return task.result()
     except BaseException as error:
         return Outcome(None, error)
-
-
-async def _supervised(job: Job, token: Token, effect: Effect | None) -> Outcome:
-    """Drive `job` in a task of its own, which is cancelled with `token`."""
-    task = asyncio.current_task()
-    assert task is not None
-
-    def cancel() -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            task.get_loop().call_soon_threadsafe(task.cancel)
-
-    token.listen(cancel)
-    try:
-        return await drive(job, token, effect)
-    finally:
-        token.unlisten(cancel)
 
 
 def launch(
@@ -207,15 +232,10 @@ def launch(
     done: Callable[[Outcome], object],
 ) -> None:
     """Start or continue `job` on the run's loop, from any thread."""
-
-    def begin() -> None:
-        task = start(job, region, context, effect)
-        task.add_done_callback(lambda task: done(outcome_of(task)))
-
     if region.run.on_loop():
-        begin()
+        start(job, region, context, effect, done)
     else:
-        region.run.loop().call_soon_threadsafe(begin)
+        region.run.loop().call_soon_threadsafe(start, job, region, context, effect, done)
 
 
 def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
@@ -225,7 +245,9 @@ def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
         loop = shared_loop.spares.pop()
     except IndexError:
         loop = asyncio.new_event_loop()
-    task = loop.create_task(_supervised(job, region.token, None))
+    # In a run of its own, since ours would wait for the task on another loop.
+    own = Region(region, Run(None))
+    task = _Branch(own, bool).start(job, None, copy_context(), loop)
     try:
         return loop.run_until_complete(task).unwrap()
     finally:

@@ -24,6 +24,7 @@ W = TypeVar("W", bound=Writer)
 _WRITERS: dict[type[r.Plan], Writer] = {}
 MOST_LINES = 1000
 _DEEPEST = 50
+_DISTURBED = "left or token.cancelled"
 
 
 def writes(*kinds: type[r.Plan]) -> Callable[[W], W]:
@@ -65,10 +66,14 @@ class Code:
         self._reusable = {"None"}
         if place != "bare":
             self.expect("not token.cancelled")
-        if place in ("loop", "on_loop"):
+        if self.is_on_loop:
             self.expect_reusable(value)
         self._begun = ()
         self.part(site, value, "result")
+
+    @property
+    def is_on_loop(self) -> bool:
+        return self.place in ("loop", "on_loop")
 
     def part(self, site: Site, given: str, into: str | None = None) -> str:
         """Write `site`. Gives the variable of its result, which is a new one without `into`."""
@@ -145,19 +150,26 @@ class Code:
 
     def call(self, expression: str, into: str, likely: type | None, *, awaits: bool) -> None:
         """The call of a user's function, whose result is `likely` to be of some class."""
-        if self.place not in (("loop", "on_loop") if awaits else ("bare", "block", "on_loop")):
+        if not (self.is_on_loop if awaits else self.place != "loop"):
             raise NeedsHandlers
         self.awaits |= awaits
         self.line(f"{into} = {'await ' * awaits}{expression}", calls=True)
         # On the loop, a stream inside a tuple decides where the next step must run.
-        is_strict = self.place in ("loop", "on_loop")
+        is_strict = self.is_on_loop
         odd = self._is_odd(into, "reusable" if is_strict else "ordinary")
         if likely is not None and likely in BUILT_IN:
             odd = f"{into}.__class__ is not {constant(likely)} and {odd}"
         if self.place != "bare":
-            odd += " or left or token.cancelled"
+            odd += f" or {_DISTURBED}"
         self.line(f"if {odd}: raise Unusual", result=into)
         self._note(into, is_strict)
+
+    def start(self, expression: str, condition: str) -> str:
+        """Await work that the part's handler can adopt, as it must unless `condition` holds."""
+        self.awaits, work = True, self.variable()
+        self.line(f"{work} = await {expression}", calls=True)
+        self.line(f"if not {work}.{condition} or {_DISTURBED}: raise Unusual", result=work)
+        return work
 
     def _is_odd(self, variable: str, judge: str) -> str:
         # `seen` is the class of the last value that passed, so one comparison clears the next.

@@ -70,17 +70,17 @@ class Handover:
 
     def _stand_in(self, site: Site) -> Site:
         if site in self._results:
-            return _Once(site, partial(_finished, self._results.pop(site)))
+            return Once(site, partial(_finished, self._results.pop(site)))
         if site not in self._begun:
             return site
         if self._made is not None and site is self._begun[-1]:
-            return _Once(site, partial(handler_of(site.plan), made=self._made))
-        begun = _Once(site, handler_of(site.plan))
+            return Once(site, partial(handler_of(site.plan), made=self._made))
+        begun = Once(site, handler_of(site.plan))
         vars(begun)["children"] = [self._stand_in(child) for child in site.children]
         return begun
 
 
-class _Once(Site):
+class Once(Site):
     """It stands in only once, since a retry must run the real site."""
 
     def __init__(self, real: Site, handler: Callable[..., Job]) -> None:

@@ -1,0 +1,91 @@
+"""The async members of `|`, as generated code runs them. Imported only when there is a loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+from headrace._engine.rules.closing import unstoppable
+from headrace._engine.runtime import pool, tasks
+from headrace._engine.runtime.cancel import GRACE, ChildToken
+from headrace._engine.runtime.effects import Await, Job, Outcome
+from headrace._engine.runtime.region import Region, ambient
+from headrace._engine.shortcut.handover import Handover, Once
+from headrace._engine.site import Site
+
+
+class Branches:
+    """A task for each member's generated function.
+
+    As soon as one of them stops short, the handlers take over, and adopt those still running.
+    """
+
+    def __init__(self, functions: Sequence[Callable[..., Any]], value: Any, outer: Region) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._token = ChildToken(outer.token)
+        self._news: asyncio.Future[None] = loop.create_future()
+        self._running, self.all_finished = len(functions), True
+        self._contexts = [pool.branch_context() for _ in functions]
+        region, self._tasks = Region(outer, None, self._token), []
+        for function, context in zip(functions, self._contexts, strict=True):
+            task = loop.create_task(_caught(function, value, region), context=context)
+            self._tasks.append(task)
+            task.add_done_callback(self._note_end)
+        self._token.listen(self._cancel)
+
+    async def ended(self) -> Self:
+        """Once all have finished, or one has stopped short."""
+        await self._wait(self._news)
+        return self
+
+    def results(self) -> list[Any]:
+        return [task.result()[0] for task in self._tasks]
+
+    def _note_end(self, task: asyncio.Task[Any]) -> None:
+        self._running -= 1
+        if task.cancelled() or task.result()[1] is not None or type(task.result()[0]) is Handover:
+            self.all_finished = False
+        if not self._running:
+            self._token.unlisten(self._cancel)
+            self._token.detach()
+        if not (self._news.done() or (self._running and self.all_finished)):
+            self._news.set_result(None)
+
+    def _cancel(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            for task in self._tasks:
+                self._loop.call_soon_threadsafe(task.cancel)
+
+    async def _wait(self, news: Awaitable[object]) -> None:
+        try:
+            await news
+        except asyncio.CancelledError:
+            self._token.cancel()
+            await asyncio.wait(self._tasks, timeout=GRACE)
+            raise
+
+    def stand_ins(self, members: Sequence[Site]) -> list[Site]:
+        return [Once(member, partial(self._rest, n)) for n, member in enumerate(members)]
+
+    def _rest(self, index: int, site: Site, value: Any, region: Region) -> Job:
+        if not (task := self._tasks[index]).done():
+            yield Await(self._wait(asyncio.wait([task])), unstoppable(region))
+        if type(result := Outcome(*tasks.outcome_of(task)).unwrap()) is not Handover:
+            return result
+        # The branch's later steps must see what its earlier ones have set.
+        self._contexts[index].run(ambient.set, ambient.get())
+        pool.adopt_context(self._contexts[index])
+        return (yield from result.execute(value, region))
+
+
+async def _caught(function: Callable[..., Any], value: Any, region: Region) -> Any:
+    """Its result and error, since a task would let `SystemExit` and the like stop the loop."""
+    try:
+        return await function(value, region), None
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return None, error
