@@ -21,6 +21,7 @@ from headrace._values.retry import RetryConfig
 
 if TYPE_CHECKING:
     from datetime import timedelta
+    from os import PathLike
     from typing import Unpack
 
     from typing_extensions import TypeIs
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from headrace._engine.site import Site
     from headrace._engine.streaming import OpenRows
     from headrace._node.options import Delay, EachOptions, Member, RetryOptions, Rows
+    from headrace._plan.resuming import ResumeOptions
     from headrace._values.errors import ErrorFilter
     from headrace._views.trace import Trace
 
@@ -503,6 +505,29 @@ class Node(build.Planned, Generic[In, Out]):
     def atomic(self) -> Self:
         """Publish the output of every sink inside when this node succeeds, or none of it."""
         return self._with(build.scope(r.Atomic((self._plan,), None)))
+
+    # Resuming
+
+    def checkpoint(self, *, version: object = None) -> Self:
+        """Inside `resumable`, keep this node's results, so that a rerun does not repeat the work.
+
+        `version` stands for what headrace cannot compare, such as the model behind a client.
+        Outside `resumable`, a checkpoint does nothing.
+        """
+        from headrace._plan import resuming
+
+        return self._with(resuming.checkpoint(self._plan, version))
+
+    def resumable(self, journal: str | PathLike[str], /, **options: Unpack[ResumeOptions]) -> Self:
+        """Record the checkpoints' results in the file `journal`, and reuse them after a failure.
+
+        Sinks inside publish together, as in `atomic`, and the journal is then deleted. One that is
+        older than `max_age`, or whose step has changed, is refused unless `if_stale` is "redo" or
+        `accept` holds the token that the refusal gave.
+        """
+        from headrace._plan import resuming
+
+        return self._with(resuming.resumable(self._plan, journal, **options))
 
     # Seeing and testing
 
