@@ -3,8 +3,10 @@
 import asyncio
 import pickle
 import threading
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import NamedTuple
 
 import pytest
 from hypothesis import given
@@ -147,6 +149,53 @@ def test_a_source_may_reuse_its_row(step):
             yield row
 
     assert (step >> list).run(reusing({})) == [{"n": 1}, {"n": 2}]
+
+
+class Tagged(NamedTuple):
+    n: int
+    tags: list[int]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda n, tags: {"n": n, "tags": tags},
+        lambda n, tags: OrderedDict(n=n, inner={"deeper": [tags]}),
+        lambda n, tags: (n, tags),
+        Tagged,
+    ],
+)
+@pytest.mark.parametrize(
+    "step",
+    [sort(str) >> list, distinct(str, keep="last") >> list, split_by(bool, lambda key: list)],
+    ids=["sort", "distinct", "split_by"],
+)
+def test_a_source_may_reuse_a_list_inside_its_rows(step, shape):
+    def reusing(tags):
+        for n in (1, 2):
+            tags[:] = [n]
+            yield shape(n, tags)
+
+    rows = step.run(reusing([]))
+    rows = rows[True] if isinstance(rows, dict) else rows
+    assert rows == [shape(1, [1]), shape(2, [2])]
+    assert {type(row) for row in rows} == {type(shape(1, []))}
+
+
+@pytest.mark.parametrize("buffer", [list, bytearray])
+def test_a_source_may_reuse_what_the_rows_are_sorted_by(buffer):
+    def reusing(row):
+        for row[0] in (2, 3, 1):
+            yield row
+
+    assert (sort() >> list).run(reusing(buffer([0]))) == [buffer([n]) for n in (1, 2, 3)]
+
+
+def test_a_row_that_holds_itself_is_sorted():
+    row = {"n": 1}
+    row["self"] = row
+    [found] = sort(itemgetter("n")).run([row])
+    assert found["self"] is found
 
 
 def test_they_take_async_sources_and_keys_and_can_be_pickled():

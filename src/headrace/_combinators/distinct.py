@@ -84,12 +84,12 @@ def _firsts(step: Reshaping, source: Any) -> Iterator[Any]:
 
 
 def _lasts(step: Reshaping, source: Any) -> Iterator[Any]:
-    from headrace._engine.rules.stream import own_copy
+    from headrace._combinators.snapshot import snapshot
 
     latest: dict[Any, Any] = {}
     for key, row in step.keyed(source):
         if key in latest:
             step.drop()
             del latest[key]  # so that it takes the later row's place in the order
-        latest[key] = own_copy(row)
+        latest[key] = snapshot(row)
     yield from latest.values()

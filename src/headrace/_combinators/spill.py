@@ -14,7 +14,7 @@ from random import Random
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
-from headrace._engine.rules.stream import own_copy
+from headrace._combinators.snapshot import snapshot
 
 Pair = tuple[Any, Any]  # a key and its row
 
@@ -31,7 +31,7 @@ def in_order(pairs: Iterable[Pair], *, reverse: bool = False) -> Generator[Pair,
         held: list[Pair] = []
         weight, weigh = 0, _scales()
         for key, row in pairs:
-            held.append(pair := (key, own_copy(row)))
+            held.append(pair := (snapshot(key), snapshot(row)))
             weight += weigh(pair)
             if weight >= RUN_BYTES:
                 spill = spill or _Spill(stack.enter_context(tempfile.TemporaryFile()))
