@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import TypeVar
 
-    from headrace._node.options import Eventually, Member
+    from headrace._node.options import Eventually, Wrapped
 
     class _Dataclass(Protocol):
         __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
     SourceOut = TypeVar("SourceOut", covariant=True, default=object)
     # Bounded so that no function matches the overload for constants. If one did, mypy would
     # accept miswired functions as constants.
-    Data = TypeVar(
-        "Data", bound=complex | Iterable[object] | PathLike[str] | date | _Dataclass | None
-    )
+    Data = TypeVar("Data", bound=complex | Iterable[Any] | PathLike[str] | date | _Dataclass | None)
 else:
     SourceIn, SourceOut = In, Out
 
@@ -51,7 +49,7 @@ class Extract(Node[SourceIn, SourceOut]):
     @overload
     def __init__(self, source: Callable[[], Eventually[SourceOut]], /) -> None: ...
     @overload
-    def __init__(self, source: Member[SourceIn, SourceOut], /) -> None: ...
+    def __init__(self, source: Wrapped[SourceIn, SourceOut], /) -> None: ...
     @overload
     def __init__(self: Extract[object, Data], source: Data, /) -> None: ...
     def __init__(self, source: object, /) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVarTuple, overload
 
 from headrace._node.node import Node, Pipeline, holding, pipeline
 from headrace._plan import build
@@ -13,98 +13,111 @@ from headrace._values.errors import WiringError
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from headrace._combinators.group_types import (
+        A,
+        B,
+        C,
+        D,
+        E,
+        F,
+        G,
+        H,
+        Hint,
+        Input,
+        J,
+        L,
+        S,
+        T,
+        Undecided,
+        Unused,
+        X,
+    )
     from headrace._node.options import Eventually, Member
 
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
-F = TypeVar("F")
-G = TypeVar("G")
-H = TypeVar("H")
-L = TypeVar("L")
-J = TypeVar("J")
-X = TypeVar("X")
+    # Not beside `Hint`, where pyright would see both of its definitions.
+    Grouped: TypeAlias = Member[S, T] | Hint[S, T]
+
 Ts = TypeVarTuple("Ts")
 
 
 @overload
-def combine(a: Member[X, A], b: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
+def combine(a: Grouped[X, A], b: Grouped[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
 @overload
 def combine(
-    a: Member[X, A], b: Member[X, B], c: Member[X, C], /
+    a: Grouped[X, A], b: Grouped[X, B], c: Grouped[X, C], /
 ) -> Pipeline[X, tuple[A, B, C]]: ...
 @overload
 def combine(
-    a: Member[X, A], b: Member[X, B], c: Member[X, C], d: Member[X, D], /
+    a: Grouped[X, A], b: Grouped[X, B], c: Grouped[X, C], d: Grouped[X, D], /
 ) -> Pipeline[X, tuple[A, B, C, D]]: ...
 @overload
 def combine(
-    a: Member[X, A], b: Member[X, B], c: Member[X, C], d: Member[X, D], e: Member[X, E], /
+    a: Grouped[X, A], b: Grouped[X, B], c: Grouped[X, C], d: Grouped[X, D], e: Grouped[X, E], /
 ) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
 @overload
 def combine(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
     /,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
 @overload
 def combine(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
     /,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
 @overload
 def combine(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
     /,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
 @overload
 def combine(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
-    k: Member[X, L],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
+    k: Grouped[X, L],
     /,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
 @overload
 def combine(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
-    k: Member[X, L],
-    j: Member[X, J],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
+    k: Grouped[X, L],
+    j: Grouped[X, J],
     /,
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
 @overload
-def combine(*steps: Member[X, A]) -> Pipeline[X, tuple[A, ...]]: ...
+def combine(*steps: Grouped[X, A]) -> Pipeline[X, tuple[A, ...]]: ...
+@overload
+def combine(*steps: Undecided[Input, Unused]) -> Pipeline[Input, tuple[object, ...]]: ...
 def combine(*steps: object) -> Any:
     """Give every step the same input, in order, for a flat tuple of their results.
 
@@ -116,8 +129,8 @@ def combine(*steps: object) -> Any:
 
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
     /,
     *,
     executor: Executor | None = None,
@@ -125,9 +138,9 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
     /,
     *,
     executor: Executor | None = None,
@@ -135,10 +148,10 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
     /,
     *,
     executor: Executor | None = None,
@@ -146,11 +159,11 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
     /,
     *,
     executor: Executor | None = None,
@@ -158,12 +171,12 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
     /,
     *,
     executor: Executor | None = None,
@@ -171,13 +184,13 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E, F]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
     /,
     *,
     executor: Executor | None = None,
@@ -185,14 +198,14 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
     /,
     *,
     executor: Executor | None = None,
@@ -200,15 +213,15 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
-    k: Member[X, L],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
+    k: Grouped[X, L],
     /,
     *,
     executor: Executor | None = None,
@@ -216,16 +229,16 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L]]: ...
 @overload
 def parallel(
-    a: Member[X, A],
-    b: Member[X, B],
-    c: Member[X, C],
-    d: Member[X, D],
-    e: Member[X, E],
-    f: Member[X, F],
-    g: Member[X, G],
-    h: Member[X, H],
-    k: Member[X, L],
-    j: Member[X, J],
+    a: Grouped[X, A],
+    b: Grouped[X, B],
+    c: Grouped[X, C],
+    d: Grouped[X, D],
+    e: Grouped[X, E],
+    f: Grouped[X, F],
+    g: Grouped[X, G],
+    h: Grouped[X, H],
+    k: Grouped[X, L],
+    j: Grouped[X, J],
     /,
     *,
     executor: Executor | None = None,
@@ -233,8 +246,12 @@ def parallel(
 ) -> Pipeline[X, tuple[A, B, C, D, E, F, G, H, L, J]]: ...
 @overload
 def parallel(
-    *steps: Member[X, A], executor: Executor | None = None, fail_fast: bool = False
+    *steps: Grouped[X, A], executor: Executor | None = None, fail_fast: bool = False
 ) -> Pipeline[X, tuple[A, ...]]: ...
+@overload
+def parallel(
+    *steps: Undecided[Input, Unused], executor: Executor | None = None, fail_fast: bool = False
+) -> Pipeline[Input, tuple[object, ...]]: ...
 def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool = False) -> Any:
     """As `combine`, but at the same time: on threads, or on `executor`.
 
@@ -249,7 +266,7 @@ def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool =
     return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor, fail_fast))
 
 
-def spread(fn: Callable[[*Ts], Eventually[B]], /) -> Node[tuple[*Ts], B]:
+def spread(fn: Callable[[*Ts], Eventually[T]], /) -> Node[tuple[*Ts], T]:
     """Call `fn` with the members of a tuple as its arguments.
 
     >>> (combine(sum, len) >> spread(divmod)).run([3, 4])

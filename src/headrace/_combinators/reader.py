@@ -139,66 +139,66 @@ class Reader(Generic[Env, Out]):
 
     @overload
     def __rshift__(
-        self: Reader[R, Node[X, A]], other: Reader[R, Node[A, B]], /
-    ) -> Reader[R, Pipeline[X, B]]: ...
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[A, B]], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
     @overload
     def __rshift__(
-        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[A, B]], /
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[A, B]], /
     ) -> Reader[S, Pipeline[X, B]]: ...
     @overload
     def __rshift__(
-        self: Reader[R, Node[X, A]], other: Node[A, B], /
-    ) -> Reader[R, Pipeline[X, B]]: ...
+        self: Reader[Env, Node[X, A]], other: Node[A, B], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
     @overload
     def __rshift__(
-        self: Reader[R, Node[X, A]], other: Member[A, B], /
-    ) -> Reader[R, Pipeline[X, B]]: ...
+        self: Reader[Env, Node[X, A]], other: Member[A, B], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
     def __rshift__(self, other: object, /) -> Any:
         return self._lift(self, ">>", other)
 
     def __rrshift__(
-        self: Reader[R, Node[X, A]], other: Member[B, X], /
-    ) -> Reader[R, Pipeline[B, A]]:
+        self: Reader[Env, Node[X, A]], other: Member[B, X], /
+    ) -> Reader[Env, Pipeline[B, A]]:
         return self._lift(other, ">>", self)
 
     @overload
     def __and__(
-        self: Reader[R, Node[X, A]], other: Reader[R, Node[X, B]], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[X, B]], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __and__(
-        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[X, B]], /
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[X, B]], /
     ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __and__(
-        self: Reader[R, Node[X, A]], other: Member[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     def __and__(self, other: object, /) -> Any:
         return self._lift(self, "&", other)
 
     def __rand__(
-        self: Reader[R, Node[X, A]], other: Member[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]:
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
         return self._lift(other, "&", self)
 
     @overload
     def __or__(
-        self: Reader[R, Node[X, A]], other: Reader[R, Node[X, B]], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[X, B]], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __or__(
-        self: Reader[R, Node[X, A]], other: _NarrowerReader[R, S, Node[X, B]], /
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[X, B]], /
     ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
     @overload
     def __or__(
-        self: Reader[R, Node[X, A]], other: Member[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[A, B]]]: ...
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     def __or__(self, other: object, /) -> Any:
         return self._lift(self, "|", other)
 
     def __ror__(
-        self: Reader[R, Node[X, A]], other: Member[X, B], /
-    ) -> Reader[R, Pipeline[X, tuple[B, A]]]:
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
         return self._lift(other, "|", self)
 
     @staticmethod

@@ -23,21 +23,15 @@ if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
     from headrace._engine.handlers.reshape import Reshaping
+    from headrace._node.node import Batches
     from headrace._node.options import EachOptions, Member, RejectsSink, Rows
     from headrace._values.validated import Validated
 
-    # These three are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
+    # These are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
     class SameRows(Protocol):
         def __call__(self, rows: Rows[A], /) -> Iterator[A]: ...
         def run(self, rows: Rows[A], /) -> Iterator[A]: ...
         def __rshift__(self, other: Callable[[Iterator[A]], B], /) -> Pipeline[Iterable[A], B]: ...
-
-    class _Batch(Protocol):
-        def __call__(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
-        def run(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
-        def __rshift__(
-            self, other: Callable[[Iterator[list[A]]], B], /
-        ) -> Pipeline[Iterable[A], B]: ...
 
     class _Flatten(Protocol):
         def __call__(self, rows: Rows[Iterable[A]], /) -> Iterator[A]: ...
@@ -120,7 +114,7 @@ def take(count: int, /) -> SameRows:
     return _step(r.Take((), None, checks.whole("take's count", count, least=0)))  # type: ignore[no-any-return]
 
 
-def batch(size: int, /) -> _Batch:
+def batch(size: int, /) -> Batches:
     """Group the items into lists of `size`; the last may be shorter.
 
     >>> list(batch(2).run("abc"))

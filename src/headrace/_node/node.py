@@ -22,14 +22,14 @@ from headrace._values.retry import RetryConfig
 if TYPE_CHECKING:
     from datetime import timedelta
     from os import PathLike
-    from typing import Unpack
+    from typing import SupportsAbs, Unpack
 
     from typing_extensions import TypeIs
 
     from headrace._engine.observe.observer import Observer
     from headrace._engine.site import Site
     from headrace._engine.streaming import OpenRows
-    from headrace._node.options import Delay, EachOptions, Member, RetryOptions, Rows
+    from headrace._node.options import Delay, EachOptions, Member, RetryOptions, Rows, Wrapped
     from headrace._plan.resuming import ResumeOptions
     from headrace._values.errors import ErrorFilter
     from headrace._views.trace import Trace
@@ -48,6 +48,7 @@ X = TypeVar("X")
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 Exc = TypeVar("Exc", bound=Exception)
+Number = TypeVar("Number", bound="SupportsAbs[object]")
 Bound = TypeVar("Bound", covariant=True)
 
 if TYPE_CHECKING:
@@ -74,6 +75,17 @@ if TYPE_CHECKING:
         def __code__(self) -> object: ...
         def __call__(self, value: In, /) -> Out: ...
 
+    class Batches(Protocol):
+        """The node that `batch` gives, whatever the row type is."""
+
+        @property
+        def _is_batch(self) -> bool: ...  # Or ty would take `take(n)` for one.
+        def __call__(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
+        def run(self, rows: Rows[A], /) -> Iterator[list[A]]: ...
+        def __rshift__(
+            self, other: Callable[[Iterator[list[A]]], B], /
+        ) -> Pipeline[Iterable[A], B]: ...
+
 
 class Node(build.Planned, Generic[In, Out]):
     """A step, or a whole pipeline, from `In` to `Out`. It is immutable, and runs only when asked.
@@ -99,7 +111,7 @@ class Node(build.Planned, Generic[In, Out]):
         # Unlike Generic's, it accepts `Extract[None]`, whose second parameter has a default.
         __class_getitem__ = classmethod(GenericAlias)
 
-    def __init__(self, fn: Member[In, Out], /) -> None:
+    def __init__(self, fn: Wrapped[In, Out], /) -> None:
         self._hold(build.step(fn, type(self).__name__), fn)
 
     def _hold(self, plan: r.Plan, fn: object) -> None:
@@ -234,25 +246,26 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def __rshift__(self, other: Node[Out, B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
     @overload
-    def __rshift__(
+    def __rshift__(  # type: ignore[overload-overlap]
         self: Node[X, AsyncIterable[A]], other: StreamStep[A, B], /
     ) -> Pipeline[X, B]: ...
-    # Left to itself, pyright loses the type of the items in `>> list`.
+    # Left to themselves, pyright loses the type of the items in `>> list`, and ty in `>> batch(n)`.
+    @overload
+    def __rshift__(self: Node[X, Rows[A]], other: Batches, /) -> Pipeline[X, Iterator[list[A]]]: ...
     @overload
     def __rshift__(
         self: Node[X, Iterable[A]], other: type[list[Any]], /
     ) -> Pipeline[X, list[A]]: ...
     @overload
-    def __rshift__(self, other: Member[Out, B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
+    def __rshift__(self, other: Member[Out, B], /) -> Pipeline[In, B]: ...
     # An async step may read the stream before it with `async for`.
     @overload
-    def __rshift__(
+    def __rshift__(  # type: ignore[overload-overlap]
         self: Node[X, Iterator[A]], other: Member[AsyncIterator[A], B], /
     ) -> Pipeline[X, B]: ...
+    # For `sum`, whose overloads mypy cannot match with `Member`.
     @overload
-    def __rshift__(
-        self: Node[X, Iterator[A]], other: Callable[[AsyncIterator[A]], AsyncIterator[B]], /
-    ) -> Pipeline[X, AsyncIterator[B]]: ...
+    def __rshift__(self, other: Callable[[Out], Number], /) -> Pipeline[In, Number]: ...  # type: ignore[overload-cannot-match]
     def __rshift__(self, other: object, /) -> Any:
         """Connect: this node's result is the input of `other`."""
         return NotImplemented if _joins_itself(other) else pipeline(build.chain(self, other))
@@ -353,9 +366,11 @@ class Node(build.Planned, Generic[In, Out]):
         return pipeline(build.unnest(self._plan, width))
 
     @overload
-    def map(self, fn: Node[Out, B], /) -> Pipeline[In, B]: ...
+    def map(self, fn: Node[Out, B], /) -> Pipeline[In, B]: ...  # type: ignore[overload-overlap]
     @overload
     def map(self, fn: Member[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def map(self, fn: Callable[[Out], Number], /) -> Pipeline[In, Number]: ...  # type: ignore[overload-cannot-match]
     def map(self, fn: object, /) -> Any:
         """The same as `>> fn`, but every type checker infers a lambda's parameter here."""
         return pipeline(build.chain(self, fn, "map"))

@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from datetime import timedelta
-from typing import TypeAlias, TypedDict, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
+
+from typing_extensions import TypedDict
 
 from headrace._values.errors import ErrorFilter
 from headrace._values.rate import RateLimit
@@ -11,6 +13,8 @@ from headrace._values.rejected import Rejected
 
 A = TypeVar("A")
 B = TypeVar("B")
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
 
 # Recursive, since only then does mypy take B from inside an awaitable rather than give up.
 Eventually: TypeAlias = B | Awaitable["Eventually[B]"]
@@ -20,7 +24,17 @@ RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
 Delay: TypeAlias = Callable[[Exception, int], float | timedelta | None]
 
 
-class RetryOptions(TypedDict, total=False):
+class _Async(Protocol[In, Out]):
+    def __call__(self, value: In, /) -> Awaitable[Out]: ...
+
+
+# For constructors. It accepts no more than `Member`, but without `_Async` ty infers the union of
+# a coroutine and its result. Elsewhere it would have ty pass an awaitable to a generic function.
+Wrapped: TypeAlias = Member[A, B] | _Async[A, B]
+
+
+# Closed, or ty would allow a misspelt keyword.
+class RetryOptions(TypedDict, total=False, closed=True):
     max_attempts: int
     initial_delay: float | timedelta
     backoff_factor: float
@@ -29,15 +43,12 @@ class RetryOptions(TypedDict, total=False):
     on: ErrorFilter
 
 
-class RejectOptions(TypedDict, total=False):
-    rejects: RejectsSink | None
-    max_rejects: float | None
-
-
-class EachOptions(RejectOptions, total=False):
+class EachOptions(TypedDict, total=False, closed=True):
     workers: int | None
     ordered: bool
     rate: float | RateLimit | None
     executor: Executor | None
     chunk_size: int
+    rejects: RejectsSink | None
+    max_rejects: float | None
     reject_on: ErrorFilter
