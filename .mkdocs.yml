@@ -23,7 +23,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Core: [pipelines.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md]
+  - Core: [pipelines.md, types.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md]
   - Data: [files.md, formats.md, sql.md, orders.md]
   - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
   - Running: [observing.md, repl.md, testing.md, scaling.md, performance.md]

@@ -1,4 +1,3 @@
-# pyright: reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """Typing cases for graphs, resources, failure handling and async streams. Never executed."""
 
 import asyncio
@@ -84,7 +83,7 @@ def graphs() -> None:
     flow.run(1)  # type: ignore[arg-type]
 
     def wrong(text: Wire[str]) -> Wire[str]:
-        return text >> size  # type: ignore[operator]
+        return text >> size  # type: ignore[return-value]
 
     graph(size)  # type: ignore[arg-type]
     graph(wrong)
@@ -94,6 +93,7 @@ def awaitables() -> None:
     assert_type(Node(decorated) >> half, Pipeline[str, float])
     assert_type(Node(str.strip) >> as_task >> half, Pipeline[str, float])
     assert_type(combine(decorated, size), Pipeline[str, tuple[int, int]])
+    # gap in ty: Declared awaitables
     assert_type(Extract(["a"]) >> each(decorated), Pipeline[object, Iterator[int]])
     assert_type(parallel(size_later, decorated), Pipeline[str, tuple[int, int]])
     assert_type(Node(str.strip) >> wrapped >> half, Pipeline[str, float])

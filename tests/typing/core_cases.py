@@ -1,12 +1,10 @@
-# pyright: reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """What type checkers must infer, and what they must refuse. Never executed.
 
-Each `type: ignore` marks a line that must be rejected: both checkers report an ignore that
-suppresses nothing.
+`cases.py` explains the marks.
 """
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar, assert_never, assert_type
 
@@ -110,11 +108,13 @@ def connect(text: Node[bytes, str], count: Node[str, int]) -> None:
     assert_type(text >> size, Pipeline[bytes, int])
     assert_type(decode >> count, Pipeline[bytes, int])
     assert_type(text >> str.upper >> len >> str >> int >> print, Pipeline[bytes, None])
+    # gap in ty: Generic functions
     assert_type(text >> sorted, Pipeline[bytes, list[str]])
     assert_type(text >> str.split >> first, Pipeline[bytes, str])
     assert_type(text >> Load(print), Pipeline[bytes, None])
     assert_type(text >> Transform[str, int](lambda s: len(s)), Pipeline[bytes, int])
     assert_type(text.map(lambda s: s.split()), Pipeline[bytes, list[str]])
+    assert_type(text.map(count), Pipeline[bytes, int])
     assert_type(text.map(list), Pipeline[bytes, list[str]])
     count >> count  # type: ignore[operator]
     count >> size  # type: ignore[operator]
@@ -135,12 +135,16 @@ def groups(
     assert_type(anything & count, Pipeline[str, tuple[bool, int]])
     assert_type(anything | unit, Pipeline[None, tuple[bool, str]])
     assert_type(anything | size, Pipeline[str, tuple[bool, int]])
+    assert_type(anything & size, Pipeline[str, tuple[bool, int]])
+    assert_type(count | size, Pipeline[str, tuple[int, int]])
+    assert_type(count.or_else(anything), Pipeline[str, int | bool])
     assert_type(size | echo, Pipeline[str, tuple[int, str]])
     assert_type((count | echo | count).zip(), Pipeline[str, tuple[int, str, int]])
     # A first member that returns a pair looks like a group to a checker, so state the width.
     assert_type((point & echo & count).zip(3), Pipeline[str, tuple[Point, str, int]])
     assert_type((count & echo & count & echo).zip(), Pipeline[str, tuple[int, str, int, str]])
     assert_type(combine(anything, count, point), Pipeline[str, tuple[bool, int, Point]])
+    # gap in ty: Narrower types
     assert_type(parallel(*[count, count]), Pipeline[str, tuple[int, ...]])
     assert_type((count & echo) >> spread(User), Pipeline[str, User])
     assert_type(count.then(Extract(time.time)), Pipeline[str, float])
@@ -149,18 +153,30 @@ def groups(
     (echo & count) >> spread(User)  # type: ignore[arg-type]
 
 
+def narrower_inputs(wide: Node[Sized, bool], count: Node[str, int]) -> None:
+    assert_type(wide & count, Pipeline[str, tuple[bool, int]])
+    assert_type(wide | count, Pipeline[str, tuple[bool, int]])
+    assert_type(count | wide, Pipeline[str, tuple[int, bool]])
+    assert_type(wide.then(count), Pipeline[str, int])
+    assert_type(wide.or_else(count), Pipeline[str, bool | int])
+
+
 def upcast(pair: Node[str, tuple[int, str]], count: Node[str, int]) -> None:
     assert_type((pair & count).zip(3), Pipeline[str, tuple[int, str, int]])
 
 
 def sources(count: Node[str, int]) -> None:
+    # gap in ty: Narrower types
     assert_type(Extract(5), Extract[object, int])
     assert_type(Extract(User(1, "a")), Extract[object, User])
     assert_type(Extract.constant(Exception()), Extract[object, Exception])
+    # gap in ty: Narrower types
     assert_type(Extract(lambda: 5).run(), int)
     assert_type(Extract(read_rows), Extract[str, list[Row]])
+    # gap in ty: Default arguments
     assert_type(Extract(page), Extract[int | None, list[int]])
     assert_type(Extract[str, int](lambda s: len(s)), Extract[str, int])
+    # gap in ty: Narrower types
     assert_type(Extract(5) & Extract(size), Pipeline[str, tuple[int, int]])
     assert_type(count & Extract(time.time), Pipeline[str, tuple[int, float]])
     Extract(size).run()  # type: ignore[call-arg]
@@ -200,7 +216,9 @@ def streams(numbers: Node[str, list[int]], mixed: Node[str, list[int | str]]) ->
     assert_type(each(inc) >> fold(0, add), Pipeline[Iterable[int], int])
     assert_type(numbers >> each(Node(inc) >> str), Pipeline[str, Iterator[str]])
     assert_type(mixed >> keep(is_int), Pipeline[str, Iterator[int]])
+    # gap in ty: Lambdas in overloaded calls
     assert_type(numbers.keep(lambda n: n > 0).each(lambda n: n / 2), Pipeline[str, Iterator[float]])
+    # gap in ty: Lambdas in overloaded calls
     assert_type(numbers.fold(0, lambda total, n: total + n), Pipeline[str, int])
     numbers >> each(size)  # type: ignore[operator]
 
@@ -226,6 +244,12 @@ def readers(text: Node[bytes, str], count: Node[str, int], app: App, db: Db) -> 
     assert_type(report >> query, Reader[App, Pipeline[int, int]])
     assert_type(count | query, Reader[Db, Pipeline[str, tuple[int, int]]])
     assert_type(query & count, Reader[Db, Pipeline[str, tuple[int, int]]])
+    assert_type(query & query, Reader[Db, Pipeline[str, tuple[int, int]]])
+    assert_type(query | query, Reader[Db, Pipeline[str, tuple[int, int]]])
+    assert_type(query | count, Reader[Db, Pipeline[str, tuple[int, int]]])
+    assert_type(query & (count >> report), Reader[App, Pipeline[str, tuple[int, str]]])
+    assert_type(query | (count >> report), Reader[App, Pipeline[str, tuple[int, str]]])
+    assert_type(query >> Node(inc), Reader[Db, Pipeline[str, int]])
     assert_type((query >> report).provide(app).run(""), str)
     query >> query  # type: ignore[operator]
     (query >> report).provide(db)  # type: ignore[arg-type]
@@ -271,6 +295,7 @@ def forgets_a_case(age: Validated[str, int]) -> None:
 def audited(text: str) -> Generator[str, None, float]:
     yield "start"
     count = yield from Writer(("counted",), len(text))
+    # gap in pyrefly: yield from
     assert_type(count, int)
     yield from Writer((404,), None)  # type: ignore[misc]
     return count / 2
@@ -297,6 +322,7 @@ def wide_groups(n: Node[str, int], s: Node[str, str], other: Node[bytes, str]) -
     assert_type(parallel(size, Node(fetch)), Pipeline[str, tuple[int, float]])
     (n | s | n).zip() >> spread(add)  # type: ignore[arg-type]
     combine(n, s) >> spread(add)  # type: ignore[arg-type]
+    # gap in pyrefly: Different inputs
     combine(n, other).run("")  # type: ignore[arg-type]
     n.then(other)  # type: ignore[arg-type]
 

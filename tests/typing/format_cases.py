@@ -1,4 +1,3 @@
-# pyright: reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """Typing cases for JSON, Parquet, Excel and the steps over a whole stream. Never executed."""
 
 from collections.abc import Iterator

@@ -1,4 +1,3 @@
-# pyright: reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """Typing cases for sources and sinks. Never executed."""
 
 from collections.abc import Iterator

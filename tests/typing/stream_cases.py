@@ -1,4 +1,3 @@
-# pyright: reportUnnecessaryTypeIgnoreComment=true, reportUnusedExpression=false
 """Typing cases for streams, traces and the test kit. Never executed."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -95,6 +94,7 @@ def rows(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
     words >> fold(0, add)  # type: ignore[operator]
     numbers >> flatten  # type: ignore[operator]
     words >> take(2) >> total  # type: ignore[operator]
+    # gap in pyrefly: Different inputs
     numbers >> fork(total, joined)  # type: ignore[operator]
 
 
@@ -120,11 +120,13 @@ def kit(pipeline: Pipeline[str, int], count: Node[str, int], words: Node[None, l
     assert_type(pipeline.replace(size, Spy(size)), Pipeline[str, int])
     assert_type(pipeline.replace(fetch_size, size), Pipeline[str, int])
     assert_type(pipeline.replace(Extract(zero), Extract(5)), Pipeline[str, int])
+    assert_type(pipeline.replace(Extract(zero), zero), Pipeline[str, int])
     assert_type(pipeline.replace("count", shout), Pipeline[str, int])
     assert_type(Spy(size).calls, list[str])
     assert_type(fail_first(2, fetch), Node[str, float])
     assert_type(words >> fail_at_row(1) >> MemorySink[str](), Pipeline[None, int])
     pipeline.replace(count, shout)  # type: ignore[arg-type]
     pipeline.replace(count, half)  # type: ignore[arg-type]
+    # gap in pyrefly, ty: Different inputs
     pipeline.replace(size, half)  # type: ignore[call-overload]
     words >> MemorySink[int]()  # type: ignore[operator]

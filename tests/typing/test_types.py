@@ -1,26 +1,57 @@
-"""Types are behaviour: both checkers must accept, and refuse, exactly what the cases say."""
+"""Types are behaviour: each checker must accept, and refuse, exactly what the cases say."""
 
-import subprocess
-import sys
-from pathlib import Path
+import re
 
 import pytest
 
-HERE = Path(__file__).parent
-CASES = sorted(map(str, HERE.glob("*_cases.py")))
+from tests.typing.cases import GAP, CaseFile, disagreements
+from tests.typing.checkers import CHECKERS, HERE, ROOT, Complaint
+
+GUIDE, KNOWN_GAPS = (ROOT / "docs/types.md").read_text("utf-8").split("## Known gaps")
+FILES = [CaseFile(path.name, path.read_text("utf-8")) for path in sorted(HERE.glob("*_cases.py"))]
+
+
+def examples(name, text):
+    return CaseFile(name, "".join(re.findall(r"^```py(?:thon)?\n(.*?)^```", text, re.M | re.S)))
+
+
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_the_checker_agrees(checker, tmp_path):
+    assert FILES
+    files = [*FILES, examples("guide_cases.py", GUIDE), examples("gap_cases.py", KNOWN_GAPS)]
+    found = list(disagreements(checker, CHECKERS[checker], files, tmp_path))
+    assert not found, "\n".join(found)
+
+
+def test_each_gap_is_shown_without_headrace():
+    assert "import headrace" not in KNOWN_GAPS
+    assert "from headrace" not in KNOWN_GAPS
+    shown = {
+        (checker, section.partition("\n")[0])
+        for section in KNOWN_GAPS.split("\n### ")[1:]
+        for checkers, _ in GAP.findall(section)
+        for checker in checkers.split(", ")
+    }
+    listed = {gap for file in FILES for case in file.cases.values() for gap in case.gaps.items()}
+    assert listed <= shown
+    assert {heading for _, heading in listed} == {heading for _, heading in shown}
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("text", "code", "message", "problem"),
     [
-        ["mypy", "--strict", *CASES],
-        ["basedpyright", "--project", str(HERE), "--pythonpath", sys.executable, *CASES],
+        ("a >> b", "operator", "", "false error"),
+        ("a >> b  # type: ignore[operator]", None, "", "missed miswiring"),
+        ("a >> b  # type: ignore[operator]", "reportUnknownMemberType", "", "missed miswiring"),
+        ("a >> b  # type: ignore[operator]", "arg-type", "", "refused with another code"),
+        ("# gap in ty: x\na >> b", "operator", "", "false error"),
+        ("# gap in mypy: x\na >> b", None, "", "this gap has closed"),
+        ("# gap in mypy: x\na >> b  # type: ignore", "operator", "", "this gap has closed"),
+        ("# mypy names: A and B\na >> b  # type: ignore", "operator", "A", "unhelpful message"),
+        ("# mypy names: A and B\na  # type: ignore", "operator", "A B Never", "unhelpful message"),
     ],
-    ids=["mypy", "pyright"],
 )
-def test_the_checker_agrees(command):
-    assert CASES
-    done = subprocess.run(
-        [sys.executable, "-m", *command], cwd=HERE.parents[1], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_a_disagreement_is_reported(text, code, message, problem):
+    complaints = [Complaint("a.py", text.count("\n") + 1, code, message)] if code else []
+    [found] = CaseFile("a.py", text).disagreements("mypy", complaints)
+    assert problem in found
