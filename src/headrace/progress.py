@@ -28,7 +28,7 @@ _MARKS = {
 class Progress(Observer):
     """Shows each step's rows and rate on stderr, and a percentage where the size is known.
 
-    Write `pipeline.observed(Progress()).run()`. `console` is a rich `Console` to draw on instead.
+    Write `pipeline.observed(Progress()).run()`. To draw elsewhere, pass a rich `Console`.
     """
 
     def __init__(self, *, console: Console | None = None) -> None:

@@ -9,6 +9,7 @@ from pickle import PicklingError
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from headrace._combinators.etl import Load
+from headrace._combinators.graphs import identity
 from headrace._engine.rules.commit import stage
 from headrace._engine.runtime import pacing
 from headrace._node.node import Node, pipeline
@@ -29,7 +30,7 @@ class InjectedFault(Exception):
 
 
 class no_delays:
-    """Make retry and rate waits pass at once, on every thread. Gives the list of those waits.
+    """Skip the waits of retries and rate limits, on every thread, and list their lengths.
 
     >>> with no_delays() as waits:
     ...     fail_first(2, len).with_retry(initial_delay=60).run("tea")
@@ -50,11 +51,13 @@ class no_delays:
 
 
 class Spy(Node[A, B], Generic[A, B]):
-    """A node that records each input in `calls`, then passes it to `step`, or else on.
+    """A node that acts as `step`, and records each of its inputs in `calls`.
 
     >>> spy = Spy(len)
     >>> spy.run("tea"), spy.calls
     (3, ['tea'])
+
+    With no `step`, it gives its input back.
     """
 
     @overload
@@ -67,15 +70,18 @@ class Spy(Node[A, B], Generic[A, B]):
 
 
 class MemorySink(Load[Iterable[A], int]):
-    """A sink whose `rows` change only when it publishes, as a file's would. Gives their number.
+    """A sink that keeps its rows in the list `rows`, and returns how many it was given.
 
     >>> out = MemorySink()
-    >>> (out & (lambda rows: 1 / 0)).atomic().safe_run([1, 2]).error, out.rows
-    (ZeroDivisionError('division by zero'), [])
     >>> out.run([1, 2]), out.rows
     (2, [1, 2])
 
-    Each run replaces the rows; with `append=True` it adds to them, as a table's would.
+    As with a file, a run that fails before the sink publishes leaves the rows as they were:
+
+    >>> (out & (lambda rows: 1 / 0)).atomic().safe_run([3]).error, out.rows
+    (ZeroDivisionError('division by zero'), [1, 2])
+
+    Each run replaces the rows. With `append=True` it adds to them.
     """
 
     def __init__(self, *, append: bool = False) -> None:
@@ -85,7 +91,14 @@ class MemorySink(Load[Iterable[A], int]):
 
 
 def fail_first(calls: int, step: Member[A, B], /, *, error: Exception | None = None) -> Node[A, B]:
-    """`step`, but its first `calls` calls raise `error`. The count goes on from run to run."""
+    """A node that raises `error` for its first `calls` calls, and then acts as `step`.
+
+    >>> flaky = fail_first(1, len)
+    >>> flaky.safe_run("tea").error, flaky.run("tea")
+    (InjectedFault('call 1 of 1 that fail'), 3)
+
+    The count carries on from one run to the next, so make a new one for each test.
+    """
     checks.whole("calls", calls, least=0)
     numbers = count(1)
 
@@ -108,7 +121,7 @@ def fail_at_row(
     checks.whole("position", position, least=0)
 
     # After a stream step, which closes the source and accepts an async one.
-    parts = build.each(_same), build.step(partial(_faulty, position, error), "fail_at_row")
+    parts = build.each(identity), build.step(partial(_faulty, position, error), "fail_at_row")
     return pipeline(r.Chain(parts, f"fail_at_row({position})"))
 
 
@@ -119,12 +132,8 @@ def _faulty(position: int, error: Exception | None, rows: Iterable[A]) -> Iterat
         yield row
 
 
-def _same(row: A) -> A:
-    return row
-
-
 class _Local:
-    """A function that keeps count in this process, where a copy in another would do so in vain."""
+    """A function that refuses pickling: a copy in another process would record out of sight."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

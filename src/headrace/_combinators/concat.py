@@ -24,8 +24,8 @@ def concat(*nodes: Callable[[X], Rows[A]]) -> Pipeline[X, Iterator[A]]:
     >>> (concat(Extract([1, 2]), Extract([3])) >> list).run()
     [1, 2, 3]
 
-    As in `combine`, every node is called at once, with the same input. One that gives a lazy
-    stream, as a source does, is read only when its turn comes.
+    Every node gets the same input, and is called before any row is passed on. But a node that gives
+    a lazy stream, as `read_csv` does, is not read until its turn comes.
     """
     group = r.Group(members(nodes, "concat"), None, "&", flat=True)
     in_turn = r.Reshape((), None, "concat", _in_turn, takes_several=True)

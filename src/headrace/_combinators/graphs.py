@@ -20,7 +20,7 @@ Wire: TypeAlias = Node[object, A]
 
 
 def graph(join: Callable[[Wire[A]], Wire[B]], /) -> Pipeline[A, B]:
-    """Make a pipeline of a function that joins wires: nodes that stand for a run's values.
+    """Build a pipeline in which a step can use any earlier value, and not only the last.
 
     >>> from headrace import combine, spread
     >>> @graph
@@ -30,8 +30,9 @@ def graph(join: Callable[[Wire[A]], Wire[B]], /) -> Pipeline[A, B]:
     >>> longest.run("the water wheel")
     '3 words, up to wheel'
 
-    The function is called once, now. In a run, each wire is worked out when it is first needed,
-    and once however often it is used. Steps overlap only where `parallel` or `|` says so.
+    Your function is called once, now, to draw the pipeline. So `text` and `words` are not values
+    but wires: nodes that stand for the values of a later run. In that run, each wire is worked out
+    when it is first needed, and only once. Steps overlap only where `parallel` or `|` says so.
     """
     from headrace._plan import wires
 
@@ -42,15 +43,22 @@ def graph(join: Callable[[Wire[A]], Wire[B]], /) -> Pipeline[A, B]:
 
 
 def identity(value: A, /) -> A:
-    """The value itself, for a group that should pass its input on beside other results."""
+    """Return `value`. In a group, it passes the input on beside the other results.
+
+    >>> from headrace import combine
+    >>> combine(identity, len).run("tea")
+    ('tea', 3)
+    """
     return value
 
 
 def ensure(check: Member[A, Validated[Any, B]], /) -> Node[A, B]:
-    """The value that `check` finds valid, or else an `InvalidRow` with every reason.
+    """A step that passes on the value if `check` finds it valid, or raises `InvalidRow`.
 
     >>> from headrace import Validated
     >>> ensure(lambda n: Validated.invalid("too small", "odd")).safe_run(1)
     Failure(error=InvalidRow('too small', 'odd'))
+
+    `check` returns a `Validated`. For each row of a stream, use `validate`.
     """
     return holding(Node, r.Ensure((build.step(check, "ensure"),), None))

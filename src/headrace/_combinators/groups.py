@@ -253,14 +253,14 @@ def parallel(
     *steps: Undecided[Input, Unused], executor: Executor | None = None, fail_fast: bool = False
 ) -> Pipeline[Input, tuple[object, ...]]: ...
 def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool = False) -> Any:
-    """As `combine`, but at the same time: on threads, or on `executor`.
+    """Give every step the same input at the same time, for a flat tuple of their results.
 
     >>> parallel(min, max, len).run([3, 1, 2])
     (1, 3, 3)
 
-    Every step finishes before it returns. If several fail, the leftmost error is raised, with the
-    others on it as `also_failed`. With `fail_fast`, the first failure cancels the other steps, as
-    a timeout would, and is the error raised.
+    The steps run on threads, or on `executor`. All of them finish, even if one fails. If several
+    fail, the leftmost error is raised, with the others in its `also_failed`. With `fail_fast`, the
+    first failure is raised instead, and cancels the other steps as a timeout would.
     """
     build.check_executor(executor)
     return pipeline(r.Group(members(steps, "parallel"), None, "|", True, executor, fail_fast))

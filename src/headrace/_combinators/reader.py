@@ -52,8 +52,9 @@ class Reader(Generic[Env, Out]):
     >>> url.provide({"host": "example.org"})
     'https://example.org'
 
-    Readers of nodes join with nodes and with each other through `>>`, `&` and `|`, and give a
-    reader of the pipeline. To call a node's methods, use `map`.
+    When the value is a node, as with `@requires`, you can use `>>`, `&` and `|` on the reader, with
+    nodes or other readers. That gives a reader of the whole pipeline. A reader has none of a
+    node's methods, so write `reader.map(lambda node: node.with_retry())`.
     """
 
     _advice = (
@@ -77,7 +78,7 @@ class Reader(Generic[Env, Out]):
         self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
 
     def provide(self, config: Env, /) -> Out:
-        """The value for this configuration. `run` is the same method."""
+        """Make the value from `config`, and return it. `run` is the same method."""
         reader: Reader[Any, Any] = self
         pending: list[Callable[[Any], Any]] = []
         while True:  # Not recursive, so that any number of readers can be joined.
@@ -94,11 +95,17 @@ class Reader(Generic[Env, Out]):
     run = provide
 
     def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
-        """Change the value."""
+        """A reader that gives `fn(value)` in place of this one's value."""
         return self._bind(partial(_mapped, fn), self, ".map(", fn, ")")
 
     def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
-        """Go on with the reader `fn(value)`, which gets the same configuration."""
+        """Choose the next reader from this one's value. Both get the same configuration.
+
+        >>> from operator import itemgetter
+        >>> chosen = Reader(itemgetter("use")).flat_map(lambda name: Reader(itemgetter(name)))
+        >>> chosen.provide({"use": "test", "test": "localhost"})
+        'localhost'
+        """
         return self._bind(fn, self, ".flat_map(", fn, ")")
 
     def _bind(self, fn: Callable[[Any], Any], *written: object) -> Reader[Any, Any]:
@@ -107,7 +114,11 @@ class Reader(Generic[Env, Out]):
         return reader
 
     def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
-        """Take a larger configuration, of which `select` picks this reader's part."""
+        """Fit this reader to a larger configuration, from which `select` picks its part.
+
+        >>> Reader(str.upper).local(lambda config: config["host"]).provide({"host": "mill"})
+        'MILL'
+        """
         return Reader(select)._bind(partial(_mapped, self.provide), self, ".local(", select, ")")
 
     def using(
@@ -115,7 +126,7 @@ class Reader(Generic[Env, Out]):
         open: Callable[[], AbstractContextManager[R] | AbstractAsyncContextManager[R]],
         /,
     ) -> Pipeline[A, B]:
-        """`provide` for a configuration that is opened for each run, and closed after it.
+        """Return the pipeline, with a resource as its configuration that each run opens and closes.
 
         >>> import sqlite3, contextlib
         >>> @requires
@@ -124,8 +135,9 @@ class Reader(Generic[Env, Out]):
         >>> doubled.using(lambda: contextlib.closing(sqlite3.connect(":memory:"))).run(21)
         42
 
-        `open` gives a context manager, plain or async. That is shown the run's error, and cannot
-        swallow it. If the result is a stream, it is left when the stream closes.
+        `open` returns a context manager, plain or async. If the run fails, the manager sees the
+        error, so that it can roll back, but cannot suppress it. If the run gives a stream, the
+        resource stays open until that stream is closed.
         """
         if not callable(open) or isinstance(
             open, AbstractContextManager | AbstractAsyncContextManager
@@ -233,7 +245,7 @@ class Reader(Generic[Env, Out]):
         return "".join(found)
 
     def _functions(self) -> list[Callable[..., Any]]:
-        """Those that are known to be given the configuration."""
+        """The functions that get the configuration, as far as can be told without running any."""
         found, pending = [], [self]
         while pending:
             reader = pending.pop()
@@ -287,7 +299,7 @@ def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
 
 
 def _operator(part: object) -> object:
-    """The one that `part` was joined with last, if it was."""
+    """The outermost operator in `part`, or None if it has none."""
     if isinstance(part, Node):
         return text.operator(part._plan)
     return part._written[1] if isinstance(part, Reader) and len(part._written) == 3 else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from headrace._combinators.graphs import identity
 from headrace._node.node import StreamStep, holding
 from headrace._plan import build
 from headrace._plan import records as r
@@ -31,10 +32,10 @@ def sort(key: object = None, *, reverse: bool = False) -> Any:
     >>> list(sort(key=len).run(["weir", "dam", "leat"]))
     ['dam', 'weir', 'leat']
 
-    Rows with equal keys keep their order. Past some 64 MB, rows and keys are pickled to the
-    temporary folder.
+    Rows with equal keys keep their order. The dicts and lists in a row are copied, so a source may
+    reuse them. Past some 64 MB, rows and keys are pickled to the temporary folder.
     """
-    parts = (key_step(itself if key is None else key, "sort"),)
+    parts = (key_step(identity if key is None else key, "sort"),)
     options = ("reverse=True",) if reverse else ()
     return holding(StreamStep, r.Reshape(parts, None, "sort", partial(_sorted, reverse), options))
 
@@ -46,10 +47,6 @@ def key_step(key: object, user: str) -> r.Plan:
             f"{type(key).__name__}. With no key, write `>> {user}()`, with brackets."
         )
     return build.step(key, user)
-
-
-def itself(row: A) -> A:
-    return row
 
 
 def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:

@@ -23,13 +23,14 @@ K = TypeVar("K", bound=Hashable)
 def split_by(
     key: Callable[[A], K], sink_for: Callable[[K], Callable[[Iterator[A]], B]]
 ) -> StreamStep[A, dict[K, B]]:
-    """Give the rows of each key to the sink `sink_for(key)`, for a dict of the sinks' results.
+    """Send the rows of each key to a sink of their own, and return a dict of the sinks' results.
 
     >>> split_by(len, lambda size: list).run(["weir", "dam", "leat"])
     {4: ['weir', 'leat'], 3: ['dam']}
 
-    The rows are first grouped, on disk if they are many. Then the sinks run one at a time, in the
-    order in which their keys were first seen, and publish together once all have succeeded.
+    `sink_for(key)` makes each sink. The rows are first grouped, on disk if they are many. Then the
+    sinks run one at a time, in the order in which their keys were first seen, and publish together
+    once all have succeeded.
     """
     if build.step(sink_for, "split_by").has_sink:
         raise TypeError(

@@ -59,13 +59,13 @@ def each(step: Member[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A,
     - `rate`: the most items, and retries of them, to start in a second; or a shared `RateLimit`.
     - `executor`, `chunk_size`: run on a `concurrent.futures.Executor`, so many items to a task.
       `workers` is then the number of tasks in flight, by default twice this machine's cores.
-    - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, one stops the
-      run.
+    - `rejects`: a sink for the items that fail, as `Rejected` records. Without it, the first
+      failure stops the run.
     - `reject_on`: which errors make a bad item: a type, a tuple of them, or a predicate. A
       `NameError`, `ImportError`, `SyntaxError` or `MemoryError` never does.
-    - `max_rejects`: fail past this count (an int) or share (a float). Without it, the run fails at
-      100 rejects in a row, or if they are more than ten and more than a tenth. It fails too if
-      every item is rejected, unless `max_rejects` is 1.0.
+    - `max_rejects`: the number (an int) or share (a float) of rejects past which the run fails. By
+      default it fails at 100 rejects in a row, or when there are more than ten and they are over a
+      tenth of the items. It also fails if every item is rejected, unless `max_rejects` is 1.0.
     """
     return holding(StreamStep, build.each(step, **options))
 
@@ -210,7 +210,7 @@ def join(
     left_key: Callable[[A], object], right_key: Callable[[B], object], /, *, how: Literal["left"]
 ) -> Node[tuple[Rows[A], Rows[B]], Iterator[tuple[A, B | None]]]: ...
 def join(left_key: object, right_key: object, /, *, how: Literal["inner", "left"] = "inner") -> Any:
-    """Match the rows of a pair of iterables by key, for `(left, right)` pairs.
+    """Take a pair of iterables, and give `(left, right)` for each two rows with equal keys.
 
     >>> list(join(len, abs, how="left").run((["a", "bb"], [1, -1])))
     [('a', 1), ('a', -1), ('bb', None)]

@@ -151,9 +151,13 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def run(self, value: In, /) -> Out: ...
     def run(self, value: Any = None, /) -> Any:
-        """The result for this input, which may be left out where the input type admits `None`.
+        """Run the pipeline on `value`, and return its result.
 
-        A step's exception is raised as itself, with a note that names the step.
+        >>> (Node(str.split) >> len).run("mill race")
+        2
+
+        Leave `value` out if the first step needs no input. A step's exception is raised as itself,
+        with a note that names the step.
         """
         return self._function()(value)
 
@@ -183,7 +187,7 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def safe_run(self, value: In, /) -> Result[Out]: ...
     def safe_run(self, value: Any = None, /) -> Any:
-        """`Success(value)`, or `Failure(error)` if a step raises an `Exception`.
+        """Run, and return `Success(result)`, or `Failure(error)` if a step raises an `Exception`.
 
         >>> Node(int).safe_run("7")
         Success(value=7)
@@ -198,7 +202,14 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     async def run_async(self, value: In, /) -> Out: ...
     async def run_async(self, value: Any = None, /) -> Any:
-        """`run` for async code. Async steps are awaited here, and plain ones run on a thread."""
+        """Run the pipeline from async code, without blocking the event loop.
+
+        >>> import asyncio
+        >>> asyncio.run(Node(len).run_async("tea"))
+        3
+
+        Async steps are awaited on your loop. Plain steps run on a thread, unless marked `on_loop`.
+        """
         from headrace._engine.entry import run_async
 
         value, error = await run_async(self._site(), value)
@@ -218,10 +229,16 @@ class Node(build.Planned, Generic[In, Out]):
             return Failure(error)
 
     def on_loop(self) -> Self:
-        """Under `run_async`, call this node's plain steps on the caller's loop, with no thread.
+        """Have `run_async` call this node's plain steps on the event loop, and not on a thread.
 
-        That is for quick steps, and for those that use asyncio or a connection of the loop's
-        thread. While one runs, nothing else on the loop does, and no timeout can end it.
+        >>> import asyncio
+        >>> where = Node(lambda _: asyncio.get_running_loop().is_running())
+        >>> asyncio.run(where.on_loop().run_async())
+        True
+
+        Use it for a step that is too quick to be worth a thread, that calls asyncio, or that uses a
+        connection opened on the loop's thread. While such a step runs, nothing else on the loop
+        does, and no timeout can end it.
         """
         return self._with(r.OnLoop((self._plan,), None))
 
@@ -230,12 +247,14 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def stream(self: Node[X, Rows[A]], value: X, /) -> OpenRows[A]: ...
     def stream(self, value: Any = None, /) -> Any:
-        """For `with` or `async with`: run, give the rows, and close them on the way out.
+        """Run, and give the rows to a `with` or `async with` block, which reads them itself.
 
         >>> from headrace import each
         >>> with each(int).stream(["1", "2", "x"]) as numbers:
         ...     next(numbers)
         1
+
+        Leaving the block closes the source, whether or not every row was read.
         """
         from headrace._engine.streaming import OpenRows
 
@@ -360,8 +379,8 @@ class Node(build.Planned, Generic[In, Out]):
         >>> (Node(min) & max & len).zip().run([3, 1, 2])
         (1, 3, 3)
 
-        A member's own tuple stays whole. To a type checker, though, a first member that returns
-        a pair looks like a group: there, give the number of members as `width`.
+        A tuple that a member returns is left whole. But if the first member returns a pair, a type
+        checker mistakes it for two members: then pass the real number of members, as in `zip(3)`.
         """
         return pipeline(build.unnest(self._plan, width))
 
@@ -390,15 +409,29 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def then(self, other: Member[In, B], /) -> Pipeline[In, B]: ...
     def then(self, other: object, /) -> Any:
-        """Run this, drop its result, and run `other` on the original input."""
+        """Run this node for its effect, then run `other` on the same input for the result.
+
+        >>> Node(print).then(len).run("tea")
+        tea
+        3
+        """
         return pipeline(build.group(self, "then", other))
 
     def tap(self, effect: Callable[[Out], object], /) -> Pipeline[In, Out]:
-        """Show this node's result to `effect`, and pass it on."""
+        """Call `effect` with this node's result, and pass that result on unchanged.
+
+        >>> (Node(str.split).tap(print) >> len).run("mill race")
+        ['mill', 'race']
+        2
+        """
         return pipeline(r.Chain((self._plan, r.Tap((build.step(effect, "tap"),), None)), None))
 
     def named(self, name: str, /) -> Self:
-        """This node under the name that errors, traces, diagrams and `replace` will use."""
+        """Give this node the name that errors, traces, diagrams and `replace` will use.
+
+        >>> Node(lambda text: text[0]).named("initial") >> str.upper
+        initial >> upper
+        """
         return self._with(build.named(self._plan, name))
 
     # Streams
@@ -448,11 +481,12 @@ class Node(build.Planned, Generic[In, Out]):
         >>> Node(lambda _: int(answers.pop(0))).with_retry(initial_delay=0.001).run()
         42
 
-        The last error is raised. Your own side effects are repeated. A lazy result is covered up
-        to its first item only: to retry a whole flow, wrap it from its source to its sink.
+        If every attempt fails, the last error is raised. Each attempt repeats the node's own side
+        effects. A node that gives a stream is retried only until its first row is out: to retry
+        after a later failure, put `with_retry` on the whole flow, from source to sink.
 
-        It waits at least the error's `retry_after`, if it has one. `delay(error, attempt)` may give
-        another wait, or `None` for the usual one.
+        If the error has a `retry_after`, the wait is at least that long. To choose each wait
+        yourself, pass `delay(error, attempt)`, which returns the seconds, or `None` for the usual.
         """
         if delay is not None and not callable(delay):
             raise TypeError("delay= takes a function; for a number of seconds, use initial_delay=")
@@ -504,21 +538,40 @@ class Node(build.Planned, Generic[In, Out]):
         return pipeline(r.OrElse((self._plan, build.step(other, "or_else")), None, on))
 
     def with_rate(self, limit: RateLimit | float, /) -> Self:
-        """Wait for a turn under `limit` before each run of this node, and each retry inside it."""
+        """Start this node at most `limit` times a second, by waiting before each run.
+
+        >>> Node(str.upper).with_rate(100).run("tea")
+        'TEA'
+
+        Retries inside it count as starts too. To share one limit between nodes, pass a `RateLimit`.
+        """
         limit = limit if isinstance(limit, RateLimit) else RateLimit(limit)
         return self._with(r.Limited((self._plan,), None, limit))
 
     def with_timeout(self, seconds: float | timedelta, /) -> Self:
         """Raise `StepTimeout`, a `TimeoutError`, if this node takes longer than `seconds`.
 
-        It runs on another thread. A running call cannot be killed, but the abandoned work starts
-        no further step, publishes nothing, and does not keep the program from ending.
+        >>> import time
+        >>> Node(time.sleep).with_timeout(0.01).on_failure(lambda error: "too slow").run(0.2)
+        'too slow'
+
+        The node runs on another thread. A call that is running cannot be killed, so it carries on
+        there. But no further step starts, nothing is published, and the program is free to exit.
         """
         limit = checks.seconds("a timeout", seconds, positive=True)
         return self._with(r.Timeout((self._plan,), None, limit))
 
     def atomic(self) -> Self:
-        """Publish the output of every sink inside when this node succeeds, or none of it."""
+        """Hold back the output of every sink in this node, and publish it only if all succeeds.
+
+        >>> from headrace.testing import MemorySink
+        >>> out = MemorySink()
+        >>> (out & max).atomic().safe_run([1, "two"]).error.__class__, out.rows
+        (<class 'TypeError'>, [])
+
+        Since the output cannot be seen until then, a step connected after a sink is refused inside
+        the node. Connect it after `atomic()`.
+        """
         return self._with(build.scope(r.Atomic((self._plan,), None)))
 
     # Resuming
@@ -553,7 +606,11 @@ class Node(build.Planned, Generic[In, Out]):
     def trace(self, value: Any = None, /) -> Any:
         """Run, and give the result with each step's status, time and row counts.
 
-        A failed step does not raise: see the trace's `result`.
+        >>> trace = (Node(str.split) >> len).trace("mill race")
+        >>> trace.result, trace["split"].status
+        (Success(value=2), 'ok')
+
+        If a step fails, nothing is raised: the trace's `result` is then a `Failure`.
         """
         from headrace._views.trace import Recorder
 
@@ -572,7 +629,7 @@ class Node(build.Planned, Generic[In, Out]):
         return recorder.trace(await self.observed(recorder).safe_run_async(value))
 
     def observed(self, *observers: Observer) -> Self:
-        """This node, reporting to observers such as `Progress()` and `OpenTelemetry()`."""
+        """Have this node report its steps to observers, such as `Progress()`, as it runs."""
         from headrace._engine.observe.observer import Observer
 
         for observer in observers:
@@ -581,7 +638,7 @@ class Node(build.Planned, Generic[In, Out]):
         return self._with(r.Observed((self._plan,), None, observers))
 
     def step(self, name: str, /) -> Node[Any, Any]:
-        """The step of this name, to run by itself.
+        """Take out the step of this name, as a node that you can run by itself.
 
         >>> (Node(str.split) >> len).step("split").run("mill race")
         ['mill', 'race']
@@ -591,13 +648,13 @@ class Node(build.Planned, Generic[In, Out]):
         return holding(Node, excerpts.step(self._plan, name))
 
     def until(self, name: str, /) -> Pipeline[In, Any]:
-        """This pipeline, up to and including the step of this name.
+        """Cut the pipeline short after the step of this name, to see what that step gives.
 
         >>> (Node(str.strip) >> str.split >> len).until("split")
         strip >> split
 
-        Of a group, only the member that holds the step is kept. Timeouts and fallbacks around the
-        step are left out.
+        If the step is in a group, the group's other members are left out. So are any timeouts and
+        fallbacks around the step.
         """
         from headrace._plan import excerpts
 
@@ -649,12 +706,13 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def replace(self, step: str, fake: Callable[..., object], /) -> Self: ...
     def replace(self, step: object, fake: object, /) -> Self:
-        """A new pipeline with `fake` wherever `step`, a node, a function or a name, stands.
+        """Return a copy of the pipeline that runs `fake` in place of `step`, wherever it occurs.
 
         >>> (Node(input) >> int).replace("input", lambda prompt: "7").run("How many? ")
         7
 
-        Raises `LookupError` if nothing matches. It cannot reach the nodes that `flat_map` makes.
+        `step` is a node, a function or a name. If nothing matches, `LookupError` is raised. Nodes
+        that `flat_map` makes during a run cannot be replaced.
         """
         from headrace._plan.replace import replace
 

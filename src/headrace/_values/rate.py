@@ -11,13 +11,15 @@ from headrace._values import checks
 
 @final
 class RateLimit:
-    """Spaces out the starts of every step that is given it, in any run and on any thread.
+    """A limit on starts per second that several steps share, such as all calls to one API.
 
     >>> from headrace import Node, each
     >>> api = RateLimit(per_second=50)
     >>> one, many = Node(str.upper).with_rate(api), each(str.upper, rate=api) >> list
     >>> one.run("a"), many.run("bc")
     ('A', ['B', 'C'])
+
+    It holds across runs and threads, but cannot be sent to another process.
     """
 
     def __init__(self, per_second: float) -> None:
@@ -43,7 +45,7 @@ class RateLimit:
         return start, start - now
 
     def _give_back(self, start: float) -> None:
-        """Or callers that gave up waiting would keep those after them waiting ever longer."""
+        """Free a start that its caller gave up on, so that it does not delay later callers."""
         with self._lock:
             self._given_back.append(start)
 

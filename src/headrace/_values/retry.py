@@ -50,7 +50,10 @@ class RetryConfig(Value):
         return first, checks.seconds("max_delay", self.max_delay)
 
     def wait_after(self, error: Exception, failures: int, /) -> float:
-        """As `delay`, but at least the error's own `retry_after`, up to `max_delay`."""
+        """The seconds to wait: `delay`, or the error's `retry_after` if that is longer.
+
+        `max_delay` limits both.
+        """
         asked: Any = getattr(error, "retry_after", None)
         asked = asked.total_seconds() if hasattr(asked, "total_seconds") else asked
         asked = int(asked) if isinstance(asked, str) and asked.isdecimal() else asked  # a header

@@ -40,7 +40,7 @@ class Invalid(Value, Generic[Err]):
 
 @final
 class Validated(Generic[Err, Out]):
-    """A good value, or every reason why there is none.
+    """The outcome of a check: a valid value, or every error that was found.
 
     >>> def positive(n):
     ...     return Validated.valid(n) if n > 0 else Validated.invalid(f"{n} is not positive")
@@ -49,7 +49,7 @@ class Validated(Generic[Err, Out]):
     >>> Validated.map_n(positive(2), positive(3), pow).result
     Valid(value=8)
 
-    It is true when it is valid.
+    In an `if`, it is true when it is valid.
     """
 
     __slots__ = ("_errors", "_value")
@@ -60,12 +60,12 @@ class Validated(Generic[Err, Out]):
 
     @staticmethod
     def valid(value: A, /) -> Validated[Never, A]:
-        """A good value."""
+        """The outcome of a check that passed, holding `value`."""
         return Validated((), value)
 
     @staticmethod
     def invalid(error: E, /, *more: E) -> Validated[E, Never]:
-        """One or more reasons."""
+        """The outcome of a check that failed, holding one or more errors."""
         return Validated((error, *more), None)
 
     @property
@@ -84,18 +84,18 @@ class Validated(Generic[Err, Out]):
         return Invalid(self._errors) if self._errors else Valid(self._value)
 
     def get_or_raise(self) -> Out:
-        """The value, or else an `InvalidRow` with every error."""
+        """Return the value if it is valid, or raise an `InvalidRow` that holds every error."""
         if self._errors:
             raise InvalidRow(*self._errors)
         value: Out = self._value
         return value
 
     def map(self, fn: Callable[[Out], B], /) -> Validated[Err, B]:
-        """Change a valid value."""
+        """Apply `fn` to the value if it is valid. Errors are kept as they are."""
         return Validated(self._errors, None if self._errors else fn(self._value))
 
     def flat_map(self, fn: Callable[[Out], Validated[E, B]], /) -> Validated[Err | E, B]:
-        """Make a further check, which needs this one to have passed."""
+        """Check the value again with `fn`, if it is valid. If not, `fn` is not called."""
         if self._errors:
             return Validated(self._errors, None)
         after = fn(self._value)
@@ -110,7 +110,11 @@ class Validated(Generic[Err, Out]):
 
     @staticmethod
     def sequence(checks: Iterable[Validated[E, A]], /) -> Validated[E, list[A]]:
-        """All the values as a list, or all the errors."""
+        """Turn many outcomes into one: a list of all their values, or else all their errors.
+
+        >>> Validated.sequence([Validated.valid(1), Validated.valid(2)])
+        Validated.valid([1, 2])
+        """
         errors: list[E] = []
         values = []
         for check in checks:

@@ -53,7 +53,7 @@ class Writer(Value, Generic[Log, Out]):
 
 
 def writes(fn: Callable[P, Generator[E, None, A]], /) -> Callable[P, Writer[E, A]]:
-    """Make a generator function give a `Writer`: `yield` logs, `return` gives the value.
+    """Make a generator function give a `Writer`: it yields log entries, and returns the value.
 
     >>> @writes
     ... def halve(n):
@@ -62,7 +62,7 @@ def writes(fn: Callable[P, Generator[E, None, A]], /) -> Callable[P, Writer[E, A
     >>> halve(8).flat_map(halve).run()
     (['halving 8', 'halving 4'], 2)
 
-    `value = yield from other` takes over another writer's log and gives its value.
+    Inside it, `value = yield from other` adds another writer's log, and gives its value.
     """
 
     @wraps(fn)
