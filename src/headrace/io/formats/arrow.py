@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, Writing, require, sink, source
@@ -23,7 +25,7 @@ class _Table(Protocol):
 _Data: TypeAlias = _Table | Callable[[], _Table]
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     allow_empty: bool
     rejects: RejectsSink | None
     max_rejects: float | None

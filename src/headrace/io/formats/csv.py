@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
@@ -35,7 +37,7 @@ from headrace.io.unpack import Members
 T = TypeVar("T")
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     delimiter: str | None
     skip_rows: int
     header: bool | Sequence[str] | None

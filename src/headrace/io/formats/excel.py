@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import Block, Reading, RejectsSink, Writing, require, source
@@ -33,7 +35,7 @@ MAX_SIZE = 2**30
 _ORDER = itertools.count()
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     sheet: str | int | None
     skip_rows: int
     header: bool | Sequence[str] | None

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from itertools import groupby
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
@@ -48,7 +50,7 @@ _COUNTS_OF_ROWS = {
 }
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     at: str | Sequence[str] | None
     next_page: NextPage | None
     retry: RetryConfig

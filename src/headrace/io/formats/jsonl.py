@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from secrets import token_hex
-from typing import Any, NoReturn, TypedDict, TypeVar, Unpack, overload
+from typing import Any, NoReturn, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
@@ -27,7 +29,7 @@ T = TypeVar("T")
 JSONL_SUFFIXES = ".jsonl", ".ndjson"
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     encoding: str
     password: str | None
     members: str | None

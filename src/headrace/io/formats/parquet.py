@@ -6,7 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from io import BytesIO
-from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import IO, TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import (
@@ -43,7 +45,7 @@ T = TypeVar("T")
 _BATCH_BYTES, _GROUP_BYTES = 4 * 2**20, 16 * 2**20
 
 
-class _Options(TypedDict, total=False):
+class _Options(TypedDict, total=False, closed=True):
     file_column: str | None
     members: str | None
     password: str | None
