@@ -23,8 +23,24 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - cookbook.md
   - Core: [pipelines.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md]
   - Data: [files.md, formats.md, sql.md, orders.md]
   - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
   - Running: [observing.md, repl.md, testing.md, scaling.md, performance.md]
-  - Reference: [api.md, from-etl4s.md, architecture.md, changelog.md]
+  - Reference:
+      - api.md
+      - reference/pipelines.md
+      - reference/errors.md
+      - reference/concurrency.md
+      - reference/streams.md
+      - reference/publishing.md
+      - reference/traces.md
+      - reference/files.md
+      - reference/records.md
+      - reference/formats.md
+      - reference/sql.md
+      - reference/connector-jobs.md
+      - reference/mapping-jobs.md
+      - reference/ingestion-jobs.md
+  - About: [from-etl4s.md, architecture.md, changelog.md]
