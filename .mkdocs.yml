@@ -24,8 +24,8 @@ nav:
   - index.md
   - tutorial.md
   - cookbook.md
-  - Core: [pipelines.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md]
-  - Data: [files.md, formats.md, sql.md, orders.md]
+  - Core: [pipelines.md, types.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md, resuming.md]
+  - Data: [files.md, formats.md, sql.md, incremental.md, orders.md]
   - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
   - Running: [observing.md, repl.md, testing.md, scaling.md, performance.md]
   - Reference:
