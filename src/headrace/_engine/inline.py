@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from headrace._engine import entry
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, runs
-from headrace._engine.rules.ledger import Ledger
-from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.cancel import Token, interrupts
 from headrace._engine.runtime.effects import Outcome
 from headrace._engine.runtime.region import OUTSIDE, ambient, current
 from headrace._engine.shortcut.code import function_of
-from headrace._engine.shortcut.functions import code_for, in_trial, shortcut_for
+from headrace._engine.shortcut.functions import NEW_TRIAL, code_for, in_trial
 from headrace._engine.shortcut.handover import Handover
+from headrace._engine.shortcut.trial import OutermostTrial
 from headrace._engine.site import Site
-
-_END = """\
-    result, error = go_on(rest, value, since)
-    if error is not None:
-        raise error  # The notes below name the step.
-    return result
-"""
 
 _BARE = """\
 def run(value=None, /):
@@ -43,19 +36,44 @@ def run(value=None, /):
         return in_handlers(value)
     since = clock.now
 """
+_START += NEW_TRIAL
+
+_START_ASYNC = """\
+async def run_async(value=None, /):
+    if ambient() is not OUTSIDE:
+        return await in_handlers(value)
+    since, trial, token = clock.now, OutermostTrial(), Token()
+    trial.parent, trial.token = OUTSIDE, token
+"""
+
+_END = """\
+    result, error = {}
+    if error is not None:
+        raise error  # The notes below name the step.
+    return result
+"""
+_END_SYNC = _END.format("go_on(rest, value, since)")
+_END_ASYNC = _END.format("await go_on(rest, value, since, trial)")
 
 
 def compile_plan(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "bare")) is None:
         return _in_trial(site)
-    names = {**_NAMES, "with_rules": partial(site.once, _in_trial)}
-    return function_of("pipeline", _BARE + _END, [code], names)
+    names = {**_NAMES, "go_on": _go_on, "with_rules": partial(site.once, _in_trial)}
+    return function_of("pipeline", _BARE + _END_SYNC, [code], names)
 
 
 def _in_trial(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "block")) is None:
         return in_handlers(site)
-    return in_trial(code, _START, _END, **_NAMES, in_handlers=in_handlers(site))
+    return in_trial(code, _START, _END_SYNC, **_NAMES, go_on=_go_on, in_handlers=in_handlers(site))
+
+
+def compile_async(site: Site) -> Callable[..., Any]:
+    if (code := code_for(site, "loop")) is None:
+        return in_handlers_async(site)
+    names = {"go_on": partial(_go_on_async, site), "in_handlers": in_handlers_async(site)}
+    return in_trial(code, _START_ASYNC, _END_ASYNC, "rest = error", **_NAMES, **names)
 
 
 def in_handlers(site: Site) -> Callable[..., Any]:
@@ -68,6 +86,16 @@ def in_handlers(site: Site) -> Callable[..., Any]:
     return run
 
 
+def in_handlers_async(site: Site) -> Callable[..., Any]:
+    async def run_async(value: Any = None, /) -> Any:
+        value, error = await entry.run_async(site, value)
+        if error is not None:
+            raise error  # The notes below name the step.
+        return value
+
+    return run_async
+
+
 def _has_rules() -> bool:
     """Whether the step that runs us can be cancelled, or is in a commit scope or a trace."""
     region = current()
@@ -78,35 +106,25 @@ def _go_on(rest: Handover, value: Any, since: int) -> Outcome:
     return runs.run_sync(partial(rest.execute, value), since)
 
 
+async def _go_on_async(
+    site: Site, rest: Handover | BaseException, value: Any, since: int, trial: OutermostTrial
+) -> Outcome:
+    if isinstance(rest, Handover):
+        if interrupts((outcome := await entry.run_async(site, value, rest, since)).error):
+            trial.token.cancel()
+        return outcome
+    if isinstance(rest, GeneratorExit):
+        raise rest
+    return await runs.cut_short(trial, rest)
+
+
 _NAMES: dict[str, Any] = {
     "ambient": ambient.get,
-    "current": current,
-    "OUTSIDE": OUTSIDE,
-    "Host": Host,
-    "has_rules": _has_rules,
     "clock": notes.clock,
-    "go_on": _go_on,
+    "current": current,
+    "has_rules": _has_rules,
+    "Host": Host,
+    "OutermostTrial": OutermostTrial,
+    "OUTSIDE": OUTSIDE,
+    "Token": Token,
 }
-
-
-def compile_async(site: Site) -> Callable[[Any], Coroutine[Any, Any, tuple[Any, Any]]]:
-    """Its coroutine gives the result and the error."""
-    if (shortcut := shortcut_for(site, "loop")) is None:
-        return partial(entry.run_async, site)
-    (function, awaits), clock = shortcut, notes.clock
-
-    async def run(value: Any) -> tuple[Any, Any]:
-        if ambient.get() is not OUTSIDE:
-            return await entry.run_async(site, value)
-        region, since = Ledger(OUTSIDE, None, Token()), clock.now
-        try:
-            result = await function(value, region) if awaits else function(value, region)
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            return await runs.cut_short(region, error)
-        if result.__class__ is not Handover:
-            return result, None
-        return await entry.run_async(site, value, result, since)
-
-    return run

@@ -107,6 +107,14 @@ class Site:
         """A member that is known only at run time."""
         return Site(plan, self, step=step, watch=watch, repeats=self.repeats)
 
+    def let_go(self) -> None:
+        """Drop the members, whose references to us would keep all of it until a collection."""
+        pending = [self]
+        for site in pending:
+            if site.plan.parts:
+                site.prepared = {}
+                pending += site.__dict__.pop("children", ())
+
     @cached
     def role(self) -> str | None:
         if (parent := self.parent) is None:

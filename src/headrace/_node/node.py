@@ -7,7 +7,7 @@ The engine and the views are imported on first use, to keep `import headrace` qu
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from types import FunctionType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
 
@@ -121,12 +121,12 @@ class Node(build.Planned, Generic[In, Out]):
 
     def _with(self, plan: r.Plan) -> Self:
         node = object.__new__(type(self))
-        vars(node).update({k: v for k, v in vars(self).items() if k not in _BUILT}, _plan=plan)
+        if len(own := vars(self)) > 1:
+            vars(node).update({name: own[name] for name in own.keys() - _BUILT})
+        node._plan = plan
         return node
 
     # Running
-
-    _compiled_async: Callable[[Any], Awaitable[tuple[Any, Any]]] | None = None
 
     def _site(self) -> Site:
         if "_root" not in vars(self):
@@ -136,27 +136,22 @@ class Node(build.Planned, Generic[In, Out]):
         root: Site = vars(self)["_root"]
         return root
 
-    def _function(self) -> Callable[[Any], Any]:
-        if "_compiled" not in vars(self):
-            from headrace._engine import inline
+    def _runner(self, method: Literal["run", "run_async"]) -> Callable[[Any], Any]:
+        """Code is generated at the second run, since many pipelines are built for only one."""
+        if (found := vars(self).get("_" + method)) is not None:
+            return found  # type: ignore[no-any-return]
+        from headrace._engine import inline
 
-            if not (site := self._site()).is_warm:
-                return inline.in_handlers(site)
-            vars(self)["_compiled"] = compiled = inline.compile_plan(site)
-            if type(self).run is Node.run:
-                # From now on `node.run` is that function itself, with no method in between.
-                compiled.__doc__ = Node.run.__doc__
-                self.run = compiled  # type: ignore[method-assign]
-        function: Callable[[Any], Any] = vars(self)["_compiled"]
-        return function
-
-    def _async_function(self) -> Callable[[Any], Awaitable[tuple[Any, Any]]]:
-        from headrace._engine import entry, inline
-
-        if not (site := self._site()).is_warm:
-            return partial(entry.run_async, site)
-        self._compiled_async = inline.compile_async(site)
-        return self._compiled_async
+        site, is_async = self._site(), method == "run_async"
+        if not site.is_warm:
+            return inline.in_handlers_async(site) if is_async else inline.in_handlers(site)
+        compiled = inline.compile_async(site) if is_async else inline.compile_plan(site)
+        vars(self)["_" + method] = compiled
+        if getattr(type(self), method) is getattr(Node, method):
+            # From now on the method is that function itself, with no call in between.
+            compiled.__doc__ = getattr(Node, method).__doc__
+            vars(self)[method] = compiled
+        return compiled
 
     @overload
     def run(self: Node[None, A], /) -> A: ...
@@ -171,7 +166,7 @@ class Node(build.Planned, Generic[In, Out]):
         Leave `value` out if the first step needs no input. A step's exception is raised as itself,
         with a note that names the step.
         """
-        return self._function()(value)
+        return self._runner("run")(value)
 
     @overload
     def unsafe_run(self: Node[None, A], /) -> A: ...
@@ -222,10 +217,7 @@ class Node(build.Planned, Generic[In, Out]):
 
         Async steps are awaited on your loop. Plain steps run on a thread, unless marked `on_loop`.
         """
-        value, error = await (self._compiled_async or self._async_function())(value)
-        if error is not None:
-            raise error  # The notes below name the step.
-        return value
+        return await self._runner("run_async")(value)
 
     @overload
     async def safe_run_async(self: Node[None, A], /) -> Result[A]: ...
@@ -763,7 +755,7 @@ class StreamStep(Node[Iterable[In], Out]):
         def __rrshift__(self, other: Member[A, Rows[In]], /) -> Pipeline[A, Out]: ...
 
 
-_BUILT = ("_root", "_compiled", "_compiled_async", "run")
+_BUILT = ("_root", "_run", "run", "_run_async", "run_async")
 N = TypeVar("N", bound=Node[Any, Any])
 
 

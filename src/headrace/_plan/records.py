@@ -29,40 +29,40 @@ class Plan(Frozen):
     label: str | None
 
     kind: ClassVar[str]
-    depth: ClassVar[int]
+    depth: ClassVar[int] = 0
     takes_input: ClassVar[bool]
-    awaits: ClassVar[bool]
-    has_sink: ClassVar[bool]
-    replaced: ClassVar[str | None]  # One of the targets that its sinks replace, if there is any.
+    awaits: ClassVar[bool] = False
+    has_sink: ClassVar[bool] = False
+    replaced: ClassVar[str | None] = None  # One of the targets that its sinks replace.
     wires: ClassVar[frozenset[int]] = frozenset()  # The keys of the graphs whose input it needs.
 
     def __post_init__(self) -> None:
-        depth, awaits, has_sink, replaced, wires = 0, False, False, None, self.wires
-        for index, part in enumerate(self.parts):
+        state, depth, wires = self.__dict__, 0, self.wires
+        for index, part in enumerate(state["parts"]):
             if part.depth >= depth:
                 depth = part.depth + self._nests(index)
-            awaits |= part.awaits
-            has_sink |= part.has_sink
-            replaced = replaced or part.replaced
-            if part.wires and part.wires is not wires:
-                wires = wires | part.wires if wires else part.wires
+            if part.awaits:
+                state["awaits"] = True
+            if part.has_sink:
+                state["has_sink"], state["replaced"] = True, self.replaced or part.replaced
+            if (more := part.wires) and more is not wires:
+                wires = wires | more if wires else more
         if depth > MAX_DEPTH:
             raise WiringError(
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
                 "count once, so look for a loop that wraps a pipeline again and again."
             )
-        state = self.__dict__
-        state["depth"], state["awaits"], state["wires"] = depth, awaits, wires
-        state["has_sink"], state["replaced"] = has_sink, replaced
-        state["takes_input"] = self._takes_input()
-        if wires and (made := wired.get(max(wires))) is not None:
-            made.append(self)
+        state["depth"], state["takes_input"] = depth, self._takes_input()
+        if wires:
+            state["wires"] = wires
+            if (made := wired.get(max(wires))) is not None:
+                made.append(self)
 
     def _takes_input(self) -> bool:
         return self.parts[0].takes_input
 
     def _nests(self, index: int) -> bool:
-        return not self.continues(index)
+        return True
 
     def continues(self, index: int) -> bool:
         """Whether this part is more of the same chain or group, rather than a member of it."""
@@ -79,13 +79,11 @@ class Call(Plan):
     replaces: object = False  # True, or what tells the target from others of the same place.
 
     def __post_init__(self) -> None:
-        vars(self).update(
-            depth=0,
-            takes_input=self.passing != "nothing",
-            awaits=is_async(self.fn),
-            has_sink=self.is_sink,
-            replaced=(self.place or self.name) if self.replaces else None,
-        )
+        state = self.__dict__
+        state["takes_input"], state["awaits"] = self.passing != "nothing", is_async(self.fn)
+        if self.is_sink:
+            state["has_sink"] = True
+            state["replaced"] = (self.place or self.name) if self.replaces else None
 
 
 class Constant(Plan):
@@ -119,6 +117,9 @@ class Group(Plan):
 
     def _takes_input(self) -> bool:
         return any(part.takes_input for part in self.parts)
+
+    def _nests(self, index: int) -> bool:
+        return not self.continues(index)
 
     def continues(self, index: int) -> bool:
         left = self.parts[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ def whole(name: str, value: int, *, least: int) -> int:
 
 
 def number(name: str, value: float, *, least: float, strictly: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    if not least <= value < float("inf") or (strictly and value == least):
+    if not least <= value < inf or (strictly and value == least):
         bound = "above" if strictly else "at least"
         raise ValueError(f"{name} must be finite and {bound} {least}, not {value}")
     return value

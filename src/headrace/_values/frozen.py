@@ -51,9 +51,14 @@ class Frozen:
 
     def __replace__(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
-        if unknown := changes.keys() - self._fields:
-            raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}")
-        copy.__dict__.update(self._values() | changes)
+        state, own = copy.__dict__, self.__dict__
+        for name in self._fields:
+            if name in changes:
+                state[name] = changes.pop(name)
+            elif name in own:
+                state[name] = own[name]
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {min(changes)!r}")
         copy.__post_init__()
         return copy
 

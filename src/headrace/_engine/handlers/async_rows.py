@@ -78,15 +78,19 @@ async def _one_by_one(
     rows: AsyncIterator[Any], sites: Sequence[Site], opened: OpenStream, *, is_numbered: bool
 ) -> AsyncIterator[Any]:
     steps = [(site, _direct(site, opened), isinstance(site.plan, r.Keep)) for site in sites]
-    position = -1
+    position, plain = -1, None  # `plain` is the last class that needed no care.
     async for row in rows:
         position, item = row if is_numbered else (position + 1, row)
         for site, function, is_test in steps:
             try:
-                if function is None or usage(type(item)) != "plain":
+                if type(item) is not plain and usage(type(item)) == "plain":
+                    plain = type(item)
+                if function is None or type(item) is not plain:
                     own = items.item_region(site.children[0], opened)
                     result = (await tasks.drive(_item_job(site, item, own), own.token)).unwrap()
-                elif usage(type(result := function(item))) not in REUSABLE:
+                elif (kind := type(result := function(item))) is not plain and (
+                    usage(kind) not in REUSABLE
+                ):
                     result = await _settled(site.children[0], opened, item, result)
                 if not is_test:
                     item = result

@@ -30,6 +30,7 @@ class Values:
         self.region = Region(outer).provide(self)
         self.was_read = self.has_ended = False
         self.work: dict[int, _Work] = {}
+        self.results: dict[int, Any] = {}
 
 
 class _Work:
@@ -72,6 +73,8 @@ class _Work:
             cast(ChildToken, self.region.token).detach()
         if self.outcome is None:
             self._forget()
+        elif self.outcome.error is None:
+            self._values.results[self._index] = self.outcome.value
         self.over.cancel()
 
     def _forget(self) -> None:
@@ -139,13 +142,17 @@ def _write_graph(code: Code, site: Site, given: str, into: str) -> None:
 def _end(values: Values) -> Job:
     """Stop the work that only a branch which has timed out or been cancelled had asked for."""
     values.has_ended = True
-    if late := [work for work in values.work.copy().values() if work.outcome is None]:
+    region, values.region = values.region, cast(Region, values.region.parent)  # Or it is a cycle.
+    late = [work for work in values.work.copy().values() if work.outcome is None]
+    for index in values.results.copy():
+        values.work.pop(index, None)
+    if late:
         for work in late:
             work.abandon()
         for work in late:
             # As at a timeout, a task is given time to clean up, and a thread is not waited for.
-            if work.region.token in values.region.run.tasks.copy().values():
-                yield Until(work.unwound, closing.unstoppable(values.region), GRACE)
+            if work.region.token in region.run.tasks.copy().values():
+                yield Until(work.unwound, closing.unstoppable(region), GRACE)
             if work.region.exits:
                 yield from off_loop(work.region)
                 cleanup.fail(work.region, Cancelled())
@@ -180,17 +187,19 @@ def _write_input(code: Code, site: Site, given: str, into: str) -> None:
 @handles(r.Shared)
 def shared(site: Site, value: Any, region: Region) -> Job:
     values, index = _values_of(site, region), cast(r.Shared, site.plan).index
-    while (work := values.work.get(index)) is None or work.outcome is None:
-        region.token.check()
-        new = _Work(values, index, region) if work is None else None
-        work = work or values.work.setdefault(index, cast(_Work, new))
-        yield from _wait_for(work, work is new, site, region)
+    while True:
+        work = values.work.get(index)  # First, since the graph's end leaves only the result.
+        if index in values.results:
+            return values.results[index]
+        if work is None or work.outcome is None:
+            region.token.check()
+            new = _Work(values, index, region) if work is None else None
+            work = work or values.work.setdefault(index, cast(_Work, new))
+            yield from _wait_for(work, work is new, site, region)
         if work.outcome is not None:
-            break
-    if (error := work.outcome.error) is None:
-        return work.outcome.value
-    _report_failure(work, region)
-    raise error
+            if work.outcome.error is not None:
+                _report_failure(work, region)
+            return work.outcome.unwrap()
 
 
 @writes(r.Shared)

@@ -67,7 +67,7 @@ def group(site: Site, value: Any, region: Region, made: Made | None = None) -> J
 @writes(r.Group)
 def _write_group(code: Code, site: Site, given: str, into: str) -> None:
     plan = cast(r.Group, site.plan)
-    if plan.executor or plan.fail_fast or len(site.children) > _WIDEST:
+    if plan.executor or plan.fail_fast:
         raise NeedsHandlers
     code.expect_reusable(given)
     results = [code.variable() for _ in site.children]
@@ -79,7 +79,7 @@ def _write_group(code: Code, site: Site, given: str, into: str) -> None:
     if plan.operator == "then":
         whole = results[-1]
     else:
-        whole = f"({', '.join(results)},)" if plan.flat else reduce("({}, {})".format, results)
+        whole = f"({', '.join(results)},)" if plan.flat else _nested(results)
     code.assign(into, whole, is_reusable=True)
 
 
@@ -96,16 +96,16 @@ def _write_branches(code: Code, site: Site, given: str) -> str:
 
 def _order(site: Site) -> list[int]:
     """As written, but a wire that a later member works out in `parallel` is left to that."""
-    plans = [member.plan for member in site.children]
-
-    def is_overlapped_later(index: int) -> bool:
-        return isinstance(plans[index], r.Shared) and any(
-            isinstance(each, r.Group) and each.operator == "|" and plans[index] in each.parts
-            for later in plans[index + 1 :]
-            for each in walk(later, attrgetter("wires"))
-        )
-
-    return sorted(range(len(plans)), key=is_overlapped_later)
+    first, last, overlapped = list[int](), list[int](), set[r.Plan]()
+    for index, member in reversed([*enumerate(site.children)]):
+        if type(plan := member.plan) is r.Shared and plan in overlapped:
+            last.append(index)
+            continue
+        first.append(index)
+        for each in walk(plan, attrgetter("wires")) if index else ():
+            if type(each) is r.Group and each.operator == "|":
+                overlapped.update(each.parts)
+    return [*reversed(first), *reversed(last)]
 
 
 def _replaced_twice(site: Site) -> str | None:
@@ -219,9 +219,17 @@ def unnest(site: Site, value: Any, region: Region) -> Job:
 
 @writes(r.Unnest)
 def _write_unnest(code: Code, site: Site, given: str, into: str) -> None:
-    rest, lasts = code.part(site.children[0], given), list[str]()
-    for _ in range(1, cast(r.Unnest, site.plan).width):
-        code.expect(f"type({rest}) is tuple and len({rest}) == 2")
-        code.line(f"{(left := code.variable())}, {(last := code.variable())} = {rest}")
-        rest, lasts = left, [last, *lasts]
-    code.assign(into, f"({', '.join([rest, *lasts])})")
+    (body,), width = site.children, cast(r.Unnest, site.plan).width
+    pairs, members = code.part(body, given), [code.variable() for _ in range(width)]
+    is_group = type(plan := body.plan) is r.Group and plan.operator != "then" and not plan.flat
+    for depth in range(len(body.children) - 1 if is_group else 0, width - 1):
+        pair = pairs + "[0]" * depth
+        code.expect(f"type({pair}) is tuple and len({pair}) == 2")
+    code.line(f"{_nested(members)} = {pairs}")
+    code.assign(into, f"({', '.join(members)})")
+
+
+def _nested(variables: Sequence[str]) -> str:
+    if len(variables) > _WIDEST:
+        raise NeedsHandlers
+    return reduce("({}, {})".format, variables)

@@ -54,7 +54,7 @@ def _stretched(chain: Site, steps: list[Site], region: Region) -> Iterator[Site]
     lines, place = 0, None
     for step in (*steps, None):
         code = step and code_for(step, place_of(step, region))
-        if not code or code.place != place or lines + len(code.lines) > MOST_LINES // 2:
+        if not code or code.place != place or lines + len(code.lines) > MOST_LINES:
             yield from [_Stretch(chain, stretch)] if 1 < len(stretch) < len(steps) else stretch
             stretch, lines, place = [], 0, code and code.place
         if step:

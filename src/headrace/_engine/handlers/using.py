@@ -50,6 +50,7 @@ class _Use:
         self.site, self.value, self.region = site, value, region
         self.plan = cast(r.Using, site.plan)
         self.held = closing.Held(region.run)
+        self._body: Site | None = None
 
     def plainly(self, function: Callable[..., Any], *arguments: object) -> Job:
         """Call it where a plain step would be called."""
@@ -70,7 +71,7 @@ class _Use:
             plan = build.step(self.plan.provide(config), "using")
             if plan.wires:
                 raise build.outside_graph()
-        body = site.adopt(plan, site.step and site.step._entry_for(plan), site.watch)
+        self._body = body = site.adopt(plan, site.step and site.step._entry_for(plan), site.watch)
         if not plan.takes_input:
             with notes.Blaming(site, region.run):
                 refusals.refuse_dropping(self.value, "the reader's pipeline takes no input")
@@ -116,6 +117,8 @@ class _Use:
         """Close what the steps left open, and then the resource, which cannot hide `error`."""
         reason = yield from self._tried(self.held.closed(error, self.region), error)
         reason = yield from self._tried(exit_(*_told(reason)), reason)
+        if self._body is not None:
+            self._body.let_go()
         if reason is not error:
             raise reason
 
@@ -223,6 +226,7 @@ class _InTask:
                 self._outcome = self._ending
         finally:
             self._may_cancel = False
+            self._token.unlisten(cancel)
             self._delivered.cancel()
             self._left.cancel()
 

@@ -15,7 +15,7 @@ from headrace._engine.rules import closing, notes, on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import END, Stop, Stream, stop
 from headrace._engine.runtime import blocking, tasks
-from headrace._engine.runtime.cancel import ChildToken, Token
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token
 from headrace._engine.runtime.effects import Job, Outcome, Until
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import OUTSIDE, Region, ambient, current
@@ -84,7 +84,8 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
                 yield row
                 if opened.has_ended:
                     break
-                opened.region.token.check()
+                if opened.region.token.cancelled:
+                    raise Cancelled
             else:
                 stop(guard(), None)
         except GeneratorExit:

@@ -189,7 +189,7 @@ class Closer(Cleanup):
         self.opened = opened
         self.guard: Callable[[], Any] = lambda: None
         # Early, since the rejects sink that it ends decides for itself what becomes of its output.
-        super().__init__(opened.home, self.close, early=True)
+        super().__init__(opened.home, bool, early=True)
 
     def close(self, reason: BaseException | None, why: str | None = None) -> None:
         handle = self.opened.close_on_its_thread
@@ -201,7 +201,7 @@ class Closer(Cleanup):
     def __call__(self, error: BaseException | None) -> None:
         # Withdrawn only by the stream: while abandoned work is inside it, it cannot be closed.
         if error is not None:
-            self.action(error)
+            self.close(error)
 
 
 def _guard(

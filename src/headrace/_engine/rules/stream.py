@@ -118,4 +118,5 @@ class _AsyncRows(AsyncIterator[Any]):
         self._stream = stream
 
     def __anext__(self) -> Awaitable[Any]:
-        return self._stream.__anext__()
+        stream = self._stream
+        return stream.__anext__() if stream.reader is None else stream.reader.next_row(stream)

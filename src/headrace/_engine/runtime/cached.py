@@ -12,10 +12,10 @@ class cached(Generic[T]):
     """Unlike `cached_property`, it takes no lock, and racing threads all get the same value."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
+        self._compute, self._name = compute, compute.__name__
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        value: T = instance.__dict__.setdefault(self._name, self._compute(instance))
         return value

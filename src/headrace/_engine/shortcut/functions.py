@@ -13,29 +13,34 @@ from headrace._engine.shortcut.handover import Handover
 from headrace._engine.shortcut.trial import Trial
 from headrace._engine.site import Site, handler_of
 
+NEW_TRIAL = """\
+    trial = Trial()
+    trial.parent, token = region, region.token
+"""
+
 # One `try` for all the calls is quicker than one for each. The line tells which one failed.
 _IN_TRIAL = """\
-    trial = Trial()
-    trial.parent, trial.returned = region, False
-    token, left, outer = region.token, trial.__dict__, enter(trial)
+    trial.returned, left, outer = False, trial.__dict__, enter(trial)
     try:
         BODY
         trial.returned = True
         return result
     except Exception as error:
         rest = handover(error, locals())
-    except BaseException:
+    except BaseException as error:
         trial.returned = True
-        raise
+        {if_interrupted}
     finally:
         leave(outer)
 """
 
 
-def in_trial(code: Code, before: str, after: str, **names: object) -> Callable[..., Any]:
-    """A function that runs `code` inside `region`, and reaches `after` only with a `rest` to do."""
+def in_trial(
+    code: Code, before: str, after: str, if_interrupted: str = "raise", **names: object
+) -> Callable[..., Any]:
+    """`before` makes the `trial` and its `token`. `after` is reached only with a `rest` to do."""
     names |= {"Trial": Trial, "enter": ambient.set, "leave": ambient.reset}
-    template = "async " * code.awaits + before + _IN_TRIAL + after
+    template = before + _IN_TRIAL.format(if_interrupted=if_interrupted) + after
     return function_of("pipeline", template, [code], names)
 
 
@@ -55,8 +60,11 @@ def code_for(site: Site, place: Place, value: str = "value", prefix: str = "") -
 
 def shortcut_for(site: Site, place: Place) -> Shortcut | None:
     if place not in site.prepared:
-        code, ends = code_for(site, place), ("def part(value, region):\n", "    return rest")
-        site.prepared[place] = code and Shortcut(in_trial(code, *ends), code.awaits)
+        found = None
+        if code := code_for(site, place):
+            header = "async " * code.awaits + "def part(value, region):\n" + NEW_TRIAL
+            found = Shortcut(in_trial(code, header, "    return rest"), code.awaits)
+        site.prepared[place] = found
     return cast("Shortcut | None", site.prepared[place])
 
 

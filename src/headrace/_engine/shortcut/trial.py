@@ -45,3 +45,9 @@ class Trial(ledger.Ledger):
         if scope := region.find(Scope):
             scope.count_also_in(region, self)
         return self
+
+
+class OutermostTrial(Trial):
+    """That of an async call from outside any run. It needs a token of its own, to be cancelled."""
+
+    __slots__ = ("token",)

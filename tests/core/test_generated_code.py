@@ -1,0 +1,263 @@
+"""Which path runs, and the handovers that random plans do not reach. `tests/model` has the rest."""
+
+import asyncio
+import contextvars
+import gc
+import sys
+import threading
+import weakref
+from functools import reduce
+
+import pytest
+
+from headrace import (
+    Extract,
+    Node,
+    Validated,
+    WiringError,
+    combine,
+    each,
+    ensure,
+    failed_input,
+    graph,
+    parallel,
+    spread,
+    when,
+)
+from headrace.testing import MemorySink
+from tests.support import PATIENCE, no_thread_is_left_working, notes, run_async, run_sync, same
+
+
+def is_generated():
+    return sys._getframe(2).f_code.co_filename.startswith("<headrace")
+
+
+def where(value):
+    return is_generated()
+
+
+async def where_later(value):
+    return is_generated()
+
+
+async def later(value):
+    return value
+
+
+@graph
+def diamond(given):
+    top = given >> same
+    return combine(top >> same, top >> same) >> where
+
+
+PLAIN = [
+    Node(where),
+    (Node(same) >> where).named("part"),
+    (Node(same) & same & same).zip() >> spread(max) >> where,
+    Node(same).tap(same).then(where),
+    when(bool, where).otherwise(where),
+    Extract(1) >> where,
+    ensure(Validated.valid) >> where,
+    Node(where).with_retry(),
+    Node(where).on_failure(same),
+    Node(where).or_else(same),
+    diamond,
+]
+AROUND = {
+    "alone": same,
+    "scope": Node.atomic,
+    "timeout": lambda node: node.with_timeout(PATIENCE),
+    "on_loop": Node.on_loop,
+    "between handlers": lambda node: (Node(same) | same) >> max >> node >> Node(same).atomic(),
+}
+
+
+@pytest.mark.parametrize("run", [run_sync, run_async])
+@pytest.mark.parametrize("around", AROUND)
+@pytest.mark.parametrize("node", PLAIN, ids=repr)
+def test_a_plain_part_is_generated_from_its_second_run_wherever_it_stands(node, around, run):
+    whole = AROUND[around](Node(same) >> node)
+    assert [run(whole, 1) for _ in range(3)] == [False, True, True]
+
+
+@pytest.mark.parametrize("node", PLAIN, ids=repr)
+def test_a_stream_generates_it_at_once_and_a_trace_never(node):
+    flow = each(Node(same) >> node) >> list
+    assert flow.run([1]) == flow.atomic().run([1]) == [True]
+    assert [flow.trace([1]).result.value for _ in range(3)] == [[False]] * 3
+
+
+def test_so_are_async_steps_and_a_pipeline_that_a_step_runs_in_a_scope():
+    for node in (
+        Node(later) >> where_later,
+        parallel(where_later, where_later) >> Node(all).on_loop(),
+    ):
+        assert [run_async(node, 1) for _ in range(2)] == [False, True]
+    inner = Node(same) >> where
+    assert Node(lambda n: [inner.run(n), inner.run(n)]).atomic().run(1) == [False, True]
+
+
+def test_a_step_that_gave_an_iterator_keeps_only_itself_in_the_handlers():
+    node = Node(iter) >> list >> where
+    assert [node.run("ab") for _ in range(2)] == [False, True]
+
+
+def test_plans_too_long_wide_or_deep_for_one_function_still_run():
+    def inc(n):
+        return n + 1
+
+    deep = reduce(lambda node, _: when(bool, node).otherwise(same), range(90), Node(inc))
+    long = reduce(Node.map, [inc] * 2000, Node(inc))
+    wide = reduce(Node.__and__, [Extract(1)] * 300).zip() >> sum
+    for node, result in (deep, 2), (long, 2002), (wide, 300):
+        assert [node.run(1) for _ in range(3)] == [result] * 3
+
+
+def test_a_value_is_let_go_after_its_last_use():
+    class Large:
+        pass
+
+    made = []
+
+    def make(value):
+        made.append(weakref.ref(large := Large()))
+        return large
+
+    node = (
+        Node(make)
+        >> make
+        >> (Node(make) & make)
+        >> len
+        >> Node(same).tap(make)
+        >> (lambda _: [each() for each in made])
+    )
+    for _ in range(3):
+        made.clear()
+        assert node.run() == [None] * 5
+
+
+def test_a_pipeline_that_refers_to_itself_is_collected():
+    class Service:
+        def __init__(self):
+            self.flow = Node(self.step) >> self.step
+
+        def step(self, value):
+            return value
+
+    service = Service()
+    assert [service.flow.run(1) for _ in range(3)] == [1] * 3
+    gone, service = weakref.ref(service), None
+    gc.collect()
+    assert gone() is None
+
+
+def test_the_way_taken_holds_though_the_step_changes_what_its_test_gave():
+    def drain(items):
+        return 1 / items.pop()
+
+    node = when(same, drain).otherwise(len)
+    assert node.run([1]) == node.run([1]) == 1
+    error = node.safe_run([0]).error
+    assert isinstance(error, ZeroDivisionError)
+    assert "'drain' (case 1)" in notes(error)
+
+
+def test_a_step_may_begin_to_give_coroutines_or_iterators():
+    kinds = {"plain": len, "coroutine": later, "iterator": iter}
+    node = Node(same) >> (lambda kind: kinds[kind](kind)) >> (Node(same) & same)
+    assert node.run("plain") == node.run("plain") == (5, 5)
+    assert node.run("coroutine") == ("coroutine", "coroutine")
+    with pytest.raises(WiringError, match="two members of `&` would read the same"):
+        node.run("iterator")
+
+
+def test_the_input_of_a_step_that_fails_in_generated_code_is_kept():
+    node = Node(str.strip) >> (Node(len) & int)
+    assert node.run("1") == node.run("1")
+    assert failed_input(node.safe_run(" x ").error, int) == "x"
+
+
+def test_a_retry_around_a_graph_works_its_wires_out_again():
+    calls = []
+
+    def flaky(n):
+        calls.append("flaky")
+        return 1 / (n or calls.count("flaky") - 1)
+
+    @graph
+    def both(given):
+        top = given >> Node(same).tap(lambda _: calls.append("top"))
+        return combine(top >> same, given >> flaky, top >> same)
+
+    node = both.with_retry(initial_delay=0)
+    assert node.run(1) == node.run(1)
+    calls.clear()
+    assert node.run(0) == (0, 1, 0)
+    assert calls == ["top", "flaky", "top", "flaky"]
+
+
+def test_a_branch_that_is_handed_over_meets_one_that_is_not_and_keeps_its_context():
+    variable = contextvars.ContextVar("variable", default=None)
+
+    async def mark(barrier):
+        variable.set("marked")
+        return barrier
+
+    async def meet(barrier):
+        if barrier:
+            await barrier.wait()
+        return variable.get()
+
+    async def fails_first(barrier):
+        if barrier:
+            raise ValueError
+        return await meet(barrier)
+
+    node = parallel(Node(mark) >> Node(fails_first).or_else(meet), meet)
+
+    async def main():
+        async with asyncio.timeout(PATIENCE):
+            return [await node.run_async(each) for each in (None, None, asyncio.Barrier(2))]
+
+    assert asyncio.run(main()) == [("marked", None)] * 3
+    assert variable.get() is None
+
+
+@pytest.mark.parametrize("around", [same, lambda node: parallel(node, later)])
+def test_cancelling_reaches_a_pipeline_that_an_async_step_runs_on_a_thread(around):
+    began, release, ran = threading.Event(), threading.Event(), []
+    inner = Node(lambda _: (began.set(), release.wait(PATIENCE))) >> ran.append
+    out = MemorySink(append=True)
+
+    async def step(is_real):
+        if is_real:
+            assert is_generated()
+            await out.run_async([1])
+            await asyncio.to_thread(inner.run)
+
+    node = around(Node(later) >> step)
+
+    async def main():
+        await node.run_async(False)
+        task = asyncio.create_task(node.run_async(True))
+        await asyncio.to_thread(began.wait, PATIENCE)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError) as caught:
+            await task
+        release.set()
+        return caught.value
+
+    assert "published" in notes(asyncio.run(main()))
+    no_thread_is_left_working()
+    assert ran == []
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def test_branches_run_under_an_eager_task_factory():
+    nodes = parallel(later, later), parallel(later, Node(later).with_timeout(PATIENCE))
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        return [await node.run_async(1) for node in nodes for _ in range(3)]
+
+    assert asyncio.run(main()) == [(1, 1)] * 6
