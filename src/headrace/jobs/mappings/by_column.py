@@ -14,7 +14,8 @@ from headrace.jobs.transforms.registry import Step, in_turn
 
 # Each is written as it stands, but for final zeros: a float keeps 15 digits, and is printed with
 # no exponent down to 0.0001.
-_FRACTIONS = re.compile(r"(?:(?:-?(?:[1-9][0-9]{0,10}+|0)\.[0-9]{1,4}+)?+\n)*+").fullmatch
+_FRACTIONS = re.compile(r"\n*+(?:-?+(?:[1-9][0-9]{0,10}+|0)\.[0-9]{1,4}+\n++)*+").fullmatch
+_FINAL_ZEROS = re.compile(r"0(?<!\.0)0*+\n")
 _INTEGERS = re.compile(r"(?:(?:-?[1-9][0-9]{0,99}+|0)?+\n)*+").fullmatch
 
 
@@ -65,8 +66,4 @@ def _numbers(cells: Sequence[str], convert: object) -> Sequence[str] | None:
         return None
     if convert is scalars.to_integer:
         return cells if _INTEGERS(text) else None
-    if not _FRACTIONS(text):
-        return None
-    while len(shorter := text.replace("0\n", "\n")) < len(text):
-        text = shorter
-    return text.replace(".\n", ".0\n").split("\n")[:-1]
+    return _FINAL_ZEROS.sub("\n", text).split("\n")[:-1] if _FRACTIONS(text) else None
