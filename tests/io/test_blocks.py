@@ -163,7 +163,7 @@ def random_line(random, oddness):
 def test_json_lines_are_read_the_same(save, monkeypatch):
     random, shortcuts = Random(0), Shortcuts((jsonl, "_objects"), (build, "_by_column"))
     for _ in range(1000):
-        monkeypatch.setattr(unpack, "_BLOCK", random.randint(200, 900))
+        monkeypatch.setattr(unpack, "_BLOCK", random.randint(100, 450))
         oddness, end = random.choice([0, 0.01, 0.03]), random.choice(["\n", "\r\n"])
         lines = [random_line(random, oddness) for _ in range(random.randint(1, 12))]
         path = save(end.join(lines) + random.choice([end, ""]))
@@ -220,6 +220,15 @@ def test_rows_are_written_as_the_same_json(monkeypatch):
         assert attempt(render, row) == attempt(as_json, row)
     assert 10 < len(generated) <= 64
     assert json.loads(render({"a": None, 'b"{}\\': 1.5})) == {"a": None, 'b"{}\\': 1.5}
+
+    for _ in range(200):
+        generated.clear()
+        render = shapes.json_renderer(shapes_of_rows[0](*random_column(random, 2)))
+        like_the_first = shapes_of_rows[0](1, "tea")
+        assert (render(like_the_first), len(generated)) == (as_json(like_the_first), 1)
+        for shape in [shapes_of_rows[0]] * 5 + shapes_of_rows:
+            row = shape(*random_column(random, 2))
+            assert attempt(render, row) == attempt(as_json, row)
 
 
 @pytest.mark.parametrize("width", [3, 2000])

@@ -39,6 +39,7 @@ class TextInput:
     members: Members = field(default_factory=Members)
     terms: Terms = field(default_factory=Terms)
     takes_html: bool = False  # from a file whose name does not promise data
+    block_scale: int = 1  # for a format with long lines, since a block has a cost of its own
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
@@ -71,7 +72,8 @@ class TextInput:
             origin = replace(
                 self, location=file, encoding="utf-8" if file.is_text else self.encoding
             )
-            streams = unpack(file, self.password, choose, self.terms, partial(advance, done))
+            progress = partial(advance, done)
+            streams = unpack(file, self.password, choose, self.terms, progress, self.block_scale)
             with closing(streams):
                 for place, read in streams:
                     yield Text(place, read, origin)

@@ -90,6 +90,7 @@ def unpack(
     choose: Callable[[str, list[str]], list[str]],
     terms: Terms,
     advance: Callable[[float], None],
+    block_scale: int = 1,
 ) -> Generator[tuple[str, Read], None, None]:
     """Give each stream's place, and a function that reads its next block.
 
@@ -99,7 +100,7 @@ def unpack(
 
         def read(place: str, member: Any) -> bytes:
             with translated(partial(_damage, place)):
-                block: bytes = member.read1(_BLOCK)
+                block: bytes = member.read1(_BLOCK * block_scale)
             if size:
                 advance(min(1.0, source.tell() / size))
             return block

@@ -14,7 +14,7 @@ from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.formats.numbered import NumberedLines
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import TextOutput, Written, rendered
+from headrace.io.output import TextOutput, Written, first_and_all, rendered
 from headrace.io.records.schema import Schema
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
@@ -67,9 +67,8 @@ def read_jsonl(
 
     In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
     """
-    origin = TextInput(
-        locate(location), encoding, password, max_line, Members(members, JSONL_SUFFIXES)
-    )
+    chosen = Members(members, JSONL_SUFFIXES)
+    origin = TextInput(locate(location), encoding, password, max_line, chosen, block_scale=2)
     return source(
         partial(_read, origin, Rows(None if into is None else Schema(into), file_column)),
         name="read_jsonl",
@@ -152,7 +151,8 @@ def _read(origin: TextInput, rows: Rows, reading: Reading) -> Generator[Any, Non
 
 def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[str, Any]] | None:
     """The object on each line of a block, if none needs a closer look."""
-    if any(space in block and f"{space}:" in block for space in " \t\r"):
+    # Keys are counted by their `":`. On 3.11, `in` would take three times as long as `rfind`.
+    if any(space in block and block.rfind(f"{space}:") >= 0 for space in " \t\r"):
         return None
     keys = 0
 
@@ -166,15 +166,18 @@ def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[
     joint = f',"{mark}",'
     joined = lines.replace("\n", joint)
     joints = (len(joined) - len(lines)) // (len(joint) - 1)
+    is_flat = block.count("{") == joints + 1  # and then a call for each object is spared
     try:
-        values = decoder(object_hook=count_keys).decode(f"[{joined}]")
+        values = decoder(object_hook=None if is_flat else count_keys).decode(f"[{joined}]")
     except (ValueError, ArithmeticError, RecursionError):
         return None
     objects: list[Any] = values[::2]
     if len(objects) != joints + 1 or values[1::2] != [mark] * joints:
         return None
+    if set(map(type, objects)) != {dict}:
+        return None
     # With a repeated key, fewer are left than were written.
-    return objects if set(map(type, objects)) == {dict} and keys == block.count('":') else None
+    return objects if (sum(map(len, objects)) if is_flat else keys) == block.count('":') else None
 
 
 def _rows(
@@ -192,4 +195,5 @@ def refuse_non_object(reading: Reading, value: object, place: str) -> None:
 
 
 def _write(output: TextOutput, rows: Iterable[object]) -> Written:
-    return output.write(rendered(rows, json_renderer(), output.location))
+    first, items = first_and_all(rows, output.location)
+    return output.write(rendered(items, json_renderer(*first), output.location))
