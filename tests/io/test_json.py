@@ -225,6 +225,9 @@ def test_writing(tmp_path, count):
         ({"links": [{"rel": "next", "href": "/2"}]}, {"links": [{"rel": "self"}, "next"]}),
         ({"isLast": False}, {"isLast": True}),
         ({"more": True}, {"more": "see the manual"}),
+        ({"has_more": True, "next_cursor": "c"}, {"has_more": False, "next_cursor": "c"}),
+        ({"owner": {"has_more": False}, "next": "c"}, {"isLast": True, "meta": {"next": "c"}}),
+        ({"has_more": False, "total": 2}, {"has_more": False, "links": [{"rel": "next"}]}),
     ],
 )
 def test_a_first_page_is_not_taken_for_the_whole(web, more, no_more):

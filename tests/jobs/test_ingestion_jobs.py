@@ -229,6 +229,14 @@ def test_ready_made_json_follows_a_cursor(job, web):
         read("next")
 
 
+def test_ready_made_json_leaves_the_cursor_of_a_last_page(job, web):
+    page = '{"rows": [{"n": 1}], "meta": {"has_more": false, "next": "c"}}'
+    block = {"at": "rows", "next_page": {"at": "meta.next", "parameter": "after"}}
+    config = {"f": {"input": {"path": web.serve("/", page), **block}}}
+    rows = job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_json" AS "f"').run()
+    assert (rows, len(web.requests)) == ([{"n": 1}], 1)
+
+
 def test_rejects_can_go_to_a_workbook(job):
     config = {"v": {"rejects": {"path": "bad.xlsx"}}}
     assert job('VALIDATE(ops.small) AS "v" SINK(ops.keep)', config).run() == [-1, -2]

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
-from headrace.io.formats.json import sign_of_more
+from headrace.io.formats.more_pages import says_it_is_last, sign_of_more
 from headrace.io.locations import locate
 from headrace.io.sql.database import Database
 from headrace.io.sql.parameters import parameter_names, utc_parameter
@@ -179,6 +179,8 @@ def _next_page(body: Any, url: str, at: str, parameter: str | None = None) -> An
     """The link at `at`, or the cursor there as a query parameter. The last page may have none."""
     found = body
     for key in at.split("."):
+        if says_it_is_last(found):
+            return None
         if found is not None and not (isinstance(found, dict) and key in found):
             if sign := sign_of_more(body):  # so a mistake in `at` would lose the other pages
                 raise JobError(f"next_page: the page has no {at!r}; did you mean {sign!r}?")

@@ -15,11 +15,12 @@ from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
 from headrace.io.errors import DataError, excerpt, is_transient
 from headrace.io.formats.jsonl import decoder_for, refuse_non_object, unique_keys
+from headrace.io.formats.more_pages import sign_of_more
 from headrace.io.locations import Sources, Url, Where, locate
 from headrace.io.locations.pages import Page
 from headrace.io.output import TextOutput, Written, converted, file_sink
 from headrace.io.records.columns import listed
-from headrace.io.records.schema import Schema, spelling
+from headrace.io.records.schema import Schema
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import untyped
@@ -34,18 +35,6 @@ MAX_SIZE = 64 * 2**20
 _PAGE_RETRY = RetryConfig(max_attempts=5, initial_delay=0.5, jitter=0.25, on=is_transient)
 _MOST_EMPTY_PAGES = 1000
 _BATCH = 1000
-_SIGNS_OF_MORE = {
-    *("next", "nextcursor", "nextlink", "nextpage", "nextpagetoken", "nextpageurl", "nexttoken"),
-    *("nexturl", "@odata.nextlink", "hasmore", "hasnext", "hasnextpage"),
-    *("nextoffset", "nextmarker", "nextrecordsurl", "nextpagecursor", "nextpagelink", "nexturi"),
-    *("nextpageuri", "continuationtoken", "lastevaluatedkey", "hasmorepages", "moreresults"),
-}
-_FLAGS_OF_MORE = {"more": True, "istruncated": True, "islast": False, "islastpage": False}
-_COUNTS_OF_PAGES = {"totalpages", "pagecount", "numpages", "nbpages", "lastpage"}
-_COUNTS_OF_ROWS = {
-    *("total", "totalcount", "totalitems", "totalresults", "totalrecords", "totalelements"),
-    *("totalrows", "totalsize", "totalentries", "@odata.count"),
-}
 
 
 class _Options(TypedDict, total=False):
@@ -258,30 +247,6 @@ def _digest(text: str) -> bytes:
 def _is_url(target: str, page: Page) -> bool:
     """A bare cursor would pass for a relative link."""
     return target == page.link or "/" in target or "?" in target
-
-
-def sign_of_more(body: object, count: int | None = None, depth: int = 2) -> str | None:
-    """The key, near the top of a body, by which APIs commonly say that this is not all.
-
-    `count` is the number of its rows, if no page came before it.
-    """
-    for key, value in body.items() if isinstance(body, dict) and depth >= 0 else ():
-        if _says_more(spelling(key), value, count):
-            return str(key)
-        if inner := sign_of_more(value, count, depth - 1):
-            return f"{key}.{inner}"
-    return None
-
-
-def _says_more(name: str, value: object, count: int | None) -> bool:
-    if name in _FLAGS_OF_MORE:
-        return value is _FLAGS_OF_MORE[name]
-    if name in ("link", "links") and isinstance(value, list):
-        links = (link for link in value if isinstance(link, dict))
-        return any("next" in (link.get("rel"), link.get("relation")) for link in links)
-    if count is not None and type(value) is int and name in _COUNTS_OF_PAGES | _COUNTS_OF_ROWS:
-        return value > (1 if name in _COUNTS_OF_PAGES else count)
-    return bool(value) and name in _SIGNS_OF_MORE
 
 
 def _list_at(path: Sequence[str], body: Any, place: str) -> list[Any]:
