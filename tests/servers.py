@@ -100,8 +100,7 @@ def cut(body, at):
     return lambda handler: handler.reply(body[:at], headers={"Content-Length": len(body)})
 
 
-@pytest.fixture
-def web(monkeypatch):
+def _serving(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Web() as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.005,))
@@ -109,6 +108,10 @@ def web(monkeypatch):
         yield server
         server.shutdown()
         thread.join()
+
+
+web = pytest.fixture(_serving, name="web")
+other_web = pytest.fixture(_serving, name="other_web")  # at another origin
 
 
 @contextmanager

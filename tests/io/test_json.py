@@ -1,7 +1,6 @@
 import asyncio
 import json
 import re
-import threading
 import time
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,7 +22,7 @@ from headrace.io import (
 )
 from tests.io.helpers import everything_in, failure, rows
 from tests.io.test_http import assert_no_secret, with_secrets
-from tests.servers import Web, cut
+from tests.servers import cut
 
 AT_ONCE = RetryConfig(initial_delay=0, on=is_transient)
 
@@ -103,16 +102,6 @@ def test_links_are_followed_with_the_credentials(web, link):
     assert ids(read_json(url)) == [1, 2]
     (_, one), (path, two) = web.requests
     assert (path, two["X-Key"], two["Authorization"]) == ("/2?a=1;b,c", "k", one["Authorization"])
-
-
-@pytest.fixture
-def other_web():
-    with Web() as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
 
 
 def test_headers_never_follow_a_link_to_another_origin(web, other_web):
