@@ -212,3 +212,48 @@ def test_the_files_of_one_split_share_a_late_key(tmp_path, columns, expected):
     split.run([{"k": 1}, {"late": 5, "k": 2}])
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         assert database.sql(f"FROM '{tmp_path}/*.parquet' ORDER BY k").fetchall() == expected
+
+
+@dataclass
+class Fee:
+    amount: Decimal
+
+
+@dataclass
+class Priced:
+    price: Decimal | None
+    rate: float
+    steps: list[Decimal]
+    fee: Fee
+    by_day: dict[str, Decimal]
+
+
+def test_a_float32_is_the_decimal_that_it_prints_as(path):
+    single = pa.float32()
+    columns = {
+        "price": pa.array([19.99, None], single),
+        "rate": pa.array([0.1] * 2, single),
+        "steps": pa.array([[0.1]] * 2, pa.list_(single)),
+        "fee": pa.array([{"amount": 0.3}] * 2, pa.struct({"amount": single})),
+        "by_day": pa.array([{"mon": 0.7}] * 2, pa.map_(pa.string(), single)),
+    }
+    pq.write_table(table := pa.table(columns), path)
+    rest = 0.10000000149011612, [Decimal("0.1")], Fee(Decimal("0.3")), {"mon": Decimal("0.7")}
+    expected = [Priced(Decimal("19.99"), *rest), Priced(None, *rest)]
+    assert rows(read_parquet(path, Priced)) == rows(from_arrow(table, Priced)) == expected
+
+
+def test_an_interval_is_a_timedelta_or_else_is_refused_by_name(path):
+    def exported(query):
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            database.sql(f"COPY ({query}) TO '{path}'")
+        return read_parquet(path)
+
+    waits = exported("SELECT unnest([INTERVAL '2 days 3.5 seconds', NULL]) AS wait")
+    assert rows(waits) == [{"wait": timedelta(2, 3.5)}, {"wait": None}]
+    months = exported("SELECT unnest([INTERVAL 1 DAY, INTERVAL 1 MONTH]) AS wait")
+    assert "row 2: column 'wait'" in (message := str(failure(months, DataError)))
+    assert "INTERVAL of months" in message
+    nested = exported("SELECT [INTERVAL 1 DAY] AS waits, 1 AS amount")
+    assert "INTERVAL inside a list" in str(failure(nested, DataError))
+    assert rows(read_parquet(path, Fee, rejects=list)) == [Fee(Decimal(1))]

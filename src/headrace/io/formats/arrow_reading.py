@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias, get_args
 
 import pyarrow as pa
 from pyarrow.compute import binary_join_element_wise
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError
+from headrace.io.formats.arrow_types import Kind, declared
 from headrace.io.formats.header import repeated
 from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
@@ -21,16 +22,25 @@ from headrace.io.records.tabular import BadCell, Flawed, Rows
 
 BATCH_ROWS = 2048
 
+Convert: TypeAlias = Callable[[Any], list[Any]]  # from an array; a ValueError makes a bad cell
+
 
 def rows_of(
-    names: Sequence[str], batches: Iterable[Any], rows: Rows, place: str, reading: Reading
+    names: Sequence[str],
+    batches: Iterable[Any],
+    rows: Rows,
+    place: str,
+    reading: Reading,
+    special: Mapping[str, Convert] | None = None,
 ) -> Iterator[Any]:
+    """`special` is for the columns whose Arrow type does not tell what they hold."""
     if twice := repeated(names):
         raise DataError(place, f"there is more than one column named {listed(twice)}")
     if not names:
         return iter(())
+    converters = [(special or {}).get(name) or _converter(rows, name) for name in names]
     try:
-        numbered = _numbered(names, batches)
+        numbered = _numbered(names, converters, batches)
         return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
     except Problems as error:
         raise DataError(place, *error.args) from None
@@ -57,22 +67,29 @@ def with_index(
     return [str(name), *names], indexed()
 
 
-def _numbered(names: Sequence[str], batches: Iterable[Any]) -> Iterator[Batch]:
+def _numbered(
+    names: Sequence[str], converters: Sequence[Convert], batches: Iterable[Any]
+) -> Iterator[Batch]:
     first = 1
     for whole in batches:
         for start in range(0, len(whole), BATCH_ROWS):
             batch = whole.slice(start, BATCH_ROWS)
-            yield range(first, first + len(batch)), list(map(_cells, names, batch.columns))
+            yield (
+                range(first, first + len(batch)),
+                list(map(_cells, names, converters, batch.columns)),
+            )
             first += len(batch)
 
 
-def _cells(name: str, column: Any) -> list[Any]:
+def _cells(name: str, convert: Convert, column: Any) -> list[Any]:
     try:
-        return _values(column)
+        return convert(column)
     except (ValueError, OverflowError, KeyError) as error:
         if len(column) > 1:
             half = len(column) // 2
-            return Flawed(_cells(name, column[:half]) + _cells(name, column[half:]))
+            return Flawed(
+                _cells(name, convert, column[:half]) + _cells(name, convert, column[half:])
+            )
         is_too_fine = "would lose data" in str(error)
         why = "has a finer fraction of a second than Python keeps" if is_too_fine else error
         text = column.cast(pa.string())[0].as_py() if pa.types.is_temporal(column.type) else None
@@ -80,11 +97,30 @@ def _cells(name: str, column: Any) -> list[Any]:
         return Flawed([BadCell(text, problem)])
 
 
+def _converter(rows: Rows, name: str) -> Convert:
+    field = rows.schema and rows.schema.field_for(name)
+    hints = (field.kind, *get_args(field.kind)) if field else ()
+    return _for_decimals if any(_has_decimals(declared(hint)) for hint in hints) else _values
+
+
+def _has_decimals(kind: Kind) -> bool:
+    return kind.of is Decimal or any(map(_has_decimals, kind.inner.values()))
+
+
+def _for_decimals(column: Any) -> list[Any]:
+    """The float32 0.1 is the float 0.10000000149011612, unless it goes by way of its own text."""
+    as_text, as_float = (
+        _replaced(column.type, lambda kind, new=new: new if kind == pa.float32() else kind)
+        for new in (pa.string(), pa.float64())
+    )
+    return _values(column if as_text == column.type else column.cast(as_text).cast(as_float))
+
+
 def _values(column: Any) -> list[Any]:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     # Nanoseconds would come as pandas' type, if it is there. The cast checks that none is lost.
-    if (kind := _in_microseconds(column.type)) != column.type:
+    if (kind := _replaced(column.type, _in_microseconds)) != column.type:
         column = column.cast(kind)
     if pa.types.is_decimal(kind):
         return _through_text(column, Decimal)
@@ -113,19 +149,26 @@ def _through_text(column: Any, parse: Callable[[str], Any]) -> list[Any]:
 
 
 def _in_microseconds(kind: Any) -> Any:
-    def field(inner: Any) -> Any:
-        return inner.with_type(_in_microseconds(inner.type))
-
-    if "[ns" not in str(kind):
+    if getattr(kind, "unit", None) != "ns":
         return kind
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz)
+    return pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
+
+
+def _replaced(kind: Any, replace: Callable[..., Any]) -> Any:
+    """A type with `replace` applied to each plain type in it."""
+    if pa.types.is_dictionary(kind):
+        plain = _replaced(kind.value_type, replace)
+        return kind if plain == kind.value_type else plain
+    if not kind.num_fields:
+        return replace(kind)
+    fields = list(map(kind.field, range(kind.num_fields)))
+    changed = [field.with_type(_replaced(field.type, replace)) for field in fields]
+    if changed == fields:
+        return kind
     if pa.types.is_struct(kind):
-        return pa.struct(map(field, kind))
+        return pa.struct(changed)
     if pa.types.is_map(kind):
-        return pa.map_(field(kind.key_field), field(kind.item_field))
-    if hasattr(kind, "value_field"):
-        return pa.large_list(field(kind.value_field))
-    if pa.types.is_time(kind):
-        return pa.time64("us")
-    return pa.duration("us") if pa.types.is_duration(kind) else kind
+        return pa.map_(*changed[0].type)
+    return pa.large_list(*changed) if hasattr(kind, "value_field") else kind

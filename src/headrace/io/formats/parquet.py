@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
+from datetime import timedelta
 from functools import partial
 from io import BytesIO
+from struct import unpack
 from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
@@ -135,7 +137,7 @@ def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, N
                 needed = names
             batches = _batches(file, None if needed == names else needed, place)
             table = with_index(file.schema_arrow, file.metadata.num_rows, needed, batches)
-            yield from rows_of(*table, rows, place, reading)
+            yield from rows_of(*table, rows, place, reading, _intervals(file))
 
 
 def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
@@ -148,6 +150,30 @@ def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
             size = max(1, min(BATCH_ROWS, fitting))
             for batch in file.iter_batches(size, [number], columns, use_threads=False):
                 yield batch if columns is None else batch.select(columns)
+
+
+def _intervals(file: Any) -> dict[str, Callable[[Any], list[Any]]]:
+    """How to read each column that holds Parquet's INTERVAL, which Arrow takes for bytes."""
+    paths = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
+    return {
+        name: _durations
+        for path in paths
+        for name in file.schema_arrow.names
+        if path == name
+        or (path.startswith(f"{name}.") and file.schema_arrow.field(name).type.num_fields)
+    }
+
+
+def _durations(column: Any) -> list[timedelta | None]:
+    def duration(value: object) -> timedelta:
+        if not isinstance(value, bytes):
+            raise ValueError("it has an INTERVAL inside a list, struct or map; export that as text")
+        months, days, milliseconds = unpack("<III", value)
+        if months:
+            raise ValueError("an INTERVAL of months has no fixed length; export it as text")
+        return timedelta(days, milliseconds=milliseconds)
+
+    return [None if value is None else duration(value) for value in column.to_pylist()]
 
 
 def _damage(place: str, error: Exception) -> Exception | None:
