@@ -71,6 +71,11 @@ def test_several_inputs_are_each_read_once(write, web):
     assert len(web.requests) == 1
 
 
+def test_each_of_several_inputs_is_checked_before_the_run():
+    with pytest.raises(JobError, match=r"a\.xlsx: \.xlsx files are not supported as text"):
+        job(file(["a.xlsx", "b.txt"]), BOTH, file("out"))
+
+
 def test_every_run_has_a_new_file_even_after_pickling(write):
     pipeline = job(file([write("in.txt", ""), "in.txt"]), ["TO_UPPER"], file("out"))
     first, second = pipeline.run(), pickle.loads(pickle.dumps(pipeline)).run()

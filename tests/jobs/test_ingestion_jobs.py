@@ -298,7 +298,7 @@ def test_running_a_period_again_replaces_exactly_that_period(job, write):
     six = by_period(job, "hourly", at=datetime.fromisoformat("2031-04-05T08:30+02:00"))
     trace = six.trace()
     assert trace.result.value == Written("out/2031/04/05/06/data.csv", 2)
-    assert trace["read_files"].skipped == {"blank": 1}
+    assert trace["read_csv"].skipped == {"blank": 1}
     by_period(job, "hourly", at=datetime(2031, 4, 5, 7)).run()
     Path("in[1]/2031/04/05/06/b").unlink()
     pickle.loads(pickle.dumps(six)).run()

@@ -43,8 +43,8 @@ class TextInput:
 
     def __post_init__(self) -> None:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
-        if not isinstance(self.location, Several):
-            check_suffix(self.location)
+        for part in self.location.parts if isinstance(self.location, Several) else [self.location]:
+            check_suffix(part)
         if self.max_line < 1:
             raise ValueError(f"max_line must be at least 1, not {self.max_line}")
 

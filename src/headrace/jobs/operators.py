@@ -3,27 +3,23 @@
 Each is a `Reader` of its section: sources read its `input` block, and sinks its `output` block.
 """
 
-import glob
 import math
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
 from headrace.io.formats.more_pages import says_it_is_last, sign_of_more
-from headrace.io.locations import locate
 from headrace.io.sql.database import Database
 from headrace.io.sql.parameters import parameter_names, utc_parameter
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.documents.document import Document
 from headrace.jobs.documents.schema import Name, Schema, check
 from headrace.jobs.errors import JobError
-from headrace.jobs.files import read_all
-from headrace.jobs.ingestion.periods import Section
+from headrace.jobs.ingestion.periods import PeriodFolder, Section
 from headrace.jobs.transforms.rows import list_of
 
 __all__ = [
@@ -160,14 +156,11 @@ def _keywords(block: Schema) -> dict[str, Any]:
 
 def _read(read: Callable[..., AnyNode], schema: type[_FileIn], section: Section) -> AnyNode:
     block = _block(section, "input", schema)
-    read_file = partial(read, **_keywords(block))
     path = section.path("input")
     if block.glob and block.frequency:
         raise ValueError("input: with a frequency, every file of the period is read; drop glob")
-    whole = read_file(io.Glob(path) if block.glob else path)  # which also checks the options
-    if block.frequency is None:
-        return whole
-    return read_all(partial(_partition, path), read_file, str(locate(path)))
+    location = PeriodFolder(path) if block.frequency else io.Glob(path) if block.glob else path
+    return read(location, **_keywords(block))
 
 
 def _read_json(location: Any, next_page: dict[str, str] | None = None, **options: Any) -> AnyNode:
@@ -187,19 +180,6 @@ def _next_page(body: Any, url: str, at: str, parameter: str | None = None) -> An
             return None
         found = None if found is None else found[key]
     return {parameter: found} if parameter else found
-
-
-def _partition(folder: str) -> list[str]:
-    """The files under the folder, but for markers such as `_SUCCESS` and `_temporary/`."""
-    files = io.list_files(f"{glob.escape(folder)}/**/*")
-    inside = Path(folder).expanduser()
-    if data := [file for file in files if not _is_marker(Path(file).relative_to(inside))]:
-        return data
-    raise FileNotFoundError(f"there is no data file in {folder}")
-
-
-def _is_marker(path: Path) -> bool:
-    return any(part.startswith("_") for part in path.parts)
 
 
 def _write(

@@ -10,7 +10,7 @@ from headrace.io.locations.http import Url
 from headrace.io.locations.local import LocalFile
 from headrace.io.locations.open_file import OpenFile
 from headrace.io.locations.s3 import S3Object
-from headrace.io.locations.several import Matching, Several
+from headrace.io.locations.several import Several
 
 __all__ = ["Glob", "Location", "Sources", "Url", "Where", "exists", "list_files", "locate"]
 
@@ -25,7 +25,7 @@ Sources: TypeAlias = Where | Sequence[Where]
 _STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3": S3Object}
 
 
-class Glob(Matching):
+class Glob(Location):
     """The local or S3 files that match a pattern, found afresh on every run, as one location.
 
     >>> Glob("in/*.csv")
@@ -36,7 +36,26 @@ class Glob(Matching):
     """
 
     def __init__(self, pattern: str | os.PathLike[str]) -> None:
-        super().__init__(locate(_with_any_case_of_suffix(pattern)), locate, str(locate(pattern)))
+        self._pattern = locate(_with_any_case_of_suffix(pattern))
+        self._shown = str(locate(pattern))
+        if type(self._pattern).matches is Location.matches:
+            self._pattern.matches()  # which says why not
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def files(self) -> list[Location]:
+        # Office keeps a ~$ file beside each one that someone has open.
+        names = {n for n in self._pattern.matches() if not os.path.basename(n).startswith("~$")}
+        if not names:
+            raise FileNotFoundError(f"no file matches {self}")
+        return list(map(locate, sorted(names)))
+
+    def exists(self) -> bool:
+        try:
+            return bool(self.files())
+        except FileNotFoundError:
+            return False
 
 
 def _with_any_case_of_suffix(pattern: str | os.PathLike[str]) -> str:

@@ -52,8 +52,9 @@ class Location(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
 
-    @abstractmethod
-    def open(self) -> AbstractContextManager[Content]: ...
+    def open(self) -> AbstractContextManager[Content]:
+        """Needed by each location that `files` gives."""
+        raise ValueError(f"{self}: expected one file here")
 
     @abstractmethod
     def exists(self) -> bool: ...

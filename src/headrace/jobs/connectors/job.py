@@ -22,7 +22,6 @@ from headrace.jobs.custom import Custom
 from headrace.jobs.documents.document import Document, Path
 from headrace.jobs.documents.schema import Schema, check, choice
 from headrace.jobs.errors import describe
-from headrace.jobs.files import read_all
 from headrace.jobs.transforms.rows import list_of
 
 _TRANSFORMS: dict[str, AnyNode] = {
@@ -143,10 +142,7 @@ def _reader(document: Document, at: Path, kind: str) -> AnyNode | None:
         table = check(document, at, _Jdbc)
         return read_sql(_url(table), _query(table)) if table else None
     if files := check(document, at, _Files):
-        read = partial(read_lines, encoding=files.encoding, allow_empty=files.allow_empty)
-        first, *others = map(read, files.path)
-        place = ", ".join(str(locate(path)) for path in files.path)
-        return read_all(files.path.copy, read, place) if others else first
+        return read_lines(files.path, encoding=files.encoding, allow_empty=files.allow_empty)
     return None
 
 

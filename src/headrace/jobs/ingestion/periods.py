@@ -1,8 +1,12 @@
 """Hourly and daily partitions, and the configuration section that knows which one is being run."""
 
+import glob
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
+
+from headrace.io.locations import Glob, Location
 
 PERIODS = {
     "hourly": (timedelta(hours=1), "%Y/%m/%d/%H"),
@@ -38,6 +42,23 @@ class Section(dict[str, Any]):
         length, pattern = PERIODS[frequency]
         start = datetime.strptime(self.at.strftime(pattern), pattern).replace(tzinfo=UTC)
         return start, start + length
+
+
+class PeriodFolder(Glob):
+    """The files under a folder, but for markers such as `_SUCCESS` and `_temporary/`."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(f"{glob.escape(folder)}/**/*")
+        self._folder = folder
+
+    def files(self) -> list[Location]:
+        if data := [file for file in super().files() if not self._is_marker(file)]:
+            return data
+        raise FileNotFoundError(f"there is no data file in {self._folder}")
+
+    def _is_marker(self, file: Location) -> bool:
+        inside = Path(str(file)).relative_to(Path(self._folder).expanduser())
+        return any(part.startswith("_") for part in inside.parts)
 
 
 def moment(at: datetime | None, frequency: str | None) -> datetime:
