@@ -5,8 +5,6 @@ import stat
 import struct
 import subprocess
 import sys
-import threading
-import zlib
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -25,7 +23,6 @@ from headrace.io import (
 from headrace.io.locations.s3 import S3Object
 from headrace.testing import no_delays
 from tests.io.helpers import everything_in, failure, rows
-from tests.servers import Web
 from tests.support import output_of
 
 ACL = "system.posix_acl_access"
@@ -36,17 +33,14 @@ def redirect(to):
     return lambda handler: handler.reply(b"", 302, {"Location": to})
 
 
-def test_headers_follow_a_redirect_only_within_their_origin(web):
-    with Web() as other:
-        threading.Thread(target=other.serve_forever, args=(0.005,)).start()
-        away = other.serve("/away", redirect(web.serve("/back", "a\n")))
-        start = web.serve("/start", redirect(web.serve("/near", redirect(away))))
-        secrets = {"X-API-Key": "k", "Authorization": "Bearer t", "Cookie": "c=1"}
-        result = (read_lines(Url(start, headers=secrets)) >> list).safe_run()
-        other.shutdown()
+def test_headers_follow_a_redirect_only_within_their_origin(web, other_web):
+    away = other_web.serve("/away", redirect(web.serve("/back", "a\n")))
+    start = web.serve("/start", redirect(web.serve("/near", redirect(away))))
+    secrets = {"X-API-Key": "k", "Authorization": "Bearer t", "Cookie": "c=1"}
+    result = (read_lines(Url(start, headers=secrets)) >> list).safe_run()
     sent = {path: headers["X-API-Key"] for path, headers in web.requests}
     assert (result.value, sent) == (["a"], {"/start": "k", "/near": "k", "/back": None})
-    assert [name for name in secrets if name in other.requests[0][1]] == []
+    assert [name for name in secrets if name in other_web.requests[0][1]] == []
 
 
 def test_netrc_does_not_override_what_the_caller_gave(web, tmp_path, monkeypatch):
@@ -78,15 +72,10 @@ def test_other_urls_may_hold_an_at_sign(url):
     assert str(Url(url)) == url.partition("?")[0]
 
 
-def test_an_encoding_is_undone_or_refused(web):
-    def encoded(coding, body):
-        answer = lambda handler: handler.reply(body, headers={"Content-Encoding": coding})  # noqa: E731
-        return read_lines(web.serve("/a", answer))
-
-    body = zlib.compress(b"line\n" * 50_000)
-    assert rows(encoded("deflate", body)) == ["line"] * 50_000
-    assert "cut short" in str(failure(encoded("deflate", body[:-9]), StoreError))
-    assert "encoded as br" in str(failure(encoded("br", b"a\n"), StoreError))
+@pytest.mark.parametrize("coding", ["br", "deflate"])
+def test_an_encoding_that_was_not_asked_for_is_refused(web, coding):
+    url = web.serve("/a", lambda it: it.reply(b"a\n", headers={"Content-Encoding": coding}))
+    assert f"encoded as {coding}" in str(failure(read_lines(url), StoreError))
 
 
 @pytest.mark.parametrize(

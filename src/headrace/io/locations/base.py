@@ -97,10 +97,10 @@ def claim(shared: dict[Any, Any], target: str) -> None:
     shared["claimed", target] = True
 
 
-def is_gzipped(place: object, coding: str, *handled: str) -> bool:
+def is_gzipped(place: object, coding: str) -> bool:
     """What a `Content-Encoding` says. One that we cannot undo is refused, not read as text."""
     codings = {each.strip() for each in coding.lower().split(",")}
-    if coding not in handled and (unknown := codings & {"br", "compress", "deflate", "zstd"}):
+    if unknown := codings & {"br", "compress", "deflate", "zstd"}:
         raise StoreError(
             f"{place}: the content is encoded as {min(unknown)}, and only gzip is read"
         )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
@@ -54,25 +53,11 @@ class Url(Location):
     @contextmanager
     def open(self) -> Iterator[Content]:
         with self._get() as response:
-            coding = response.headers.get("Content-Encoding", "").strip().lower()
+            gzipped = is_gzipped(self, response.headers.get("Content-Encoding", ""))
             # Not decoded by urllib3, which would not notice that a gzip stream is cut short.
             # read1 hands over what has arrived, so a slow feed's rows are not held back.
             read = partial(response.raw.read1, decode_content=False)
-            size = response.raw.length_remaining
-            if coding == "deflate":
-                read, size = partial(self._inflate, zlib.decompressobj(), read), None
-            yield Content(
-                download(read, self._translate), size, is_gzipped(self, coding, "deflate")
-            )
-
-    def _inflate(self, stream: Any, read: Callable[[int], bytes], size: int) -> bytes:
-        while not stream.eof:
-            data = stream.unconsumed_tail or read(size)
-            if text := stream.decompress(data, size):
-                return bytes(text)
-            if not data:
-                raise EOFError
-        return b""
+            yield Content(download(read, self._translate), response.raw.length_remaining, gzipped)
 
     def exists(self) -> bool:
         try:
@@ -128,7 +113,7 @@ class Url(Location):
         detail = getattr(root, "strerror", None) or type(root).__name__
         if isinstance(error, requests.Timeout | exceptions.TimeoutError):
             problem = f"the server was silent for {self._timeout:g} s"
-        elif isinstance(error, exceptions.ProtocolError | exceptions.SSLError | EOFError):
+        elif isinstance(error, exceptions.ProtocolError | exceptions.SSLError):
             problem = f"the download was cut short ({detail})"
         else:
             return StoreError(
