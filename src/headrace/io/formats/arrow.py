@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, Writing, require, sink, source
+from headrace.io.formats.options import SourceOptions
 from headrace.io.records.columns import Columns, column_names
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 
 T = TypeVar("T")
@@ -23,19 +23,13 @@ class _Table(Protocol):
 _Data: TypeAlias = _Table | Callable[[], _Table]
 
 
-class _Options(TypedDict, total=False):
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
-
-
 @overload
 def from_arrow(
-    table: _Data, into: None = None, **options: Unpack[_Options]
+    table: _Data, into: None = None, **options: Unpack[SourceOptions]
 ) -> Extract[object, Iterator[dict[str, Any]]]: ...
 @overload
 def from_arrow(
-    table: _Data, into: type[T], **options: Unpack[_Options]
+    table: _Data, into: type[T], **options: Unpack[SourceOptions]
 ) -> Extract[object, Iterator[T]]: ...
 def from_arrow(
     table: _Data,
@@ -63,7 +57,7 @@ def from_arrow(
     if not callable(table):
         _check_is_table(table)
     return source(
-        partial(_read, table, Rows(None if into is None else Schema(into))),
+        partial(_read, table, Rows.of(into)),
         name="from_arrow",
         rejects=rejects,
         max_rejects=max_rejects,

@@ -17,7 +17,6 @@ from headrace.io.formats.arrow_types import Kind, declared
 from headrace.io.formats.header import repeated
 from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
-from headrace.io.records.schema import Problems
 from headrace.io.records.tabular import BadCell, Flawed, Rows
 
 BATCH_ROWS = 2048
@@ -39,11 +38,8 @@ def rows_of(
     if not names:
         return iter(())
     converters = [(special or {}).get(name) or _converter(rows, name) for name in names]
-    try:
-        numbered = _numbered(names, converters, batches)
-        return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
-    except Problems as error:
-        raise DataError(place, *error.args) from None
+    numbered = _numbered(names, converters, batches)
+    return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
 
 
 def with_index(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
@@ -21,12 +21,12 @@ from headrace.io.formats.layout import (
     check_delimiter,
     usual_delimiter,
 )
+from headrace.io.formats.options import TableOptions
 from headrace.io.formats.table import Table
 from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, first_and_all, rendered
 from headrace.io.records.columns import Columns, cell_getter, column_names, columns_of, names_of
 from headrace.io.records.origin import holds_rejects
-from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.text import MAX_LINE, Text, TextInput
@@ -35,22 +35,12 @@ from headrace.io.unpack import Members
 T = TypeVar("T")
 
 
-class _Options(TypedDict, total=False):
+class _Options(TableOptions, total=False):
     delimiter: str | None
-    skip_rows: int
-    header: bool | Sequence[str] | None
     quote: str | None
     escape: str | None
     pad: bool
-    unique_names: bool
-    missing: Sequence[str] | None
-    file_column: str | None
-    members: str | None
     encoding: str
-    password: str | None
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
     max_field: int
     max_line: int
 
@@ -110,17 +100,24 @@ def read_csv(
     """
     chosen = Members(members, CSV_SUFFIXES)
     origin = TextInput(locate(location), encoding, password, max_line, chosen)
-    notation = Notation.of_options(into, decimal, thousands, date_format, missing)
-    schema = None if into is None else Schema(into, notation, from_text=True)
+    rows = Rows.of(
+        into, file_column, Notation.of_options(into, decimal, thousands, date_format, missing)
+    )
     if delimiter is not None:
         check_delimiter(delimiter)
-    if header is False and schema is not None:
-        header = [field.name for field in schema.fields if field.name != file_column]
     layout = Layout(
-        delimiter, skip_rows, header, quote, escape, pad, unique_names, missing, max_field
+        delimiter,
+        skip_rows,
+        rows.header(header),
+        quote,
+        escape,
+        pad,
+        unique_names,
+        missing,
+        max_field,
     )
     return source(
-        partial(_read, origin, layout, Rows(schema, file_column), allow_empty),
+        partial(_read, origin, layout, rows, allow_empty),
         name="read_csv",
         place=str(origin.location),
         rejects=rejects,
@@ -179,13 +176,16 @@ def _rows(
     if holds_rejects(header):
         header = list(map(restored, header))
         batches = ((lines, [list(map(restored, c)) for c in columns]) for lines, columns in batches)
-    try:
-        names = made_unique(header) if len(set(header)) < len(header) else header
-        return rows.of_table(names, batches, text.place, text.at, reading, is_text=True)
-    except Problems as error:
-        *others, last = error.args
-        hint = "" if rows.knows_any(header) else f"; {table.if_a_title(rows.knows_any)}"
-        raise DataError(text.at(table.header_line or 1), *others, last + hint) from None
+    return rows.of_table(
+        made_unique(header) if len(set(header)) < len(header) else header,
+        batches,
+        text.place,
+        text.at,
+        reading,
+        is_text=True,
+        header_at=text.at(table.header_line or 1),
+        advice=lambda: "" if rows.knows_any(header) else f"; {table.if_a_title(rows.knows_any)}",
+    )
 
 
 def _write(

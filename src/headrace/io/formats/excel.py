@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Block, Reading, RejectsSink, Writing, require, source
@@ -15,10 +15,10 @@ from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError
 from headrace.io.formats.excel_cells import Cell, as_cell
 from headrace.io.formats.layout import Layout
+from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import Written, check_takes_bytes, converted, file_sink, first_and_all
 from headrace.io.records.columns import Columns, cell_getter, column_names, listed, names_of
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.unpack import Members
@@ -33,20 +33,10 @@ MAX_SIZE = 2**30
 _ORDER = itertools.count()
 
 
-class _Options(TypedDict, total=False):
+class _Options(TableOptions, total=False):
     sheet: str | int | None
-    skip_rows: int
-    header: bool | Sequence[str] | None
-    unique_names: bool
     fill_merged: bool
-    missing: Sequence[str] | None
-    file_column: str | None
-    members: str | None
-    password: str | None
     max_size: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -96,12 +86,10 @@ def read_excel(
     """
     _require_excel()
     notation = Notation.of_options(into, decimal, thousands, date_format, missing)
-    schema = None if into is None else Schema(into, notation, from_text=True)
-    if header is False and schema is not None:
-        header = [field.name for field in schema.fields if field.name != file_column]
+    rows = Rows.of(into, file_column, notation)
+    header = rows.header(header)
     layout = Layout(skip_rows=skip_rows, header=header, unique_names=unique_names, missing=missing)
     origin = BinaryInput(locate(location), Members(members, (".xlsx", ".xlsm")), password, max_size)
-    rows = Rows(schema, file_column)
     return source(
         partial(_read, origin, sheet, layout, rows, fill_merged, max_size, allow_empty),
         name="read_excel",

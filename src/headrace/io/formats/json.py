@@ -9,18 +9,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from itertools import groupby
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
 from headrace.io.errors import DataError, excerpt, is_transient
-from headrace.io.formats.jsonl import decoder_for, refuse_non_object, unique_keys
+from headrace.io.formats.jsonl import (
+    UNREADABLE,
+    decoder_for,
+    refuse_non_object,
+    unique_keys,
+    why_unreadable,
+)
 from headrace.io.formats.more_pages import sign_of_more
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Url, Where, locate
 from headrace.io.locations.pages import Page
 from headrace.io.output import TextOutput, Written, converted, file_sink
 from headrace.io.records.columns import listed
-from headrace.io.records.schema import Schema
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import untyped
@@ -37,18 +43,12 @@ _MOST_EMPTY_PAGES = 1000
 _BATCH = 1000
 
 
-class _Options(TypedDict, total=False):
+class _Options(FileOptions, total=False):
     at: str | Sequence[str] | None
     next_page: NextPage | None
     retry: RetryConfig
-    file_column: str | None
     encoding: str
-    password: str | None
-    members: str | None
     max_size: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -93,7 +93,7 @@ def read_json(
         raise TypeError("next_page= takes a function of a page's body and its URL")
     origin = TextInput(locate(location), encoding, password, members=Members(members, (".json",)))
     path = tuple(at.split(".") if isinstance(at, str) else at or ())
-    rows = Rows(None if into is None else Schema(into), file_column)
+    rows = Rows.of(into, file_column)
     return source(
         _Documents(origin, rows, path, next_page, retry, max_size, allow_empty).read,
         name="read_json",
@@ -194,12 +194,8 @@ class _Documents:
             hint = "; for one object on each line, use read_jsonl" * (error.msg == "Extra data")
             problem = f"not JSON: {error.msg} (character {error.colno}){hint}"
             raise DataError(f"{place}, line {error.lineno}", problem) from None
-        except RecursionError:
-            raise DataError(place, "the document is nested too deeply") from None
-        except ArithmeticError:
-            raise DataError(place, "a number is out of range") from None
-        except ValueError as error:
-            raise DataError(place, str(error)) from None
+        except UNREADABLE as error:
+            raise DataError(place, why_unreadable(error)) from None
         return body, _list_at(self.path, body, place)
 
     def _rows(self, place: str, items: list[Any], reading: Reading) -> Iterator[Any]:

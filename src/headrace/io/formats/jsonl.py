@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from secrets import token_hex
-from typing import Any, NoReturn, TypedDict, TypeVar, Unpack, overload
+from typing import Any, NoReturn, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.formats.numbered import NumberedLines
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, first_and_all, rendered
-from headrace.io.records.schema import Schema
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
@@ -25,17 +25,12 @@ from headrace.io.unpack import Members
 T = TypeVar("T")
 
 JSONL_SUFFIXES = ".jsonl", ".ndjson"
+UNREADABLE = ValueError, ArithmeticError, RecursionError  # what decoding may raise
 
 
-class _Options(TypedDict, total=False):
+class _Options(FileOptions, total=False):
     encoding: str
-    password: str | None
-    members: str | None
-    file_column: str | None
     max_line: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -70,7 +65,7 @@ def read_jsonl(
     chosen = Members(members, JSONL_SUFFIXES)
     origin = TextInput(locate(location), encoding, password, max_line, chosen, block_scale=2)
     return source(
-        partial(_read, origin, Rows(None if into is None else Schema(into), file_column)),
+        partial(_read, origin, Rows.of(into, file_column)),
         name="read_jsonl",
         place=str(origin.location),
         rejects=rejects,
@@ -87,7 +82,7 @@ def write_jsonl(location: Where) -> Load[Iterable[object], Written]:
     Written(location='prices.jsonl', rows=1)
     """
     output = TextOutput(locate(location))
-    return output.sink(partial(_write, output), "write_jsonl")
+    return output.sink(partial(write_rows, output), "write_jsonl")
 
 
 def json_values(
@@ -104,16 +99,18 @@ def json_values(
             problem = f"not JSON: {error.msg} (character {error.pos + 1})"
             if line.strip() in ("[", "{"):
                 problem += "; JSON Lines has one whole object on each line, unlike read_json"
-        except RecursionError:
-            problem = "the value is nested too deeply"
-        except ArithmeticError:
-            problem = "a number is out of range"
-        except ValueError as error:
-            problem = str(error)
+        except UNREADABLE as error:
+            problem = why_unreadable(error)
         else:
             yield number, value
             continue
         refuse(reading, line.rstrip("\r\n"), text.at(number), problem)
+
+
+def why_unreadable(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the value is nested too deeply"
+    return "a number is out of range" if isinstance(error, ArithmeticError) else str(error)
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -169,7 +166,7 @@ def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[
     is_flat = block.count("{") == joints + 1  # and then a call for each object is spared
     try:
         values = decoder(object_hook=None if is_flat else count_keys).decode(f"[{joined}]")
-    except (ValueError, ArithmeticError, RecursionError):
+    except UNREADABLE:
         return None
     objects: list[Any] = values[::2]
     if len(objects) != joints + 1 or values[1::2] != [mark] * joints:
@@ -194,6 +191,6 @@ def refuse_non_object(reading: Reading, value: object, place: str) -> None:
     refuse(reading, untyped(value), place, f"expected one JSON object, not {excerpt(value)}")
 
 
-def _write(output: TextOutput, rows: Iterable[object]) -> Written:
+def write_rows(output: TextOutput, rows: Iterable[object]) -> Written:
     first, items = first_and_all(rows, output.location)
     return output.write(rendered(items, json_renderer(*first), output.location))

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from io import BytesIO
 from struct import unpack
-from typing import IO, TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import IO, TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import (
@@ -23,6 +23,7 @@ from headrace.extend import (
 )
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError, translated
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Location, Sources, Where, locate
 from headrace.io.output import (
     LateDraft,
@@ -32,7 +33,6 @@ from headrace.io.output import (
     keep_good_data,
 )
 from headrace.io.records.columns import Columns, column_names
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.spooled import Spooled
 from headrace.io.unpack import Members
@@ -45,22 +45,13 @@ T = TypeVar("T")
 _BATCH_BYTES, _GROUP_BYTES = 4 * 2**20, 16 * 2**20
 
 
-class _Options(TypedDict, total=False):
-    file_column: str | None
-    members: str | None
-    password: str | None
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
-
-
 @overload
 def read_parquet(
-    location: Sources, into: None = None, **options: Unpack[_Options]
+    location: Sources, into: None = None, **options: Unpack[FileOptions]
 ) -> Extract[object, Iterator[dict[str, Any]]]: ...
 @overload
 def read_parquet(
-    location: Sources, into: type[T], **options: Unpack[_Options]
+    location: Sources, into: type[T], **options: Unpack[FileOptions]
 ) -> Extract[object, Iterator[T]]: ...
 def read_parquet(
     location: Sources,
@@ -82,7 +73,7 @@ def read_parquet(
     `members` and `password` are for files in a zip.
     """
     require("pyarrow", "parquet")
-    found, rows = locate(location), Rows(None if into is None else Schema(into), file_column)
+    found, rows = locate(location), Rows.of(into, file_column)
     return source(
         partial(_read, BinaryInput(found, Members(members, (".parquet",)), password), rows),
         name="read_parquet",

@@ -16,7 +16,6 @@ from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
 from headrace.io.records.origin import Misfit
 from headrace.io.records.render import as_text
-from headrace.io.records.schema import Problems
 from headrace.io.records.tabular import BadCell, Flawed, Rows
 
 Numbered = tuple[int, Cells]
@@ -51,13 +50,15 @@ class Sheet:
             names = self._names(top.pop(0), top)
         else:
             names = self._given_names(top)
-        batches = self._batches(names, chain(top, filled))
-        try:
-            header = made_unique(list(names.values()))
-            return self.rows.of_table(header, batches, self.file, self.at, self.reading)
-        except Problems as error:
-            *others, last = error.args
-            raise DataError(self.at(number), *others, last + self._if_a_title(names, top)) from None
+        return self.rows.of_table(
+            made_unique(list(names.values())),
+            self._batches(names, chain(top, filled)),
+            self.file,
+            self.at,
+            self.reading,
+            header_at=self.at(number),
+            advice=lambda: self._if_a_title(names, top),
+        )
 
     def _filled(self, numbered: Iterator[Numbered]) -> Iterator[Numbered]:
         """The rows past `skip_rows` that are not blank. The blank ones between are counted."""

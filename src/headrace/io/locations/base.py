@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from typing import IO, Any, NamedTuple
 
@@ -39,6 +40,23 @@ class Draft(ABC):
 
     @abstractmethod
     def discard(self) -> None: ...
+
+
+class CopiedDraft(Draft):
+    """A temporary file, for a target that can only be written to, not replaced."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def finish(self) -> None:
+        self.file.seek(0)
+
+    def prepare(self, shared: dict[Any, Any]) -> None:
+        pass
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
 
 
 class Location(ABC):

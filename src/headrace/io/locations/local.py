@@ -8,13 +8,12 @@ import re
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from headrace.io.locations.base import Content, Draft, Location, claim
+from headrace.io.locations.base import Content, CopiedDraft, Draft, Location, claim
 from headrace.io.locations.steady import SteadyFile
 
 
@@ -151,18 +150,12 @@ class _FileDraft(Draft):
         self._path.unlink(missing_ok=True)
 
 
-class _DeviceDraft(Draft):
+class _DeviceDraft(CopiedDraft):
     """For a pipe or a device such as /dev/stdout, which a rename would destroy."""
 
     def __init__(self, target: str) -> None:
+        super().__init__()
         self._target = target
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
-
-    def finish(self) -> None:
-        self.file.seek(0)
-
-    def prepare(self, shared: dict[Any, Any]) -> None:
-        pass
 
     def publish(self) -> None:
         # Opened anew, a redirected stdout would have a position of its own, and be overwritten.
@@ -174,7 +167,3 @@ class _DeviceDraft(Draft):
             open(self._target if own is None else own, "wb", closefd=own is None) as device,
         ):
             shutil.copyfileobj(self.file, device)
-
-    def discard(self) -> None:
-        with suppress(OSError):
-            self.file.close()

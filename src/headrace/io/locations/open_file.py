@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from headrace.io.errors import DataError, StoreError
-from headrace.io.locations.base import Content, Draft, Location, download
+from headrace.io.locations.base import Content, CopiedDraft, Draft, Location, download
 
 # Runs on several threads may share a file, so each seeks and reads in one turn.
 _TURN = threading.Lock()
@@ -123,15 +122,12 @@ def _as_bytes(read: Callable[[int], str | bytes]) -> Callable[[int], bytes]:
     return read_bytes
 
 
-class _Addition(Draft):
+class _Addition(CopiedDraft):
     """Added to the end of the file on publishing."""
 
     def __init__(self, target: Any, is_text: bool) -> None:
+        super().__init__()
         self._target, self._is_text = target, is_text
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
-
-    def finish(self) -> None:
-        self.file.seek(0)
 
     def prepare(self, shared: dict[Any, Any]) -> None:
         self._target.write("" if self._is_text else b"")  # fails if it is closed or read-only
@@ -143,7 +139,3 @@ class _Addition(Draft):
         with io.TextIOWrapper(content, "utf-8", newline="") if self._is_text else content as rest:
             shutil.copyfileobj(rest, self._target)
         getattr(self._target, "flush", bool)()
-
-    def discard(self) -> None:
-        with suppress(OSError):
-            self.file.close()

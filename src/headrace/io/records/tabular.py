@@ -9,11 +9,11 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from headrace.extend import Block, Reading
-from headrace.io.errors import refuse
+from headrace.io.errors import DataError, refuse
 from headrace.io.records import origin
 from headrace.io.records.build import Batch, records, records_from_dicts
-from headrace.io.records.schema import Schema
-from headrace.io.records.values import untyped
+from headrace.io.records.schema import Problems, Schema
+from headrace.io.records.values import JSON, Notation, untyped
 
 
 class BadCell(NamedTuple):
@@ -44,6 +44,21 @@ class Rows:
                 f"{self.schema.into.__name__} has no field for file_column={self.file_column!r}"
             )
 
+    @classmethod
+    def of(
+        cls, into: type | None, file_column: str | None = None, text: Notation | None = None
+    ) -> Rows:
+        """For a reader's options. A format whose cells may be `text` says how that is written."""
+        return cls(
+            None if into is None else Schema(into, text or JSON, from_text=bool(text)), file_column
+        )
+
+    def header(self, given: bool | Sequence[str] | None) -> bool | Sequence[str] | None:
+        """With `header=False`, a record's fields name the columns."""
+        if given is False and self.schema:
+            return [field.name for field in self.schema.fields if field.name != self.file_column]
+        return given
+
     def needs(self, name: str) -> bool:
         return self.schema is None or self.schema.knows_any([name])
 
@@ -59,8 +74,20 @@ class Rows:
         reading: Reading,
         *,
         is_text: bool = False,
+        header_at: str | None = None,
+        advice: Callable[[], str] = str,
     ) -> Iterator[Any]:
-        """The rows under a header of unique names. Raises `Problems` at once if it does not fit."""
+        """The rows under a header of unique names.
+
+        If that does not fit the record, the error is placed `header_at`, and ends with `advice`.
+        """
+
+        def match(schema: Schema, names: Sequence[str]) -> list[int | None]:
+            try:
+                return schema.match(names)
+            except Problems as error:
+                *others, last = error.args
+                raise DataError(header_at or file, *others, last + advice()) from None
 
         def refuse_row(line: int, cells: Sequence[Any], problems: Sequence[str]) -> None:
             texts = (cell.text if type(cell) is BadCell else cell for cell in cells)
@@ -83,12 +110,12 @@ class Rows:
         if self.file_column is not None:
             origin.refuse_overwriting(self.file_column, header, file)
             if self.schema and not self.schema.knows_any(header):
-                self.schema.match(header)  # The file's name alone does not make a record.
+                match(self.schema, header)  # The file's name alone does not make a record.
             names.append(self.file_column)
             batches = ((lines, [*columns, [file] * len(lines)]) for lines, columns in batches)
         if self.schema is None:
             return (Block(names, columns) for _, columns in batches)
-        positions = self.schema.match(names)
+        positions = match(self.schema, names)
         return records(self.schema, names, positions, batches, refuse_row, is_text=is_text)
 
     def of_objects(

@@ -9,12 +9,12 @@ from typing import Any
 from headrace import Load
 from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
+from headrace.io.formats import jsonl
 from headrace.io.formats.joining import Joiner
 from headrace.io.locations import locate
 from headrace.io.output import TextOutput, first_and_all, rendered
 from headrace.io.records.columns import columns_of
 from headrace.io.records.render import as_json
-from headrace.io.records.shapes import json_renderer
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 
 
@@ -23,13 +23,13 @@ def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
     if isinstance(options, CsvOptions):
         return output.sink(partial(_write_csv, output, options), "write_csv")
     if isinstance(options, JsonOptions):
-        return output.sink(partial(_write_json, output, options), "write_jsonl")
+        write_rows = _write_with_nan if options.allow_nan else jsonl.write_rows
+        return output.sink(partial(write_rows, output), "write_jsonl")
     return write_lines(location, encoding=options.encoding)
 
 
-def _write_json(output: TextOutput, options: JsonOptions, rows: Iterable[Any]) -> Written:
-    encode = partial(as_json, allow_nan=True) if options.allow_nan else json_renderer()
-    return output.write(rendered(rows, encode, output.location))
+def _write_with_nan(output: TextOutput, rows: Iterable[Any]) -> Written:
+    return output.write(rendered(rows, partial(as_json, allow_nan=True), output.location))
 
 
 def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> Written:

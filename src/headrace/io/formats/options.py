@@ -1,0 +1,25 @@
+"""The keywords that readers share, for their overloads to unpack."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from headrace.extend import RejectsSink
+
+
+class SourceOptions(TypedDict, total=False):
+    allow_empty: bool
+    rejects: RejectsSink | None
+    max_rejects: float | None
+
+
+class FileOptions(SourceOptions, total=False):
+    file_column: str | None
+    members: str | None
+    password: str | None
+
+
+class TableOptions(FileOptions, total=False):
+    skip_rows: int
+    header: bool | Sequence[str] | None
+    unique_names: bool
+    missing: Sequence[str] | None
