@@ -44,9 +44,13 @@ def load(
     >>> load("jobs.yml", "shout").with_retry(max_attempts=3).run()
     Written(location='out.txt', rows=1)
 
-    No data is read until it runs, and a `JobError` lists every mistake in the job. `name` picks
-    one of a YAML file's jobs. `config` and `at` give an ingestion job its settings and its period.
-    The last three are for a mapping job with a `glob`. A job can import code: trust it as a script.
+    Loading reads no data, and raises a `JobError` that lists every mistake in the job. A job can
+    import code, so trust its file as you would a script.
+
+    `name` picks one of a YAML file's jobs. An ingestion job takes its settings from `config`, and
+    runs the period that holds the moment `at`. A mapping job with a `glob` maps `workers` files
+    at a time, on `executor` if there is one, and with `skip_existing` leaves out those whose
+    output is there already.
     """
     require_extra()
     from headrace.jobs.formats import Request, load_file

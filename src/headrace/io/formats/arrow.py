@@ -45,8 +45,8 @@ def from_arrow(
     >>> (from_arrow(pyarrow.table({"item": ["Tea"]})) >> list).run()
     [{'item': 'Tea'}]
 
-    `table` may be a function that gives one, which is then called on every run. That is the only
-    way to pass what can be read just once, such as a `RecordBatchReader`.
+    A `RecordBatchReader` can be read only once, so a second run would find it empty. Pass the
+    function that makes it instead, which is called on every run.
     """
     pyarrow = require("pyarrow", "parquet")
     if isinstance(table, pyarrow.RecordBatchReader | Iterator):

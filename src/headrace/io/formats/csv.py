@@ -95,8 +95,10 @@ def read_csv(
     >>> (read_csv("stock.csv", into=Stock) >> list).run()
     [Stock(item='Tea', on_hand=12)]
 
-    The header line decides the `delimiter`. A bad row stops the run with all of its problems,
-    or goes to the sink `rejects`. Where a file needs one of the other options, the error names it.
+    The `delimiter` is found from the header line, and columns match fields whatever their case or
+    spacing. A bad row stops the run, with an error that lists all of its problems; to go on, give
+    `rejects` a sink for such rows. Start with no other option: if the file needs one, the error
+    names it.
     """
     chosen = Members(members, CSV_SUFFIXES)
     origin = TextInput(locate(location), encoding, password, max_line, chosen)
@@ -139,9 +141,12 @@ def write_csv(
     >>> write_csv("stock.csv").run([{"item": "Tea", "on_hand": 12}])
     Written(location='stock.csv', rows=1)
 
-    The first row names the columns, unless `columns` (names, or a record class) selects them;
-    then rows may be tuples too, and the header is written even if there are no rows.
-    `spreadsheet=True` is for Excel: it adds a BOM, and keeps text from running as a formula.
+    The first row's keys are the header, and a later row with a new key is an error. To choose the
+    columns yourself, pass `columns`, a list of names or a record class. Rows may then be tuples
+    too, and the header is written even if there are none.
+
+    For a file that people will open in Excel, `spreadsheet=True` adds a BOM, and keeps text from
+    running as a formula.
     """
     output = TextOutput(locate(location), encoding or ("utf-8-sig" if spreadsheet else "utf-8"))
     delimiter = usual_delimiter(output.location) if delimiter is None else delimiter

@@ -80,9 +80,13 @@ def read_excel(
     >>> (read_excel("stock.xlsx") >> list).run()
     [{'item': 'Tea', 'on_hand': 12}]
 
-    `sheet` is a name, or a place from 0, and may be left out if there is only one. An error cell,
-    a formula with no saved value and a merged cell make a bad row; `fill_merged=True` repeats a
-    merged value instead. `max_size` bounds the unpacked bytes. The rest is as for `read_csv`.
+    If the workbook has several sheets, say which: `sheet` is a name, or a position from 0.
+
+    A cell with no sure value makes its row a bad one: an error such as `#DIV/0!`, a formula that
+    was never calculated, or a cell that another is merged over. If a merged value holds for each
+    of its cells, pass `fill_merged=True`. A workbook that unpacks to more than `max_size` bytes
+    is refused. `password` opens a zip around the workbook, not the workbook itself. The other
+    options are those of `read_csv`.
     """
     _require_excel()
     notation = Notation.of_options(into, decimal, thousands, date_format, missing)
@@ -114,10 +118,12 @@ def write_excel(
     >>> write_excel("report.xlsx", sheet="Stock").run([{"item": "=Tea", "on_hand": 12}])
     Written(location='report.xlsx, sheet Stock', rows=1)
 
-    Text never becomes a formula, and a value that Excel would round is written as text. Sinks for
-    several sheets in one `fork` or `.atomic()` make one workbook. It replaces the old one whole,
-    which is refused if that has other sheets, unless `drop_other_sheets`. `columns` is as for
-    `write_csv`.
+    Text never becomes a formula, and a value that Excel would round is written as text. `columns`
+    is as for `write_csv`.
+
+    The whole workbook is replaced, not only this sheet. To write several sheets, put a sink for
+    each in one `fork` or `.atomic()`. If the old workbook has a sheet that would be lost, the run
+    fails, unless you pass `drop_other_sheets=True`.
     """
     output = sheet_output(location, sheet, drop_other_sheets)
     write = partial(_write, output, None if columns is None else column_names(columns))

@@ -82,10 +82,13 @@ def read_json(
     >>> (read_json(document, at="data.items") >> list).run()
     [{'id': 1}]
 
-    From a URL, every page is read. By default a `Link: rel="next"` header leads to the next one.
-    Otherwise `next_page(body, url)` gives its URL, or a dict of query parameters to set on this
-    one's; None, or a dict of Nones, is the end. Each page is tried as often as `retry` says.
-    A document is read whole, and may have `max_size` bytes.
+    `at` is the path to that list; leave it out if the document is the list itself. A document is
+    read whole, so one of more than `max_size` bytes is refused.
+
+    An API's pages are all read if a `Link: rel="next"` header leads from one to the next. If the
+    body says how to go on instead, pass a function that gives the next page's URL, or the query
+    parameters to set for it: `next_page=lambda body, url: {"cursor": body["next"]}`. The pages
+    end when it gives None, or a cursor of None. A page that fails is tried again as `retry` says.
     """
     if max_size < 1:
         raise ValueError(f"max_size must be at least 1, not {max_size}")

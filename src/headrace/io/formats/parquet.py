@@ -70,7 +70,8 @@ def read_parquet(
     >>> (read_parquet("stock.parquet") >> list).run()
     [{'item': 'Tea', 'on_hand': 12}]
 
-    `members` and `password` are for files in a zip.
+    A value that Python cannot hold as it is, such as a time in nanoseconds, makes its row a bad
+    one. If the location is a zip, `members` picks files from it and `password` opens it.
     """
     require("pyarrow", "parquet")
     found, rows = locate(location), Rows.of(into, file_column)
@@ -96,8 +97,9 @@ def write_parquet(
     >>> write_parquet("stock.parquet").run([{"price": 4}, {"price": 2.5, "item": "Rye"}])
     Written(location='stock.parquet', rows=2)
 
-    `columns` (names, or a record class) selects and orders the columns. A class also gives the
-    types of those that have no values.
+    Every row is seen before a type is picked, so here `price` is a float, and the first row's
+    `item` is null. `columns`, a list of names or a record class, selects and orders the columns.
+    A column that holds only None gets the type that the class declares.
     """
     require("pyarrow", "parquet")
     check_takes_bytes(found := locate(location), "Parquet")

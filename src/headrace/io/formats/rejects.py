@@ -33,7 +33,7 @@ Store = Callable[[Sequence[str], Iterable[Sequence[Any]]], Written]
 def write_rejects(
     location: Where, *, sheet: str | None = None
 ) -> Load[Iterable[Rejected], Written]:
-    """A sink for `rejects=` that writes a row's own columns, then `_file`, `_line` and `_errors`.
+    """Write the rows that `rejects=` is given, with where each came from and what is wrong.
 
     >>> from pathlib import Path
     >>> from typing import NamedTuple
@@ -46,8 +46,8 @@ def write_rejects(
     on_hand,_file,_line,_errors
     some,stock.csv,3,column 'on_hand': 'some' is not a whole number
 
-    It is CSV, or a workbook if the name ends in `.xlsx` or there is a `sheet`. Once its rows are
-    put right, `read_csv` or `read_excel` takes it back.
+    The file is CSV, or a workbook if its name ends in `.xlsx` or there is a `sheet`. Once someone
+    has put its rows right, `read_csv` or `read_excel` reads it as it would the original.
     """
     found = locate(location)
     if sheet is not None or has_suffix(found, ".xlsx"):

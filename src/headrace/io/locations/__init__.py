@@ -26,13 +26,15 @@ _STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3"
 
 
 class Glob(Location):
-    """The local or S3 files that match a pattern, found afresh on every run, as one location.
+    """A location that lets one source read all the local or S3 files that match a pattern.
 
-    >>> Glob("in/*.csv")
-    Glob('in/*.csv')
+    >>> from headrace.io import read_lines, write_lines
+    >>> _ = write_lines("in/a.txt").run(["tea"]), write_lines("in/B.TXT").run(["rye"])
+    >>> (read_lines(Glob("in/*.txt")) >> list).run()
+    ['rye', 'tea']
 
-    They are read in order of name, and no match is an error. See `list_files` for patterns; here
-    a suffix matches in any letter case.
+    The files are found afresh on every run and read in order of name, and no match is an error.
+    Patterns are those of `list_files`, except that a suffix matches in any letter case.
     """
 
     def __init__(self, pattern: str | os.PathLike[str]) -> None:

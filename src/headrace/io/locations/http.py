@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 
 class Url(Location):
-    """An HTTP location with headers or a timeout of its own. Otherwise a string will do.
+    """An HTTP location that needs headers or a timeout; for any other, pass the URL as a string.
 
     >>> Url("https://example.com/orders.csv?key=1", headers={"Authorization": "Bearer 2"})
     Url('https://example.com/orders.csv')
 
-    The headers do not follow a redirect to another origin. `timeout` is the longest silence, in
-    seconds, while connecting or reading.
+    As the example shows, neither headers nor the query are ever printed. The headers do not follow
+    a redirect to another origin. `timeout` is how many seconds the server may stay silent, not a
+    limit on the whole download.
     """
 
     def __init__(
