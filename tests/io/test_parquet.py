@@ -257,3 +257,20 @@ def test_an_interval_is_a_timedelta_or_else_is_refused_by_name(path):
     nested = exported("SELECT [INTERVAL 1 DAY] AS waits, 1 AS amount")
     assert "INTERVAL inside a list" in str(failure(nested, DataError))
     assert rows(read_parquet(path, Fee, rejects=list)) == [Fee(Decimal(1))]
+
+
+NANO, NOON = pa.timestamp("ns"), datetime(2024, 7, 1, 12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (pa.list_(NANO, 1), [NOON]),
+        (pa.map_(pa.string(), NANO), {"a": NOON}),
+        (pa.struct({"a": pa.list_(pa.duration("ns"))}), {"a": [timedelta(1)]}),
+        (pa.list_(pa.dictionary(pa.int8(), pa.string())), ["a"]),
+    ],
+)
+def test_nested_values_have_the_types_of_python_and_not_of_pandas(kind, value):
+    table = pa.table({"v": pa.array([value], kind)})
+    assert repr(rows(from_arrow(table))) == repr([{"v": value}])
