@@ -67,12 +67,12 @@ def _unquoted(
     quoted = "".join(parts[1::2])
     if _CUT in block or _HOLE in block or len(parts) % 2 == 0 or "\n" in quoted:
         return None
-    text, cut = _HOLE.join(parts[::2]), delimiter
-    if delimiter in quoted:
-        text, cut = text.replace(delimiter, _CUT), _CUT
-    if spaced and (f"{cut} " in (text := text.replace(f"{cut} ", cut)) or "\n " in text):
-        return None
-    outside = text.split(_HOLE)
+    outside, cut = parts[::2], _CUT if delimiter in quoted else delimiter
+    if spaced or cut != delimiter:
+        text = _HOLE.join(outside).replace(delimiter, cut)
+        if spaced and (f"{cut} " in (text := text.replace(f"{cut} ", cut)) or "\n " in text):
+            return None
+        outside = text.split(_HOLE)
     # A quote must open or close a whole cell, or else be doubled, with nothing between the two.
     between = list(filter(None, outside))
     if not {*map(itemgetter(0), between), *map(itemgetter(-1), between)} <= {cut, "\n"}:
