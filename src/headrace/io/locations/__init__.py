@@ -50,7 +50,7 @@ class Glob(Location):
         # Office keeps a ~$ file beside each one that someone has open.
         names = {n for n in self._pattern.matches() if not os.path.basename(n).startswith("~$")}
         if not names:
-            raise FileNotFoundError(f"no file matches {self}")
+            raise FileNotFoundError(f"no file matches {self._shown}")
         return list(map(locate, sorted(names)))
 
     def exists(self) -> bool:

@@ -51,10 +51,13 @@ class PeriodFolder(Glob):
         super().__init__(f"{glob.escape(folder)}/**/*")
         self._folder = folder
 
+    def __str__(self) -> str:
+        return self._folder
+
     def files(self) -> list[Location]:
         if data := [file for file in super().files() if not self._is_marker(file)]:
             return data
-        raise FileNotFoundError(f"there is no data file in {self._folder}")
+        raise FileNotFoundError(f"there is no data file in {self}")
 
     def _is_marker(self, file: Location) -> bool:
         inside = Path(str(file)).relative_to(Path(self._folder).expanduser())
