@@ -1,7 +1,6 @@
 import asyncio
 import json
 import re
-import threading
 import time
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,7 +22,7 @@ from headrace.io import (
 )
 from tests.io.helpers import everything_in, failure, rows
 from tests.io.test_http import assert_no_secret, with_secrets
-from tests.servers import Web, cut
+from tests.servers import cut
 
 AT_ONCE = RetryConfig(initial_delay=0, on=is_transient)
 
@@ -103,16 +102,6 @@ def test_links_are_followed_with_the_credentials(web, link):
     assert ids(read_json(url)) == [1, 2]
     (_, one), (path, two) = web.requests
     assert (path, two["X-Key"], two["Authorization"]) == ("/2?a=1;b,c", "k", one["Authorization"])
-
-
-@pytest.fixture
-def other_web():
-    with Web() as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
 
 
 def test_headers_never_follow_a_link_to_another_origin(web, other_web):
@@ -225,6 +214,9 @@ def test_writing(tmp_path, count):
         ({"links": [{"rel": "next", "href": "/2"}]}, {"links": [{"rel": "self"}, "next"]}),
         ({"isLast": False}, {"isLast": True}),
         ({"more": True}, {"more": "see the manual"}),
+        ({"has_more": True, "next_cursor": "c"}, {"has_more": False, "next_cursor": "c"}),
+        ({"owner": {"has_more": False}, "next": "c"}, {"isLast": True, "meta": {"next": "c"}}),
+        ({"has_more": False, "total": 2}, {"has_more": False, "links": [{"rel": "next"}]}),
     ],
 )
 def test_a_first_page_is_not_taken_for_the_whole(web, more, no_more):

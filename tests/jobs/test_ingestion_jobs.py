@@ -229,6 +229,14 @@ def test_ready_made_json_follows_a_cursor(job, web):
         read("next")
 
 
+def test_ready_made_json_leaves_the_cursor_of_a_last_page(job, web):
+    page = '{"rows": [{"n": 1}], "meta": {"has_more": false, "next": "c"}}'
+    block = {"at": "rows", "next_page": {"at": "meta.next", "parameter": "after"}}
+    config = {"f": {"input": {"path": web.serve("/", page), **block}}}
+    rows = job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_json" AS "f"').run()
+    assert (rows, len(web.requests)) == ([{"n": 1}], 1)
+
+
 def test_rejects_can_go_to_a_workbook(job):
     config = {"v": {"rejects": {"path": "bad.xlsx"}}}
     assert job('VALIDATE(ops.small) AS "v" SINK(ops.keep)', config).run() == [-1, -2]
@@ -290,7 +298,7 @@ def test_running_a_period_again_replaces_exactly_that_period(job, write):
     six = by_period(job, "hourly", at=datetime.fromisoformat("2031-04-05T08:30+02:00"))
     trace = six.trace()
     assert trace.result.value == Written("out/2031/04/05/06/data.csv", 2)
-    assert trace["read_files"].skipped == {"blank": 1}
+    assert trace["read_csv"].skipped == {"blank": 1}
     by_period(job, "hourly", at=datetime(2031, 4, 5, 7)).run()
     Path("in[1]/2031/04/05/06/b").unlink()
     pickle.loads(pickle.dumps(six)).run()

@@ -7,12 +7,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from typing_extensions import TypedDict
-
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, Writing, require, sink, source
+from headrace.io.formats.options import SourceOptions
 from headrace.io.records.columns import Columns, column_names
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 
 T = TypeVar("T")
@@ -25,10 +23,8 @@ class _Table(Protocol):
 _Data: TypeAlias = _Table | Callable[[], _Table]
 
 
-class _Options(TypedDict, total=False, closed=True):
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
+class _Options(SourceOptions, closed=True):
+    pass
 
 
 @overload
@@ -53,8 +49,8 @@ def from_arrow(
     >>> (from_arrow(pyarrow.table({"item": ["Tea"]})) >> list).run()
     [{'item': 'Tea'}]
 
-    `table` may be a function that gives one, which is then called on every run. That is the only
-    way to pass what can be read just once, such as a `RecordBatchReader`.
+    A `RecordBatchReader` can be read only once, so a second run would find it empty. Pass the
+    function that makes it instead, which is called on every run.
     """
     pyarrow = require("pyarrow", "parquet")
     if isinstance(table, pyarrow.RecordBatchReader | Iterator):
@@ -65,7 +61,7 @@ def from_arrow(
     if not callable(table):
         _check_is_table(table)
     return source(
-        partial(_read, table, Rows(None if into is None else Schema(into))),
+        partial(_read, table, Rows.of(into)),
         name="from_arrow",
         rejects=rejects,
         max_rejects=max_rejects,

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar, Unpack, overload
 
-from typing_extensions import TypedDict
-
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import DataError
@@ -23,12 +21,12 @@ from headrace.io.formats.layout import (
     check_delimiter,
     usual_delimiter,
 )
+from headrace.io.formats.options import TableOptions
 from headrace.io.formats.table import Table
 from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import TextOutput, Written, first_and_all, rendered
 from headrace.io.records.columns import Columns, cell_getter, column_names, columns_of, names_of
 from headrace.io.records.origin import holds_rejects
-from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.text import MAX_LINE, Text, TextInput
@@ -37,22 +35,12 @@ from headrace.io.unpack import Members
 T = TypeVar("T")
 
 
-class _Options(TypedDict, total=False, closed=True):
+class _Options(TableOptions, total=False, closed=True):
     delimiter: str | None
-    skip_rows: int
-    header: bool | Sequence[str] | None
     quote: str | None
     escape: str | None
     pad: bool
-    unique_names: bool
-    missing: Sequence[str] | None
-    file_column: str | None
-    members: str | None
     encoding: str
-    password: str | None
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
     max_field: int
     max_line: int
 
@@ -107,22 +95,31 @@ def read_csv(
     >>> (read_csv("stock.csv", into=Stock) >> list).run()
     [Stock(item='Tea', on_hand=12)]
 
-    The header line decides the `delimiter`. A bad row stops the run with all of its problems,
-    or goes to the sink `rejects`. Where a file needs one of the other options, the error names it.
+    The `delimiter` is found from the header line, and columns match fields whatever their case or
+    spacing. A bad row stops the run, with an error that lists all of its problems; to go on, give
+    `rejects` a sink for such rows. Start with no other option: if the file needs one, the error
+    names it.
     """
     chosen = Members(members, CSV_SUFFIXES)
     origin = TextInput(locate(location), encoding, password, max_line, chosen)
-    notation = Notation.of_options(into, decimal, thousands, date_format, missing)
-    schema = None if into is None else Schema(into, notation, from_text=True)
+    rows = Rows.of(
+        into, file_column, Notation.of_options(into, decimal, thousands, date_format, missing)
+    )
     if delimiter is not None:
         check_delimiter(delimiter)
-    if header is False and schema is not None:
-        header = [field.name for field in schema.fields if field.name != file_column]
     layout = Layout(
-        delimiter, skip_rows, header, quote, escape, pad, unique_names, missing, max_field
+        delimiter,
+        skip_rows,
+        rows.header(header),
+        quote,
+        escape,
+        pad,
+        unique_names,
+        missing,
+        max_field,
     )
     return source(
-        partial(_read, origin, layout, Rows(schema, file_column), allow_empty),
+        partial(_read, origin, layout, rows, allow_empty),
         name="read_csv",
         place=str(origin.location),
         rejects=rejects,
@@ -144,9 +141,12 @@ def write_csv(
     >>> write_csv("stock.csv").run([{"item": "Tea", "on_hand": 12}])
     Written(location='stock.csv', rows=1)
 
-    The first row names the columns, unless `columns` (names, or a record class) selects them;
-    then rows may be tuples too, and the header is written even if there are no rows.
-    `spreadsheet=True` is for Excel: it adds a BOM, and keeps text from running as a formula.
+    The first row's keys are the header, and a later row with a new key is an error. To choose the
+    columns yourself, pass `columns`, a list of names or a record class. Rows may then be tuples
+    too, and the header is written even if there are none.
+
+    For a file that people will open in Excel, `spreadsheet=True` adds a BOM, and keeps text from
+    running as a formula.
     """
     output = TextOutput(locate(location), encoding or ("utf-8-sig" if spreadsheet else "utf-8"))
     delimiter = usual_delimiter(output.location) if delimiter is None else delimiter
@@ -181,13 +181,16 @@ def _rows(
     if holds_rejects(header):
         header = list(map(restored, header))
         batches = ((lines, [list(map(restored, c)) for c in columns]) for lines, columns in batches)
-    try:
-        names = made_unique(header) if len(set(header)) < len(header) else header
-        return rows.of_table(names, batches, text.place, text.at, reading, is_text=True)
-    except Problems as error:
-        *others, last = error.args
-        hint = "" if rows.knows_any(header) else f"; {table.if_a_title(rows.knows_any)}"
-        raise DataError(text.at(table.header_line or 1), *others, last + hint) from None
+    return rows.of_table(
+        made_unique(header) if len(set(header)) < len(header) else header,
+        batches,
+        text.place,
+        text.at,
+        reading,
+        is_text=True,
+        header_at=text.at(table.header_line or 1),
+        advice=lambda: "" if rows.knows_any(header) else f"; {table.if_a_title(rows.knows_any)}",
+    )
 
 
 def _write(

@@ -9,18 +9,16 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from typing_extensions import TypedDict
-
 from headrace import Extract, Load
 from headrace.extend import Block, Reading, RejectsSink, Writing, require, source
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError
 from headrace.io.formats.excel_cells import Cell, as_cell
 from headrace.io.formats.layout import Layout
+from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
 from headrace.io.output import Written, check_takes_bytes, converted, file_sink, first_and_all
 from headrace.io.records.columns import Columns, cell_getter, column_names, listed, names_of
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.unpack import Members
@@ -35,20 +33,10 @@ MAX_SIZE = 2**30
 _ORDER = itertools.count()
 
 
-class _Options(TypedDict, total=False, closed=True):
+class _Options(TableOptions, total=False, closed=True):
     sheet: str | int | None
-    skip_rows: int
-    header: bool | Sequence[str] | None
-    unique_names: bool
     fill_merged: bool
-    missing: Sequence[str] | None
-    file_column: str | None
-    members: str | None
-    password: str | None
     max_size: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -92,18 +80,20 @@ def read_excel(
     >>> (read_excel("stock.xlsx") >> list).run()
     [{'item': 'Tea', 'on_hand': 12}]
 
-    `sheet` is a name, or a place from 0, and may be left out if there is only one. An error cell,
-    a formula with no saved value and a merged cell make a bad row; `fill_merged=True` repeats a
-    merged value instead. `max_size` bounds the unpacked bytes. The rest is as for `read_csv`.
+    If the workbook has several sheets, say which: `sheet` is a name, or a position from 0.
+
+    A cell with no sure value makes its row a bad one: an error such as `#DIV/0!`, a formula that
+    was never calculated, or a cell that another is merged over. If a merged value holds for each
+    of its cells, pass `fill_merged=True`. A workbook that unpacks to more than `max_size` bytes
+    is refused. `password` opens a zip around the workbook, not the workbook itself. The other
+    options are those of `read_csv`.
     """
     _require_excel()
     notation = Notation.of_options(into, decimal, thousands, date_format, missing)
-    schema = None if into is None else Schema(into, notation, from_text=True)
-    if header is False and schema is not None:
-        header = [field.name for field in schema.fields if field.name != file_column]
+    rows = Rows.of(into, file_column, notation)
+    header = rows.header(header)
     layout = Layout(skip_rows=skip_rows, header=header, unique_names=unique_names, missing=missing)
     origin = BinaryInput(locate(location), Members(members, (".xlsx", ".xlsm")), password, max_size)
-    rows = Rows(schema, file_column)
     return source(
         partial(_read, origin, sheet, layout, rows, fill_merged, max_size, allow_empty),
         name="read_excel",
@@ -128,10 +118,12 @@ def write_excel(
     >>> write_excel("report.xlsx", sheet="Stock").run([{"item": "=Tea", "on_hand": 12}])
     Written(location='report.xlsx, sheet Stock', rows=1)
 
-    Text never becomes a formula, and a value that Excel would round is written as text. Sinks for
-    several sheets in one `fork` or `.atomic()` make one workbook. It replaces the old one whole,
-    which is refused if that has other sheets, unless `drop_other_sheets`. `columns` is as for
-    `write_csv`.
+    Text never becomes a formula, and a value that Excel would round is written as text. `columns`
+    is as for `write_csv`.
+
+    The whole workbook is replaced, not only this sheet. To write several sheets, put a sink for
+    each in one `fork` or `.atomic()`. If the old workbook has a sheet that would be lost, the run
+    fails, unless you pass `drop_other_sheets=True`.
     """
     output = sheet_output(location, sheet, drop_other_sheets)
     write = partial(_write, output, None if columns is None else column_names(columns))

@@ -11,17 +11,22 @@ from hashlib import blake2b
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-from typing_extensions import TypedDict
-
 from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
 from headrace.io.errors import DataError, excerpt, is_transient
-from headrace.io.formats.jsonl import decoder_for, refuse_non_object, unique_keys
+from headrace.io.formats.jsonl import (
+    UNREADABLE,
+    decoder_for,
+    refuse_non_object,
+    unique_keys,
+    why_unreadable,
+)
+from headrace.io.formats.more_pages import sign_of_more
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Url, Where, locate
 from headrace.io.locations.pages import Page
 from headrace.io.output import TextOutput, Written, converted, file_sink
 from headrace.io.records.columns import listed
-from headrace.io.records.schema import Schema, spelling
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import untyped
@@ -36,32 +41,14 @@ MAX_SIZE = 64 * 2**20
 _PAGE_RETRY = RetryConfig(max_attempts=5, initial_delay=0.5, jitter=0.25, on=is_transient)
 _MOST_EMPTY_PAGES = 1000
 _BATCH = 1000
-_SIGNS_OF_MORE = {
-    *("next", "nextcursor", "nextlink", "nextpage", "nextpagetoken", "nextpageurl", "nexttoken"),
-    *("nexturl", "@odata.nextlink", "hasmore", "hasnext", "hasnextpage"),
-    *("nextoffset", "nextmarker", "nextrecordsurl", "nextpagecursor", "nextpagelink", "nexturi"),
-    *("nextpageuri", "continuationtoken", "lastevaluatedkey", "hasmorepages", "moreresults"),
-}
-_FLAGS_OF_MORE = {"more": True, "istruncated": True, "islast": False, "islastpage": False}
-_COUNTS_OF_PAGES = {"totalpages", "pagecount", "numpages", "nbpages", "lastpage"}
-_COUNTS_OF_ROWS = {
-    *("total", "totalcount", "totalitems", "totalresults", "totalrecords", "totalelements"),
-    *("totalrows", "totalsize", "totalentries", "@odata.count"),
-}
 
 
-class _Options(TypedDict, total=False, closed=True):
+class _Options(FileOptions, total=False, closed=True):
     at: str | Sequence[str] | None
     next_page: NextPage | None
     retry: RetryConfig
-    file_column: str | None
     encoding: str
-    password: str | None
-    members: str | None
     max_size: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -95,10 +82,13 @@ def read_json(
     >>> (read_json(document, at="data.items") >> list).run()
     [{'id': 1}]
 
-    From a URL, every page is read. By default a `Link: rel="next"` header leads to the next one.
-    Otherwise `next_page(body, url)` gives its URL, or a dict of query parameters to set on this
-    one's; None, or a dict of Nones, is the end. Each page is tried as often as `retry` says.
-    A document is read whole, and may have `max_size` bytes.
+    `at` is the path to that list; leave it out if the document is the list itself. A document is
+    read whole, so one of more than `max_size` bytes is refused.
+
+    An API's pages are all read if a `Link: rel="next"` header leads from one to the next. If the
+    body says how to go on instead, pass a function that gives the next page's URL, or the query
+    parameters to set for it: `next_page=lambda body, url: {"cursor": body["next"]}`. The pages
+    end when it gives None, or a cursor of None. A page that fails is tried again as `retry` says.
     """
     if max_size < 1:
         raise ValueError(f"max_size must be at least 1, not {max_size}")
@@ -106,7 +96,7 @@ def read_json(
         raise TypeError("next_page= takes a function of a page's body and its URL")
     origin = TextInput(locate(location), encoding, password, members=Members(members, (".json",)))
     path = tuple(at.split(".") if isinstance(at, str) else at or ())
-    rows = Rows(None if into is None else Schema(into), file_column)
+    rows = Rows.of(into, file_column)
     return source(
         _Documents(origin, rows, path, next_page, retry, max_size, allow_empty).read,
         name="read_json",
@@ -207,12 +197,8 @@ class _Documents:
             hint = "; for one object on each line, use read_jsonl" * (error.msg == "Extra data")
             problem = f"not JSON: {error.msg} (character {error.colno}){hint}"
             raise DataError(f"{place}, line {error.lineno}", problem) from None
-        except RecursionError:
-            raise DataError(place, "the document is nested too deeply") from None
-        except ArithmeticError:
-            raise DataError(place, "a number is out of range") from None
-        except ValueError as error:
-            raise DataError(place, str(error)) from None
+        except UNREADABLE as error:
+            raise DataError(place, why_unreadable(error)) from None
         return body, _list_at(self.path, body, place)
 
     def _rows(self, place: str, items: list[Any], reading: Reading) -> Iterator[Any]:
@@ -260,30 +246,6 @@ def _digest(text: str) -> bytes:
 def _is_url(target: str, page: Page) -> bool:
     """A bare cursor would pass for a relative link."""
     return target == page.link or "/" in target or "?" in target
-
-
-def sign_of_more(body: object, count: int | None = None, depth: int = 2) -> str | None:
-    """The key, near the top of a body, by which APIs commonly say that this is not all.
-
-    `count` is the number of its rows, if no page came before it.
-    """
-    for key, value in body.items() if isinstance(body, dict) and depth >= 0 else ():
-        if _says_more(spelling(key), value, count):
-            return str(key)
-        if inner := sign_of_more(value, count, depth - 1):
-            return f"{key}.{inner}"
-    return None
-
-
-def _says_more(name: str, value: object, count: int | None) -> bool:
-    if name in _FLAGS_OF_MORE:
-        return value is _FLAGS_OF_MORE[name]
-    if name in ("link", "links") and isinstance(value, list):
-        links = (link for link in value if isinstance(link, dict))
-        return any("next" in (link.get("rel"), link.get("relation")) for link in links)
-    if count is not None and type(value) is int and name in _COUNTS_OF_PAGES | _COUNTS_OF_ROWS:
-        return value > (1 if name in _COUNTS_OF_PAGES else count)
-    return bool(value) and name in _SIGNS_OF_MORE
 
 
 def _list_at(path: Sequence[str], body: Any, place: str) -> list[Any]:

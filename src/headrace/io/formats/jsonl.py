@@ -9,15 +9,13 @@ from functools import partial
 from secrets import token_hex
 from typing import Any, NoReturn, TypeVar, Unpack, overload
 
-from typing_extensions import TypedDict
-
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
 from headrace.io.errors import excerpt, refuse
 from headrace.io.formats.numbered import NumberedLines
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import TextOutput, Written, rendered
-from headrace.io.records.schema import Schema
+from headrace.io.output import TextOutput, Written, first_and_all, rendered
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
@@ -27,17 +25,12 @@ from headrace.io.unpack import Members
 T = TypeVar("T")
 
 JSONL_SUFFIXES = ".jsonl", ".ndjson"
+UNREADABLE = ValueError, ArithmeticError, RecursionError  # what decoding may raise
 
 
-class _Options(TypedDict, total=False, closed=True):
+class _Options(FileOptions, total=False, closed=True):
     encoding: str
-    password: str | None
-    members: str | None
-    file_column: str | None
     max_line: int
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
 
 
 @overload
@@ -69,11 +62,10 @@ def read_jsonl(
 
     In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
     """
-    origin = TextInput(
-        locate(location), encoding, password, max_line, Members(members, JSONL_SUFFIXES)
-    )
+    chosen = Members(members, JSONL_SUFFIXES)
+    origin = TextInput(locate(location), encoding, password, max_line, chosen, block_scale=2)
     return source(
-        partial(_read, origin, Rows(None if into is None else Schema(into), file_column)),
+        partial(_read, origin, Rows.of(into, file_column)),
         name="read_jsonl",
         place=str(origin.location),
         rejects=rejects,
@@ -90,7 +82,7 @@ def write_jsonl(location: Where) -> Load[Iterable[object], Written]:
     Written(location='prices.jsonl', rows=1)
     """
     output = TextOutput(locate(location))
-    return output.sink(partial(_write, output), "write_jsonl")
+    return output.sink(partial(write_rows, output), "write_jsonl")
 
 
 def json_values(
@@ -107,16 +99,18 @@ def json_values(
             problem = f"not JSON: {error.msg} (character {error.pos + 1})"
             if line.strip() in ("[", "{"):
                 problem += "; JSON Lines has one whole object on each line, unlike read_json"
-        except RecursionError:
-            problem = "the value is nested too deeply"
-        except ArithmeticError:
-            problem = "a number is out of range"
-        except ValueError as error:
-            problem = str(error)
+        except UNREADABLE as error:
+            problem = why_unreadable(error)
         else:
             yield number, value
             continue
         refuse(reading, line.rstrip("\r\n"), text.at(number), problem)
+
+
+def why_unreadable(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the value is nested too deeply"
+    return "a number is out of range" if isinstance(error, ArithmeticError) else str(error)
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -154,7 +148,8 @@ def _read(origin: TextInput, rows: Rows, reading: Reading) -> Generator[Any, Non
 
 def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[str, Any]] | None:
     """The object on each line of a block, if none needs a closer look."""
-    if any(space in block and f"{space}:" in block for space in " \t\r"):
+    # Keys are counted by their `":`. On 3.11, `in` would take three times as long as `rfind`.
+    if any(space in block and block.rfind(f"{space}:") >= 0 for space in " \t\r"):
         return None
     keys = 0
 
@@ -168,15 +163,18 @@ def _objects(block: str, decoder: Callable[..., json.JSONDecoder]) -> list[dict[
     joint = f',"{mark}",'
     joined = lines.replace("\n", joint)
     joints = (len(joined) - len(lines)) // (len(joint) - 1)
+    is_flat = block.count("{") == joints + 1  # and then a call for each object is spared
     try:
-        values = decoder(object_hook=count_keys).decode(f"[{joined}]")
-    except (ValueError, ArithmeticError, RecursionError):
+        values = decoder(object_hook=None if is_flat else count_keys).decode(f"[{joined}]")
+    except UNREADABLE:
         return None
     objects: list[Any] = values[::2]
     if len(objects) != joints + 1 or values[1::2] != [mark] * joints:
         return None
+    if set(map(type, objects)) != {dict}:
+        return None
     # With a repeated key, fewer are left than were written.
-    return objects if set(map(type, objects)) == {dict} and keys == block.count('":') else None
+    return objects if (sum(map(len, objects)) if is_flat else keys) == block.count('":') else None
 
 
 def _rows(
@@ -193,5 +191,6 @@ def refuse_non_object(reading: Reading, value: object, place: str) -> None:
     refuse(reading, untyped(value), place, f"expected one JSON object, not {excerpt(value)}")
 
 
-def _write(output: TextOutput, rows: Iterable[object]) -> Written:
-    return output.write(rendered(rows, json_renderer(), output.location))
+def write_rows(output: TextOutput, rows: Iterable[object]) -> Written:
+    first, items = first_and_all(rows, output.location)
+    return output.write(rendered(items, json_renderer(*first), output.location))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
+from datetime import timedelta
 from functools import partial
 from io import BytesIO
+from struct import unpack
 from typing import IO, TYPE_CHECKING, Any, TypeVar, Unpack, overload
-
-from typing_extensions import TypedDict
 
 from headrace import Extract, Load
 from headrace.extend import (
@@ -23,6 +23,7 @@ from headrace.extend import (
 )
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError, translated
+from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Location, Sources, Where, locate
 from headrace.io.output import (
     LateDraft,
@@ -32,7 +33,6 @@ from headrace.io.output import (
     keep_good_data,
 )
 from headrace.io.records.columns import Columns, column_names
-from headrace.io.records.schema import Schema
 from headrace.io.records.tabular import Rows
 from headrace.io.spooled import Spooled
 from headrace.io.unpack import Members
@@ -45,13 +45,8 @@ T = TypeVar("T")
 _BATCH_BYTES, _GROUP_BYTES = 4 * 2**20, 16 * 2**20
 
 
-class _Options(TypedDict, total=False, closed=True):
-    file_column: str | None
-    members: str | None
-    password: str | None
-    allow_empty: bool
-    rejects: RejectsSink | None
-    max_rejects: float | None
+class _Options(FileOptions, closed=True):
+    pass
 
 
 @overload
@@ -79,10 +74,11 @@ def read_parquet(
     >>> (read_parquet("stock.parquet") >> list).run()
     [{'item': 'Tea', 'on_hand': 12}]
 
-    `members` and `password` are for files in a zip.
+    A value that Python cannot hold as it is, such as a time in nanoseconds, makes its row a bad
+    one. If the location is a zip, `members` picks files from it and `password` opens it.
     """
     require("pyarrow", "parquet")
-    found, rows = locate(location), Rows(None if into is None else Schema(into), file_column)
+    found, rows = locate(location), Rows.of(into, file_column)
     return source(
         partial(_read, BinaryInput(found, Members(members, (".parquet",)), password), rows),
         name="read_parquet",
@@ -105,8 +101,9 @@ def write_parquet(
     >>> write_parquet("stock.parquet").run([{"price": 4}, {"price": 2.5, "item": "Rye"}])
     Written(location='stock.parquet', rows=2)
 
-    `columns` (names, or a record class) selects and orders the columns. A class also gives the
-    types of those that have no values.
+    Every row is seen before a type is picked, so here `price` is a float, and the first row's
+    `item` is null. `columns`, a list of names or a record class, selects and orders the columns.
+    A column that holds only None gets the type that the class declares.
     """
     require("pyarrow", "parquet")
     check_takes_bytes(found := locate(location), "Parquet")
@@ -137,7 +134,7 @@ def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, N
                 needed = names
             batches = _batches(file, None if needed == names else needed, place)
             table = with_index(file.schema_arrow, file.metadata.num_rows, needed, batches)
-            yield from rows_of(*table, rows, place, reading)
+            yield from rows_of(*table, rows, place, reading, _intervals(file))
 
 
 def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
@@ -150,6 +147,30 @@ def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
             size = max(1, min(BATCH_ROWS, fitting))
             for batch in file.iter_batches(size, [number], columns, use_threads=False):
                 yield batch if columns is None else batch.select(columns)
+
+
+def _intervals(file: Any) -> dict[str, Callable[[Any], list[Any]]]:
+    """How to read each column that holds Parquet's INTERVAL, which Arrow takes for bytes."""
+    paths = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
+    return {
+        name: _durations
+        for path in paths
+        for name in file.schema_arrow.names
+        if path == name
+        or (path.startswith(f"{name}.") and file.schema_arrow.field(name).type.num_fields)
+    }
+
+
+def _durations(column: Any) -> list[timedelta | None]:
+    def duration(value: object) -> timedelta:
+        if not isinstance(value, bytes):
+            raise ValueError("it has an INTERVAL inside a list, struct or map; export that as text")
+        months, days, milliseconds = unpack("<III", value)
+        if months:
+            raise ValueError("an INTERVAL of months has no fixed length; export it as text")
+        return timedelta(days, milliseconds=milliseconds)
+
+    return [None if value is None else duration(value) for value in column.to_pylist()]
 
 
 def _damage(place: str, error: Exception) -> Exception | None:

@@ -10,7 +10,7 @@ from headrace.io.locations.http import Url
 from headrace.io.locations.local import LocalFile
 from headrace.io.locations.open_file import OpenFile
 from headrace.io.locations.s3 import S3Object
-from headrace.io.locations.several import Matching, Several
+from headrace.io.locations.several import Several
 
 __all__ = ["Glob", "Location", "Sources", "Url", "Where", "exists", "list_files", "locate"]
 
@@ -25,18 +25,39 @@ Sources: TypeAlias = Where | Sequence[Where]
 _STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3": S3Object}
 
 
-class Glob(Matching):
-    """The local or S3 files that match a pattern, found afresh on every run, as one location.
+class Glob(Location):
+    """A location that lets one source read all the local or S3 files that match a pattern.
 
-    >>> Glob("in/*.csv")
-    Glob('in/*.csv')
+    >>> from headrace.io import read_lines, write_lines
+    >>> _ = write_lines("in/a.txt").run(["tea"]), write_lines("in/B.TXT").run(["rye"])
+    >>> (read_lines(Glob("in/*.txt")) >> list).run()
+    ['rye', 'tea']
 
-    They are read in order of name, and no match is an error. See `list_files` for patterns; here
-    a suffix matches in any letter case.
+    The files are found afresh on every run and read in order of name, and no match is an error.
+    Patterns are those of `list_files`, except that a suffix matches in any letter case.
     """
 
     def __init__(self, pattern: str | os.PathLike[str]) -> None:
-        super().__init__(locate(_with_any_case_of_suffix(pattern)), locate, str(locate(pattern)))
+        self._pattern = locate(_with_any_case_of_suffix(pattern))
+        self._shown = str(locate(pattern))
+        if type(self._pattern).matches is Location.matches:
+            self._pattern.matches()  # which says why not
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def files(self) -> list[Location]:
+        # Office keeps a ~$ file beside each one that someone has open.
+        names = {n for n in self._pattern.matches() if not os.path.basename(n).startswith("~$")}
+        if not names:
+            raise FileNotFoundError(f"no file matches {self._shown}")
+        return list(map(locate, sorted(names)))
+
+    def exists(self) -> bool:
+        try:
+            return bool(self.files())
+        except FileNotFoundError:
+            return False
 
 
 def _with_any_case_of_suffix(pattern: str | os.PathLike[str]) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from typing import IO, Any, NamedTuple
 
@@ -41,6 +42,23 @@ class Draft(ABC):
     def discard(self) -> None: ...
 
 
+class CopiedDraft(Draft):
+    """A temporary file, for a target that can only be written to, not replaced."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def finish(self) -> None:
+        self.file.seek(0)
+
+    def prepare(self, shared: dict[Any, Any]) -> None:
+        pass
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+
+
 class Location(ABC):
     """A place that holds bytes. Its `str` and `repr` hold no secret."""
 
@@ -52,8 +70,9 @@ class Location(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
 
-    @abstractmethod
-    def open(self) -> AbstractContextManager[Content]: ...
+    def open(self) -> AbstractContextManager[Content]:
+        """Needed by each location that `files` gives."""
+        raise ValueError(f"{self}: expected one file here")
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -96,10 +115,10 @@ def claim(shared: dict[Any, Any], target: str) -> None:
     shared["claimed", target] = True
 
 
-def is_gzipped(place: object, coding: str, *handled: str) -> bool:
+def is_gzipped(place: object, coding: str) -> bool:
     """What a `Content-Encoding` says. One that we cannot undo is refused, not read as text."""
     codings = {each.strip() for each in coding.lower().split(",")}
-    if coding not in handled and (unknown := codings & {"br", "compress", "deflate", "zstd"}):
+    if unknown := codings & {"br", "compress", "deflate", "zstd"}:
         raise StoreError(
             f"{place}: the content is encoded as {min(unknown)}, and only gzip is read"
         )

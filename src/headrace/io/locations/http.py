@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from http import HTTPStatus
@@ -20,13 +19,14 @@ if TYPE_CHECKING:
 
 
 class Url(Location):
-    """An HTTP location with headers or a timeout of its own. Otherwise a string will do.
+    """An HTTP location that needs headers or a timeout; for any other, pass the URL as a string.
 
     >>> Url("https://example.com/orders.csv?key=1", headers={"Authorization": "Bearer 2"})
     Url('https://example.com/orders.csv')
 
-    The headers do not follow a redirect to another origin. `timeout` is the longest silence, in
-    seconds, while connecting or reading.
+    As the example shows, neither headers nor the query are ever printed. The headers do not follow
+    a redirect to another origin. `timeout` is how many seconds the server may stay silent, not a
+    limit on the whole download.
     """
 
     def __init__(
@@ -54,25 +54,11 @@ class Url(Location):
     @contextmanager
     def open(self) -> Iterator[Content]:
         with self._get() as response:
-            coding = response.headers.get("Content-Encoding", "").strip().lower()
+            gzipped = is_gzipped(self, response.headers.get("Content-Encoding", ""))
             # Not decoded by urllib3, which would not notice that a gzip stream is cut short.
             # read1 hands over what has arrived, so a slow feed's rows are not held back.
             read = partial(response.raw.read1, decode_content=False)
-            size = response.raw.length_remaining
-            if coding == "deflate":
-                read, size = partial(self._inflate, zlib.decompressobj(), read), None
-            yield Content(
-                download(read, self._translate), size, is_gzipped(self, coding, "deflate")
-            )
-
-    def _inflate(self, stream: Any, read: Callable[[int], bytes], size: int) -> bytes:
-        while not stream.eof:
-            data = stream.unconsumed_tail or read(size)
-            if text := stream.decompress(data, size):
-                return bytes(text)
-            if not data:
-                raise EOFError
-        return b""
+            yield Content(download(read, self._translate), response.raw.length_remaining, gzipped)
 
     def exists(self) -> bool:
         try:
@@ -128,7 +114,7 @@ class Url(Location):
         detail = getattr(root, "strerror", None) or type(root).__name__
         if isinstance(error, requests.Timeout | exceptions.TimeoutError):
             problem = f"the server was silent for {self._timeout:g} s"
-        elif isinstance(error, exceptions.ProtocolError | exceptions.SSLError | EOFError):
+        elif isinstance(error, exceptions.ProtocolError | exceptions.SSLError):
             problem = f"the download was cut short ({detail})"
         else:
             return StoreError(
