@@ -86,7 +86,8 @@ def test_nesting_works_to_the_limit_and_is_refused_past_it(run, wrap):
     node = Node(inc)
     for _ in range(100):
         node = wrap(node)
-    assert run(pickle.loads(pickle.dumps(node)), 0) == 1
+    copy = pickle.loads(pickle.dumps(node))
+    assert run(copy, 0) == run(copy, 0) == 1
     assert all("inc" in view for view in (repr(node), node.to_mermaid(), node._repr_html_()))
     with pytest.raises(WiringError, match="at most 100 deep"):
         wrap(node)

@@ -29,11 +29,11 @@ assert_type((Extract(texts) >> each(ask, workers=8)).run(), Iterator[int])
 Node(size) >> ask  # type: ignore[operator]  # int cannot feed str
 ask.checkpoint("v2")  # type: ignore[call-arg]
 
-job = Node(size) >> float
-assert_type(job.resumable("job.journal"), Pipeline[str, float])
+job = Node(size) >> str
+assert_type(job.resumable("job.journal"), Pipeline[str, str])
 assert_type(
     job.resumable(Path("job.journal"), max_age=timedelta(days=2), if_stale="redo", accept=None),
-    Pipeline[str, float],
+    Pipeline[str, str],
 )
 job.resumable(3)  # type: ignore[arg-type]
 job.resumable("job.journal", if_stale="reuse")  # type: ignore[arg-type]

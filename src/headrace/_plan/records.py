@@ -52,11 +52,11 @@ class Plan(Frozen):
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
                 "count once, so look for a loop that wraps a pipeline again and again."
             )
-        state["depth"], state["takes_input"] = depth, self._takes_input()
         if wires:
             state["wires"] = wires
             if (made := wired.get(max(wires))) is not None:
                 made.append(self)
+        state["depth"], state["takes_input"] = depth, self._takes_input()
 
     def _takes_input(self) -> bool:
         return self.parts[0].takes_input

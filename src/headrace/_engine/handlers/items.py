@@ -97,7 +97,7 @@ def is_direct(site: Site, opened: OpenStream) -> bool:
 def code_of(site: Site, opened: OpenStream, prefix: str) -> Code | None:
     """Lines that take `item` through a step of several parts."""
     plan = site.plan
-    if not (plan.parts and plan.takes_input) or plan.depth >= _DEEP or stays_on_loop(opened.home):
+    if not (plan.parts and plan.takes_input) or stays_on_loop(opened.home):
         return None
     is_free = not (opened.region.token.shared or opened.region.provided)
     bare = code_for(site, "bare", "item", prefix) if is_free else None

@@ -23,7 +23,7 @@ W = TypeVar("W", bound=Writer)
 
 _WRITERS: dict[type[r.Plan], Writer] = {}
 MOST_LINES = 1000
-_DEEPEST = 50
+_DEEPEST = 20  # Writing is recursive, and Python limits indentation too.
 _DISTURBED = "left or token.cancelled"
 
 
@@ -38,7 +38,7 @@ def writes(*kinds: type[r.Plan]) -> Callable[[W], W]:
 
 
 def may_be_written(plan: r.Plan) -> bool:
-    return type(plan) in _WRITERS and not (plan.has_sink or plan.wires)
+    return type(plan) in _WRITERS and plan.depth < _DEEPEST and not (plan.has_sink or plan.wires)
 
 
 class NeedsHandlers(Exception):
@@ -110,7 +110,7 @@ class Code:
         return f"{self._prefix}{stem}{self._count}"
 
     def line(self, text: str, **point: Any) -> None:
-        if len(self.lines) >= MOST_LINES or self._indent > _DEEPEST:
+        if len(self.lines) >= MOST_LINES or self._indent > 4 * _DEEPEST:
             raise NeedsHandlers
         here = Point(self._begun, self._lasting + self._finished, self.place != "bare", **point)
         self.lines.append(("    " * self._indent + text, here))
