@@ -7,12 +7,13 @@ that of an unbroken run, and no kill may lose more than the calls in flight.
 import os
 import random
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import cycle
 from pathlib import Path
 from time import sleep
@@ -36,13 +37,16 @@ def recorded(folder):
 def run_once(folder, mode, order, moment):
     """Kill it `pause` seconds after its first `events` lines. Gives its status and its events."""
     command = [sys.executable, victim.__file__, mode, str(order)]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, text=True, process_group=0
+    ) as process:
         lines = [process.stdout.readline()]
         if moment is not None:
             events, pause = moment
             lines += [process.stdout.readline() for _ in range(events)]
             sleep(pause)
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # With its workers, which hold the pipe.
         lines += process.stdout.readlines()
     return process.returncode, Counter(map(str.strip, lines))
 

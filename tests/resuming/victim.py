@@ -1,16 +1,22 @@
 """The job that `kills` runs: `victim.py MODE SEED`. It prints a line for each event."""
 
 import asyncio
+import multiprocessing
 import os
 import random
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from time import sleep
 
 from headrace import Extract, Node, each, stage
 
 ITEMS = [{"id": n % 50, "tags": {"a", "b", str(n % 50)}} for n in range(60)]  # Ten come twice.
-WORKERS = {"plain": 1, "threads": 4, "async": 4, "executor": 4}
+WORKERS = {"plain": 1, "threads": 4, "async": 4, "executor": 4, "processes": 4}
+EXECUTORS = {
+    "executor": lambda: ThreadPoolExecutor(4),
+    # Forked during the run, so that the workers inherit the open journal.
+    "processes": lambda: ProcessPoolExecutor(4, multiprocessing.get_context("fork")),
+}
 
 
 def say(event):
@@ -44,7 +50,7 @@ def save(answers):
 def job(mode, seed):
     items = random.Random(seed).sample(ITEMS, len(ITEMS))
     step = Node(ask_later if mode == "async" else ask).checkpoint(version=1)
-    executor = ThreadPoolExecutor(4) if mode == "executor" else None
+    executor = EXECUTORS[mode]() if mode in EXECUTORS else None
     answers = each(step, workers=WORKERS[mode], executor=executor)
     return Extract(items) >> answers >> each(passed) >> save
 
