@@ -136,7 +136,7 @@ CHANGES = [
     ("n - 7", "n - 8", "the code of inner"),
     ("text.upper()", "text.lower()", "the code of shout"),
     ('SUFFIX = "!"', 'SUFFIX = "?"', "the global SUFFIX"),
-    ("Model(0.5)", "Model(0.7)", "the global model"),
+    ("Model(0.5)", "Model(0.7)", "the global model (heat)"),
     ("retries = 2", "retries = 3", "Model.retries"),
     ('"small"', '"large"', "the code of Model.name"),
     ('"base"', '"root"', "the code of Base.sign"),

@@ -362,6 +362,16 @@ def test_a_run_that_ended_during_an_append_is_not_resumed_unasked(if_stale):
     finish(paid >> appends(list), 1, if_stale=if_stale, accept=caught.value.token)
 
 
+def test_a_token_covers_one_doubtful_append():
+    def lose_the_answer():
+        raise ConnectionError
+
+    flow = paid >> appends(lose_the_answer)
+    flow.resumable(JOURNAL).safe_run(1)
+    job = flow.resumable(JOURNAL, accept=flow.resumable(JOURNAL).safe_run(1).error.token)
+    assert [type(job.safe_run(1).error) for _ in "12"] == [ConnectionError, JournalError]
+
+
 def test_an_append_that_is_known_to_have_failed_is_no_obstacle():
     def refuse():
         error = Bug()

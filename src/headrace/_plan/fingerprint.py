@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
@@ -15,7 +16,7 @@ from typing import Any
 from headrace._plan import bytecode, libraries
 from headrace._plan import records as r
 from headrace._plan.build import Planned
-from headrace._plan.keys import NoKey, Speller
+from headrace._plan.keys import SCALARS, NoKey, Speller
 from headrace._plan.walk import members
 
 # These decide whether and when a result comes, and not what it is. No fallback's answer is kept.
@@ -29,6 +30,13 @@ _DECLARATIONS = ("_fields", "_member_map_", "__pydantic_fields__", "model_fields
 _BOOKKEEPING = ("_abc_impl", "__hash__", "__annotate__", "__annotate_func__")
 _METHODS = (FunctionType, staticmethod, classmethod, property)
 _PLAIN_BASES = ("builtins", "abc", "typing", "enum")
+_PICKING = frozenset({"getattr", "vars"})
+_IN_TEMPLATE = re.compile(r"\{[\w ]*\.([\w.]+)")  # As in "{document.title}".
+
+#: In the label of a part, it comes before the digest of each key that leads to it.
+ASIDE = "\t"
+# Each entry of a small dict or an object is a part, which tells a counter from the prompt by it.
+_MOST_ENTRIES, _MOST_LEVELS = 50, 3
 
 
 class Fingerprint(Speller):
@@ -44,28 +52,33 @@ class Fingerprint(Speller):
         super().__init__()
         self.parts: dict[str, str] = {}
         self.unknown: dict[str, None] = {}
+        self.texts: set[str] = set()  # The parts that are a str.
         self._digest, self._package, self._shallow = digest, plan.package, shallow
         self._within = "its steps"
         self._labels = Counter[str]()
         self._seen: dict[int, tuple[str, object]] = {}  # Holds each, so that no id is used again.
         self._pending: list[tuple[str, object]] = []
         self._names: set[str] = set()
-        self._owners: list[type | ModuleType] = []
+        self._owners: list[Any] = []  # What has attributes that count only if they are named.
         self._followed: set[tuple[int, str]] = set()
-        self._unset: list[tuple[str, Mapping[str, Any], str]] = []
+        self._keys: dict[str, Any] = {}
+        self._may_split = True
         self.parts["its version="] = digest(Speller().spell(plan.version))
         self._add("its steps", plan.parts[0])
         self._settle()
 
     def extend(self, met: Iterable[object]) -> None:
-        """Take in the classes of an input, and the globals that were unset."""
-        while self._unset:
-            label, namespace, name = self._unset.pop()
-            self._pending.append((label, namespace.get(name)))
+        """Take in the classes of an input."""
         for each in met:
             if self._is_own(each.__module__):
                 self._any(each)
         self._settle()
+
+    def shown(self, label: str) -> str:
+        """A key may be a secret, so only one that the code names is given."""
+        words, *asides = label.split(ASIDE)
+        names = [self._keys[each] for each in asides if self._keys.get(each) in self._names]
+        return f"{words} ({'.'.join(names)})" if names else words
 
     def _label(self, words: str) -> str:
         self._labels[words] += 1
@@ -83,9 +96,27 @@ class Fingerprint(Speller):
             except Exception:  # It may be a proxy, or another thread may be changing it.
                 spelled = self._flag("a value that cannot be read through")
             self.parts[self._within] = self._digest(spelled)
+            self._names.update(".".join(_IN_TEMPLATE.findall(spelled)).split("."))
+            if isinstance(value, str):
+                self.texts.add(self._within)
+
+    def _any(self, value: Any) -> str:
+        if not (self._may_split and type(value) in (dict, tuple, list, set, frozenset)):
+            return super()._any(value)
+        is_small = len(value) <= _MOST_ENTRIES and self._within.count(ASIDE) < _MOST_LEVELS
+        if is_small and type(value) is dict and SCALARS.issuperset(map(type, value)):
+            for key, entry in value.copy().items():
+                self._keys[aside := self._digest(ascii(key))[:8]] = key
+                self._add(f"{self._within}{ASIDE}{aside}", entry)
+            return self._call("keys", value)
+        self._may_split = is_small and type(value) is tuple
+        try:
+            return super()._any(value)
+        finally:
+            self._may_split = True
 
     def _flag(self, what: str) -> str:
-        self.unknown[f"{what} (in {self._within})"] = None
+        self.unknown[f"{what} (in {self.shown(self._within)})"] = None
         return f"?{what}"
 
     def _is_own(self, module: object) -> bool:
@@ -140,11 +171,24 @@ class Fingerprint(Speller):
             return self._any(value.__wrapped__)  # A static method, a class method or a cache.
         if isinstance(value, Mapping) and kind.__module__ == "builtins":
             return self._any(dict(value))
+        if (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
+            self._owners.append(value)
+            return self._any(vars(value)) if self._shallow else "<arguments>"
         if self._is_own(kind.__module__) or libraries.is_trusted(kind.__module__):
             with suppress(NoKey):
                 return super()._object(value)
         spelled = self._flag(f"a {kind.__module__.partition('.')[0]}.{kind.__name__}")
-        return spelled + ascii(str(value)) if isinstance(value, PurePath) else spelled
+        if isinstance(value, PurePath):
+            return spelled + ascii(str(value))
+        if isinstance(value, Mapping) and kind.__module__ == "configparser":
+            return spelled + self._any(dict(value))
+        state = getattr(value, "__dict__", {}) if callable(value) else {}
+        return spelled + self._decorated(state.get("__wrapped__"), state.values())
+
+    def _decorated(self, wrapped: object, state: Collection[object]) -> str:
+        """Of a stranger's state, only the functions that it decorates are the user's."""
+        functions = [each for each in state if isinstance(each, FunctionType)]
+        return self._any([wrapped, *functions])
 
     def _definition(self, value: FunctionType | type | ModuleType) -> str:
         if isinstance(value, FunctionType):
@@ -160,15 +204,17 @@ class Fingerprint(Speller):
 
     def _implied(self, kind: type) -> list[str]:
         """The attributes that are used although no code names them."""
-        # A library's base class may call any method, as pydantic does its validators.
+        # A library's base class may call any method, as a visitor's does.
+        hooks = _hooks_of_pydantic(kind)
+        known = (*_PLAIN_BASES, "pydantic.main") if hooks else _PLAIN_BASES
         is_driven = not all(
-            self._is_own(base.__module__) or base.__module__ in _PLAIN_BASES
-            for base in kind.__mro__
+            self._is_own(base.__module__) or base.__module__ in known for base in kind.__mro__
         )
         return sorted(
             name
             for name, value in vars(kind).items()
             if name in _DECLARATIONS
+            or name in hooks
             or (isinstance(value, _METHODS) and (is_driven or name.startswith("__")))
             if name not in _BOOKKEEPING
         )
@@ -178,17 +224,17 @@ class Fingerprint(Speller):
         cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
         closure = {key: _content(cell) for key, cell in cells.items()}
         if not self._is_own(module):
-            # Of a stranger's state, only the functions that it decorates are the user's.
-            trusted = libraries.is_trusted(str(module))
-            held = [v for v in closure.values() if trusted or isinstance(v, FunctionType)]
-            wrapped = getattr(fn, "__wrapped__", None)
-            return self._library(module, fn.__code__.co_name) + self._any([wrapped, *held])
+            spelled = self._library(module, fn.__code__.co_name)
+            if libraries.is_trusted(str(module)):
+                spelled += self._any(list(closure.values()))
+            return spelled + self._decorated(getattr(fn, "__wrapped__", None), closure.values())
         name = fn.__qualname__.removesuffix(".__wrapped__").rpartition("<locals>.")[2]
         if fn.__qualname__.startswith("__create_fn__"):  # Every dataclass has one of this name.
             name = self._within
         code = bytecode.read(fn.__code__)
         self.parts["the version of Python"] = self._digest(str(sys.implementation.cache_tag))
-        self._names.update(code.attributes, {"getattr"}.intersection(code.globals))
+        self._names.update(code.attributes, _PICKING.intersection(code.globals))
+        self._owners.append(fn)
         within, label = self._within, self._label(f"the code of {name}")
         self._pending.append((label, (code.shape, self._imported(code, fn, label))))
         self._within = label
@@ -216,40 +262,60 @@ class Fingerprint(Speller):
         return found
 
     def _follow_global(self, namespace: Mapping[str, Any], name: str) -> None:
-        if not self._shallow and (id(namespace), name) not in self._followed:
-            self._followed.add((id(namespace), name))
-            label = self._label(f"the global {name}")
-            if namespace.get(name) is None:  # An earlier step may yet set it.
-                self._unset.append((label, namespace, name))
-            else:
-                self._pending.append((label, namespace[name]))
+        self._follow(namespace, name, f"the global {name}", namespace.get(name))
+
+    def _follow(self, owner: object, name: str, words: str, value: object) -> None:
+        if not self._shallow and (id(owner), name) not in self._followed:
+            self._followed.add((id(owner), name))
+            self._add(words, value)
 
     def _follow_attributes(self) -> bool:
         """Gives whether it found any."""
         for owner in () if self._shallow else self._owners:
             if isinstance(owner, type):
                 self._follow_class(owner)
-                continue
-            self._within, named = f"the module {owner.__name__}", self._names.copy()
-            if not self._is_own(owner.__name__):
-                for name in sorted(named & libraries.OUTWARD_ATTRIBUTES & vars(owner).keys()):
-                    self._flag(f"{owner.__name__}.{name}")
-                continue
-            if "getattr" in named or not named & vars(owner).keys():
-                self._flag("whichever attributes are picked as it runs")
-            for name in sorted(named & vars(owner).keys()):
-                self._follow_global(vars(owner), name)
+            elif isinstance(owner, ModuleType):
+                self._follow_module(owner)
+            elif not isinstance(owner, FunctionType):
+                takes_all = self._names & {*_PICKING, "__dict__"}
+                for name, value in vars(owner).items():
+                    if takes_all or name in self._names:
+                        self._follow(owner, name, f"the argument {name}", value)
+            elif self._names & {"__doc__", "getdoc"}:
+                self._follow(owner, "__doc__", f"the docstring of {owner.__name__}", owner.__doc__)
         return bool(self._pending)
+
+    def _follow_module(self, module: ModuleType) -> None:
+        self._within, named = f"the module {module.__name__}", self._names & vars(module).keys()
+        if not self._is_own(module.__name__):
+            for name in sorted(named & libraries.OUTWARD_ATTRIBUTES):
+                self._flag(f"{module.__name__}.{name}")
+            return
+        if self._names & _PICKING or not named:
+            self._flag("whichever attributes are picked as it runs")
+        for name in sorted(named):
+            self._follow_global(vars(module), name)
 
     def _follow_class(self, kind: type) -> None:
         own = [base for base in kind.__mro__ if self._is_own(base.__module__)]
         names = {name for base in own for name in vars(base) if name not in _BOOKKEEPING}
         used = {name for name in names if "getattr" in self._names and not name.startswith("__")}
         for name in sorted(used.union(names & self._names, *map(self._implied, own))):
-            if (id(kind), name) not in self._followed:
-                self._followed.add((id(kind), name))
-                definitions = [vars(base)[name] for base in own if name in vars(base)]
-                self._add(f"{kind.__qualname__}.{name}", definitions)
+            definitions = [vars(base)[name] for base in own if name in vars(base)]
+            self._follow(kind, name, f"{kind.__qualname__}.{name}", definitions)
+
+
+def _hooks_of_pydantic(kind: type) -> set[str]:
+    """What it calls or reads in a model. The docstring goes into the schema, and so the prompt."""
+    if (decorators := getattr(kind, "__pydantic_decorators__", None)) is None:
+        return set()
+    declared = (getattr(decorators, group) for group in decorators.__dataclass_fields__)
+    overrides = (
+        name
+        for name, v in vars(kind).items()
+        if name.startswith("model_") and isinstance(v, _METHODS)
+    )
+    return {"__doc__"}.union(overrides, *declared)
 
 
 def _content(cell: Any) -> object:

@@ -80,7 +80,11 @@ class Speller:
         if isinstance(reduced, str):
             return f"<{getattr(value, '__module__', None)}:{reduced}>"
         items = [None if each is None else list(each) for each in reduced[3:5]]
-        return self._call("object", (*reduced[:3], *items))
+        state = [self._state(kind, each) for each in reduced[2:3]] or [None]
+        return self._call("object", (*reduced[:2], *state, *items))
+
+    def _state(self, kind: type, state: object) -> object:
+        return state
 
 
 def _reduced(value: object) -> Any:

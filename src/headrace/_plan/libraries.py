@@ -45,13 +45,16 @@ def is_inert(kind: type) -> bool:
 def is_library(module: str) -> bool:
     """Whether it came with Python or was installed."""
     top = module.partition(".")[0]
-    if top in sys.stdlib_module_names or top == "headrace":
+    if top == "headrace":
         return True
+    if top in sys.stdlib_module_names:  # Unless a file of the user's, such as secrets.py, hides it.
+        file = str(getattr(sys.modules.get(top), "__file__", None))
+        return file.startswith(os.path.dirname(os.__file__)) or not file.endswith(".py")
     if module in sys.modules:
-        file = getattr(sys.modules[module], "__file__", None)
+        found = getattr(sys.modules[module], "__file__", None)
     elif top in sys.modules:
-        file = getattr(sys.modules[top], "__file__", None)
+        found = getattr(sys.modules[top], "__file__", None)
     else:
         spec = find_spec(top) if top.isidentifier() else None
-        file = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    return not {"site-packages", "dist-packages"}.isdisjoint(str(file).split(os.sep))
+        found = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+    return not {"site-packages", "dist-packages"}.isdisjoint(str(found).split(os.sep))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine.handlers.scope import in_scope
-from headrace._engine.rules import commit, notes, recording
+from headrace._engine.rules import commit, notes, recording, refusals
 from headrace._engine.rules.cleanup import Cleanup, contained
 from headrace._engine.rules.ledger import Ledger
 from headrace._engine.rules.recording import Recording
@@ -64,11 +64,16 @@ def resumable(site: Site, value: Any, region: Region) -> Job:
         inside = Resuming(region, session := Session(cast(r.Resumable, site.plan)))
     # Also for a timeout around this, which may leave us inside a call that never returns.
     failure = Cleanup(own := Region(region), partial(session.fail, inside.receipts))
-    job = in_scope(partial(site.children[0].execute, value), site, inside)
-    result = yield from contained(job, own)
+    result = yield from contained(in_scope(partial(_whole, site, value), site, inside), own)
     yield from off_loop(region)
     if failure.withdraw():
-        session.journal.delete()
+        session.succeed()
+    return result
+
+
+def _whole(site: Site, value: Any, region: Region) -> Job:
+    result = yield from site.children[0].execute(value, region)
+    refusals.refuse_lazy_result(result, "resumable()")
     return result
 
 
@@ -82,15 +87,15 @@ def checkpoint(site: Site, value: Any, region: Region) -> Job:
 
 
 def _journalled(session: Session, site: Site, value: Any, region: Region) -> Job:
-    plan = cast(r.Checkpoint, site.plan)
+    plan, outer = cast(r.Checkpoint, site.plan), region.find(Recording)
     with notes.Blaming(site, region.run):
-        key, spelling, found = session.look_up(plan, value)
+        key, spelling, found = session.look_up(plan, value, outer)
         if found:
             if site.step is not None:
                 site.step.reused += 1
             return found[0]
-        result, is_own = yield from _worked_out(site, value, spelling, region)
-        return session.record(plan, key, result) if is_own else result
+        result, call = yield from _worked_out(site, value, spelling, region)
+        return result if call.fell_back else session.record(plan, key, result, outer, call.inner)
 
 
 def _relayed(relay: Relay, site: Site, value: Any, region: Region) -> Job:
@@ -102,19 +107,20 @@ def _relayed(relay: Relay, site: Site, value: Any, region: Region) -> Job:
                 "step, or split it: each(paid.checkpoint(), executor=pool) >> each(rest)."
             )
         spelling = recording.spelled(value, site.plan, Speller())
-        result, is_own = yield from _worked_out(site, value, spelling, region)
-    relay.made += [result] * is_own
+        result, call = yield from _worked_out(site, value, spelling, region)
+    if not call.fell_back:
+        relay.made.append(result)
     return result
 
 
 def _worked_out(site: Site, value: Any, spelling: str, region: Region) -> Job:
-    """Gives the result, and whether it is the step's own rather than a fallback's."""
+    """Gives the result, and what was noted on the way to it."""
     call = Recording(region.find(Recording))
     inside = Region(region).provide(call).provide(site.once(_scope_that_refuses))
     result = yield from site.children[0].execute(value, inside)
     if not call.fell_back:
         recording.check_call(site.plan, value, spelling, result)
-    return result, not call.fell_back
+    return result, call
 
 
 def _scope_that_refuses(site: Site) -> commit.Scope:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from headrace._engine.handlers.resume import Resuming
 from headrace._engine.rules import notes
+from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime.effects import Outcome
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site
@@ -29,21 +30,23 @@ def whole_checkpoint(site: Site) -> Site | None:
 class Early:
     """The lookups for a step that is one checkpoint."""
 
-    def __init__(self, session: Session, site: Site, point: Site) -> None:
-        self._session, self._site, self._point = session, site, point
+    def __init__(self, session: Session, site: Site, point: Site, outer: Recording | None) -> None:
+        self._session, self._site, self._point, self._outer = session, site, point, outer
         self._plan = cast(r.Checkpoint, point.plan)
-        self.has_results = session.journal.offers_results()
+        self.has_results = session.journal.on_offer() > 0
 
     @classmethod
     def of(cls, site: Site, region: Region) -> Early | None:
         resuming = region.find(Resuming)
         point = resuming and site.once(whole_checkpoint)
-        return cls(resuming.session, site, point) if resuming and point else None
+        if not (resuming and point):
+            return None
+        return cls(resuming.session, site, point, region.find(Recording))
 
     def look_up(self, value: object, region: Region) -> tuple[bytes, list[Any]]:
         """The key, and a list of the result if there is one. The step is then counted as run."""
         try:
-            key, _, found = self._session.look_up(self._plan, value)
+            key, _, found = self._session.look_up(self._plan, value, self._outer)
         except Exception as error:
             notes.blame(error, self._point, region.run)
             raise
@@ -57,7 +60,7 @@ class Early:
         return key, found
 
     def record(self, key: bytes, result: object) -> Any:
-        return self._session.record(self._plan, key, result)
+        return self._session.record(self._plan, key, result, self._outer)
 
 
 def reused(site: Site, value: object, region: Region) -> list[Any]:

@@ -6,15 +6,16 @@ import json
 import os
 import sqlite3
 import stat
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from threading import RLock
-from time import time
 from typing import Any
 
 from headrace._values.errors import Mistake
 
 APPLICATION_ID = 0x48524A4C  # "HRJL"
 VERSION = 1
+_ALONE = nullcontext()
 
 _SCHEMA = f"""
     BEGIN;
@@ -23,7 +24,8 @@ _SCHEMA = f"""
     CREATE TABLE journal (salt BLOB NOT NULL, began REAL NOT NULL, appending INTEGER NOT NULL);
     CREATE TABLE checkpoints (name TEXT PRIMARY KEY, parts TEXT NOT NULL);
     CREATE TABLE results (
-        id INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL
+        id INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
+        within INTEGER
     );
     CREATE TABLE failures (step TEXT NOT NULL, input BLOB);
     INSERT INTO journal VALUES (randomblob(16), 0, 0);
@@ -136,8 +138,8 @@ class Journal:
     def _foreign(self) -> JournalError:
         return JournalError(f"{self.name} is not a journal. Give the journal a path of its own.")
 
-    def begin_now(self) -> None:
-        self.began = time()
+    def begin(self, moment: float) -> None:
+        self.began = moment
         self._run("UPDATE journal SET began = ?", self.began)
 
     def mark_appending(self, appending: bool) -> None:
@@ -158,38 +160,65 @@ class Journal:
 
     def index(self) -> None:
         """Offer the results that are there now. What this run records is for the next."""
-        with self._lock:
-            first, following = self._first, self._next
-            page = "SELECT id, key FROM results WHERE id < ? ORDER BY id DESC LIMIT 10000"
-            number = 2**63 - 1
-            while rows := self._run(page, number):
-                for number, key in rows:
-                    if key in first:
-                        following[number] = first[key]
-                    first[key] = number
+        self._first, self._next = {}, {}
+        page = "SELECT id, key FROM results WHERE id < ? AND within IS NULL ORDER BY id DESC"
+        number = 2**63 - 1
+        while rows := self._run(f"{page} LIMIT 10000", number):
+            self._offer(rows)
+            number = rows[-1][0]
 
-    def offers_results(self) -> bool:
-        return bool(self._first)
+    def _offer(self, newest_first: list[tuple[int, bytes]]) -> None:
+        first, following = self._first, self._next
+        for number, key in newest_first:
+            if key in first:
+                following[number] = first[key]
+            first[key] = number
 
-    def take(self, key: bytes) -> bytes | None:
-        """The oldest result for `key` that this run has not been given."""
+    def on_offer(self) -> int:
+        return len(self._first) + len(self._next)
+
+    def take(self, key: bytes) -> tuple[int, bytes] | None:
+        """The id and the value of the oldest result for `key` that this run has not been given."""
         with self._lock:
             if (number := self._first.pop(key, None)) is None:
                 return None
             if number in self._next:
                 self._first[key] = self._next.pop(number)
-            rows = self._run("SELECT value FROM results WHERE id = ?", number)
-        return rows[0][0] if rows else None
+            rows = self._run("SELECT id, value FROM results WHERE id = ?", number)
+        return rows[0] if rows else None
 
-    def add(self, checkpoint: str, key: bytes, value: bytes) -> None:
-        self._run("INSERT INTO results VALUES (NULL, ?, ?, ?)", checkpoint, key, value)
+    def add(self, checkpoint: str, key: bytes, value: bytes, inner: Sequence[int]) -> int:
+        """Gives its id. The `inner` results went into this one, and can serve no other item."""
+        with self._lock, self._together() if inner else _ALONE:
+            self._run("INSERT INTO results VALUES (NULL, ?, ?, ?, NULL)", checkpoint, key, value)
+            number = (self._cursor and self._cursor.lastrowid) or 0
+            for each in inner:
+                self._run("UPDATE results SET within = ? WHERE id = ?", number, each)
+        return number
 
     def discard(self, checkpoint: str) -> None:
-        with self._lock:
-            keys = "SELECT key FROM results WHERE checkpoint = ?"
-            for (key,) in self._run(keys, checkpoint) if self._first else ():
-                self._first.pop(key, None)
+        """The inner results that went into these are offered again."""
+        inner = "WHERE within IN (SELECT id FROM results WHERE checkpoint = ?)"
+        with self._lock, self._together():
+            self._offer(
+                self._run(f"SELECT id, key FROM results {inner} ORDER BY id DESC", checkpoint)
+            )
+            self._run(f"UPDATE results SET within = NULL {inner}", checkpoint)
+            for (key,) in self._run("SELECT key FROM results WHERE checkpoint = ?", checkpoint):
+                number = self._first.pop(key, 0)
+                while number := self._next.pop(number, 0):
+                    pass
             self._run("DELETE FROM results WHERE checkpoint = ?", checkpoint)
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        try:
+            self._run("BEGIN")
+            yield
+            self._run("COMMIT")
+        finally:
+            if self._cursor and self._cursor.connection.in_transaction:
+                self._run("ROLLBACK")
 
     def is_empty(self) -> bool:
         inputs = "SELECT 1 FROM failures WHERE input IS NOT NULL"

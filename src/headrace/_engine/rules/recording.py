@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from headrace._plan import one_shot, text
 from headrace._plan.keys import NoKey, Speller
 from headrace._plan.records import Plan
@@ -15,6 +17,7 @@ class Recording:
 
     def __init__(self, outer: Recording | None) -> None:
         self._outer = outer
+        self.inner: list[int] = []  # The ids of the results of the checkpoints inside it.
 
     def note_fallback(self) -> None:
         """The next run is to try again for a real answer."""
@@ -40,11 +43,32 @@ def check_call(plan: Plan, value: object, spelling: str, result: object) -> None
     """Refuse a call that its result alone cannot stand in for."""
     if one_shot.iterators(result):
         raise _iterator(plan, "gives")
-    if result is not value and spelled(value, plan, Speller()) != spelling:
+    if result is value or spelled(value, plan, Speller()) == spelling:
+        return
+    if spelled(value, plan, _AsBefore(spelling)) != spelling:
         raise WiringError(
             f"the checkpoint {text.subject(plan)!r} changed its input, which reusing its result "
             "would not do. Let it change a copy, or return the input that it changed."
         )
+
+
+class _AsBefore(Speller):
+    """Leaves out what a `cached_property` has stored since, as reading one is no change."""
+
+    def __init__(self, spelling: str) -> None:
+        super().__init__()
+        self._spelling = spelling
+
+    def _state(self, kind: type, state: object) -> object:
+        if type(state) is not dict:
+            return state
+        kept = {
+            name: (self._state(kind, value) or {}) if name == "__dict__" else value  # Pydantic's.
+            for name, value in state.items()
+            if not isinstance(getattr(kind, str(name), None), cached_property)
+            or ascii(name) in self._spelling
+        }
+        return kept or None
 
 
 def _iterator(plan: Plan, verb: str) -> WiringError:

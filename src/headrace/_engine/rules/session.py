@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from threading import Lock
@@ -14,42 +14,36 @@ from weakref import WeakKeyDictionary
 from headrace._engine.rules import notes
 from headrace._engine.rules.journal import Journal, JournalError
 from headrace._engine.rules.ledger import Receipt
-from headrace._engine.rules.recording import spelled
+from headrace._engine.rules.point import Changes, Point
+from headrace._engine.rules.recording import Recording, spelled
 from headrace._plan import records as r
 from headrace._plan import resuming, text
 from headrace._plan.fingerprint import Fingerprint
 from headrace._plan.first_step import lasting_name
-from headrace._plan.keys import Speller
 from headrace._values.errors import WiringError, failures
 
 _MOST_LISTED = 5
-
-
-class Point:
-    """A checkpoint, as one run knows it."""
-
-    def __init__(self, plan: r.Checkpoint, session: Session) -> None:
-        self.plan, self.name = plan, text.subject(plan)
-        self.fingerprint = Fingerprint(plan, session.digest)
-        self.identity = Fingerprint(plan, session.digest, shallow=True).parts
-        self.hasher = blake2b(ascii(self.name).encode(), key=session.journal.salt, digest_size=16)
-        self.speller = Speller()
-        self.reviewed = -1  # How many of the classes in its inputs are in the fingerprint.
+_MANY = 20  # So many unused results are worth a word.
+_WATCHED = frozenset({1, _MANY, 500})  # The results after which a checkpoint is looked at again.
 
 
 class Session:
     def __init__(self, plan: r.Resumable) -> None:
         self._plan, self._lock = plan, Lock()
         self.journal = journal = Journal(plan.journal)
+        self._tallies: set[str] = set()
+        self._may_leave_unused = plan.if_stale == "redo"
         try:
             self._stored, self._counts = journal.checkpoints(), journal.counts()
-            found = resuming.checkpoints(plan)
-            self._named = {name: Point(record, self) for name, record in found.items()}
+            self._named = {
+                name: self._point(record) for name, record in resuming.checkpoints(plan).items()
+            }
             self._points = {point.plan: point for point in self._named.values()}
             self._late = WeakKeyDictionary[r.Checkpoint, Point]()
-            self._review(*self._named.values(), is_start=True)
+            self._review_start()
             journal.forget_failures()
             journal.index()
+            self._offered = journal.on_offer()
         except BaseException:
             self._put_away()
             raise
@@ -59,7 +53,13 @@ class Session:
         data = words.encode(errors="backslashreplace")
         return blake2b(data, key=self.journal.salt, digest_size=16).hexdigest()
 
-    def look_up(self, plan: r.Checkpoint, value: object) -> tuple[bytes, str, list[Any]]:
+    def _point(self, plan: r.Checkpoint) -> Point:
+        stored = self._stored[name] if (name := text.subject(plan)) in self._counts else {}
+        return Point(plan, self.journal.salt, self.digest, stored)
+
+    def look_up(
+        self, plan: r.Checkpoint, value: object, outer: Recording | None
+    ) -> tuple[bytes, str, list[Any]]:
         """The key of this input, its spelling, and a list of its result if there is one."""
         point = self._points.get(plan) or self._late_point(plan)
         spelling = spelled(value, plan, point.speller)
@@ -68,9 +68,12 @@ class Session:
         hasher = point.hasher.copy()
         hasher.update(spelling.encode())
         if (stored := self.journal.take(key := hasher.digest())) is None:
+            if point.is_unmatched and not (point.has_reused or self._may_leave_unused or outer):
+                self._consent_to_leave(_UNMATCHED.format(_MANY, point.name))
             return key, spelling, []
+        point.has_reused = True
         try:
-            return key, spelling, [pickle.loads(stored)]
+            result = pickle.loads(stored[1])
         except Exception as error:
             if self._plan.if_stale == "redo":
                 return key, spelling, []
@@ -79,19 +82,35 @@ class Session:
                 "its class back under the name and in the module that it had, or pass "
                 'if_stale="redo" to work it out again.'
             ) from error
+        if outer:
+            outer.inner.append(stored[0])
+        return key, spelling, [result]
 
-    def record(self, plan: r.Checkpoint, key: bytes, result: object) -> Any:
+    def record(
+        self,
+        plan: r.Checkpoint,
+        key: bytes,
+        result: object,
+        outer: Recording | None,
+        inner: Sequence[int] = (),
+    ) -> Any:
         """Gives the copy that a later run would get."""
-        name = (self._points.get(plan) or self._late[plan]).name
+        point = self._points.get(plan) or self._late[plan]
         try:
             copy = pickle.loads(stored := pickle.dumps(result, 5))
         except Exception as error:
             raise WiringError(
-                f"the checkpoint {name!r} gave a {type(result).__name__} that cannot be pickled "
-                "and loaded again. Return plain data, or an instance of a class that is defined "
-                "at the top level of a module."
+                f"the checkpoint {point.name!r} gave a {type(result).__name__} that cannot be "
+                "pickled and loaded again. Return plain data, or an instance of a class that is "
+                "defined at the top level of a module."
             ) from error
-        self.journal.add(name, key, stored)
+        if (recorded := next(point.recorded)) in _WATCHED:
+            point.is_unmatched = min(recorded, self._counts.get(point.name, 0)) >= _MANY
+            if recorded == 1 or point.was_set():  # Now, since a kill would leave no time for it.
+                self._allow_own_changes(point)
+        number = self.journal.add(point.name, key, stored, inner)
+        if outer:
+            outer.inner.append(number)
         return copy
 
     def _late_point(self, plan: r.Checkpoint) -> Point:
@@ -99,91 +118,126 @@ class Session:
         with self._lock:
             if (point := self._late.get(plan)) is None:
                 if (point := self._named.get(text.subject(plan))) is None:
-                    point = Point(plan, self)
-                    self._review(point)
+                    point = self._point(plan)
+                    if any(each.has_begun for each in self._named.values()):
+                        point.parts.clear()  # Their calls may have changed any of it.
                     self._named[point.name] = point
                 elif point.identity != Fingerprint(plan, self.digest, shallow=True).parts:
                     raise resuming.one_name(point.name)
                 self._late[plan] = point
             return point
 
-    def _review_input(self, point: Point) -> None:
-        """A step may call the methods of its input, which nothing else leads to."""
-        with self._lock:
-            point.fingerprint.extend(met := point.speller.met.copy())
-            self._review(point)
-            point.reviewed = len(met)
-
-    def _review(self, *points: Point, is_start: bool = False) -> None:
-        """Refuse, discard or accept what no longer holds, and store what holds from now on."""
+    def _review_start(self) -> None:
         plan, journal = self._plan, self.journal
-        stale = {point.name: reason for point in points if (reason := self._change(point))}
-        reasons, outdated = list(stale.values()), list(stale)
-        if is_start and self._counts:
-            reasons += self._renamed()
-            if (age := time() - journal.began) > plan.max_age:
-                reasons.append(
-                    f"it is {_duration(age)} old, and max_age is {_duration(plan.max_age)}"
-                )
-                outdated = list(self._counts)
-        if plan.if_stale == "redo":
-            reasons = []
-        doubts = [_APPENDING] if is_start and journal.appending else []
-        if reasons or doubts:
-            sides = [(self._stored.get(each.name), each.fingerprint.parts) for each in points]
-            token = self.digest(repr((journal.began, sides, outdated, doubts)))[:10]
-            if plan.accept != token:
-                raise self._refusal(reasons, doubts, token)
-        for name in outdated if plan.if_stale == "redo" else ():
-            journal.discard(name)
-            del self._counts[name]
-        for point in points:
-            parts = point.fingerprint.parts
-            old = self._stored.get(point.name, {}) if point.name in self._counts else {}
-            new = {label: [one] for label, one in parts.items() if one not in old.get(label, ())}
-            self._stored[point.name] = old | new
-            journal.describe(point.name, old | new)
-        if is_start and (not self._counts or time() - journal.began > plan.max_age):
-            journal.begin_now()
-        if doubts:
+        points, reasons = list(self._named.values()), {}
+        is_old = bool(self._counts) and (age := time() - journal.began) > plan.max_age
+        if is_old:
+            reasons["age"] = f"it is {_duration(age)} old, and max_age is {_duration(plan.max_age)}"
+        if journal.appending:
+            reasons["append"] = _APPENDING
+        self._review(points, reasons)
+        for name in list(self._counts) if is_old and plan.if_stale == "redo" else ():
+            self._discard(name)
+        for point in (each for each in points if each.name in self._counts):
+            self._describe(point)
+        if is_old or not self._counts:
+            journal.begin(time())
+        if journal.appending:
+            journal.begin(journal.began + 0.001)  # So that its token covers no later append.
             journal.mark_appending(False)
 
-    def _change(self, point: Point) -> str | None:
-        fingerprint, old = point.fingerprint, self._stored.get(point.name, {})
-        if fingerprint.unknown and point.plan.version is None:
-            raise WiringError(
-                f"the checkpoint {point.name!r} reaches what headrace cannot compare between runs: "
-                f"{_listed(fingerprint.unknown)}. Say what its results depend on, as in "
-                'checkpoint(version=MODEL) or checkpoint(version="1"), and keep that up to date.'
-            )
-        # A part can come or go only if the one that leads to it changes.
-        changed = [
-            part for part, new in fingerprint.parts.items() if new not in old.get(part, [new])
-        ]
-        if not (changed and point.name in self._counts):
-            return None
-        return f"the checkpoint {point.name!r} has changed in {_listed(changed)}"
+    def _review_input(self, point: Point) -> None:
+        with self._lock:
+            if len(met := point.speller.met.copy()) == point.reviewed:
+                return
+            point.read_input(met, self._tallies)
+            self._review([point], {})
+            gone = sorted(self._counts.keys() - self._named)
+            if gone and point.name not in self._stored and not point.has_begun:
+                names = _listed(map(repr, gone))
+                self._consent_to_leave(_RENAMED.format(names, point.name, gone[0]))
+            self._describe(point)
+            point.reviewed = len(met)
 
-    def _renamed(self) -> list[str]:
-        gone, new = self._counts.keys() - self._named, self._named.keys() - self._stored
-        if not (gone and new):
-            return []
-        return [
-            f"it has results of {_listed(map(repr, sorted(gone)))}, which would go unused, and "
-            f"none of {_listed(map(repr, sorted(new)))} (if that is only a new name, add "
-            f".named({min(gone)!r}) to the checkpoint)"
-        ]
+    def _review(self, points: list[Point], reasons: dict[str, str]) -> None:
+        """Refuse, discard or accept the results of those that have changed."""
+        changes = {}
+        for point in points:
+            if (unknown := point.fingerprint.unknown) and point.plan.version is None:
+                raise WiringError(_NEEDS_VERSION.format(point.name, _listed(unknown)))
+            if point.name in self._counts and (found := point.changes()):
+                changes[point.name] = found
+        self._consent(changes, reasons)
+        for name in changes if self._plan.if_stale == "redo" else ():
+            self._discard(name)
 
-    def _refusal(self, reasons: list[str], doubts: list[str], token: str) -> JournalError:
-        way_out = 'delete the file, or pass if_stale="redo"'
+    def _consent_to_leave(self, reason: str) -> None:
+        self._consent({}, {reason: reason})
+        self._may_leave_unused = True
+
+    def _discard(self, name: str) -> None:
+        self.journal.discard(name)
+        del self._counts[name]
+        if name in self._named:
+            self._named[name].stored.clear()
+
+    def _describe(self, point: Point) -> None:
+        point.adopt()
+        self.journal.describe(point.name, point.stored)
+
+    def _allow_own_changes(self, point: Point) -> None:
+        with self._lock:
+            point.allow_own_changes(self._tallies)
+            self.journal.describe(point.name, point.stored)
+
+    def _consent(self, changes: dict[str, Changes], reasons: dict[str, str]) -> None:
+        """Raise unless the options overrule all of this.
+
+        A token's first half stands for what has changed, and its second for what that now is.
+        """
+        plan, is_doubt = self._plan, "append" in reasons
+        if plan.if_stale == "redo":
+            changes, reasons = {}, {"append": _APPENDING} if is_doubt else {}
+        if not (changes or reasons):
+            return
+        found = [(name, *each) for name in changes for each in sorted(changes[name].items())]
+        before = [(name, label, old[0]) for name, label, (old, _) in found]
+        half = self.digest(repr((self.journal.began, before, list(reasons))))[:6]
+        token = half + self.digest(repr([new for _, _, (_, new) in found]))[:6]
+        if plan.accept in (token, half):
+            return
+        said = [
+            f"the checkpoint {name!r} has changed in "
+            + _listed(map(self._named[name].fingerprint.shown, labels))
+            for name, labels in changes.items()
+        ]
+        said += reasons.values()
+        if plan.accept and plan.accept.startswith(half):
+            said.append(_AGAIN)
+            token = half
         error = JournalError(
             f"cannot resume from {self.journal.name}, which holds {_results(self._counts)}: "
-            f"{'; '.join(reasons + doubts)}. To go on with it all the same, pass "
-            f'accept="{token}" to resumable. To do the work again, '
-            f"{'delete the file' if doubts else way_out}."
+            f'{"; ".join(said)}. To go on with it all the same, pass accept="{token}" to '
+            "resumable. To do the work again, delete the file"
+            + ("." if is_doubt else ', or pass if_stale="redo".')
         )
         error.token = token
-        return error
+        raise error
+
+    def succeed(self) -> None:
+        """A trial on a few items must not cost the results of all the others."""
+        unused = self.journal.on_offer()
+        if self._may_leave_unused or unused < _MANY or 2 * unused <= self._offered:
+            return self.journal.delete()
+        import logging
+
+        logging.getLogger("headrace").warning(
+            "headrace: %s is kept, since this run used few of its results, and a full run could "
+            "use the other %d. Delete it if there will be none.",
+            self.journal.name,
+            unused,
+        )
+        self._leave()
 
     def fail(self, receipts: list[Receipt], error: BaseException) -> None:
         """Leave the journal for the next run, and say so on `error`."""
@@ -193,7 +247,6 @@ class Session:
                 journal.mark_appending(False)
             if isinstance(error, JournalError):
                 return
-            self._allow_own_changes()
             self._keep_inputs(error)
             if journal.appending:
                 notes.add_note(error, f"{journal.name} is kept, but {_APPENDING}")
@@ -202,7 +255,7 @@ class Session:
                     error, f"running again will resume: {journal.name} holds {_results(counts)}"
                 )
         finally:
-            self._put_away()
+            self._leave()
 
     def _keep_inputs(self, error: BaseException) -> None:
         for note in (note for each in failures(error) for note in notes.blames(each)):
@@ -213,15 +266,14 @@ class Session:
             except Exception:  # It does not pickle, or is too large for SQLite.
                 self.journal.add_failure(name, None)
 
-    def _allow_own_changes(self) -> None:
-        """A step may count its calls or fill a cache, which a rerun in this process will see."""
-        for name, point in self._named.copy().items():
-            (now := Fingerprint(point.plan, self.digest)).extend(point.speller.met.copy())
-            parts = self._stored[name]
-            for label in point.fingerprint.parts.keys() & now.parts.keys() & parts.keys():
-                if now.parts[label] != point.fingerprint.parts[label]:
-                    parts[label] = [parts[label][0], now.parts[label]]
-            self.journal.describe(name, parts)
+    def _leave(self) -> None:
+        try:
+            with suppress(JournalError):  # The run's own error says as much.
+                for point in list(self._named.values()):
+                    if point.has_begun or point.stored:
+                        self._allow_own_changes(point)
+        finally:
+            self._put_away()
 
     def _put_away(self) -> None:
         with suppress(JournalError):
@@ -234,10 +286,27 @@ _APPENDING = (
     "its run ended while an append was being published, and another would double any rows that "
     "arrived, so look for them first, and remove them if you run again"
 )
+_AGAIN = (
+    "that has changed again since the token was given, as a start time would, so this token "
+    "covers whatever it is next"
+)
+_NEEDS_VERSION = (
+    "the checkpoint {!r} reaches what headrace cannot compare between runs: {}. Say what its "
+    'results depend on, as in checkpoint(version=MODEL) or checkpoint(version="1"), and keep that '
+    "up to date."
+)
+_RENAMED = (
+    "it has results of {}, which would go unused, and none of {!r} (if that is only a new name, "
+    "add .named({!r}) to the checkpoint)"
+)
+_UNMATCHED = (
+    "none is for any of the first {} inputs of {!r}, so all may be paid for again (if an earlier "
+    "step puts a time, a random id or a new field into them, add that after the checkpoint)"
+)
 
 
 def _listed(words: Iterable[str]) -> str:
-    every = list(words)
+    every = list(dict.fromkeys(words))
     more = len(every) - _MOST_LISTED
     return ", ".join(every[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
