@@ -3,12 +3,14 @@
 import tempfile
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 from headrace import Node, each
-from tests.benchmarks.harness import Figure, in_fresh_process, peak_memory
+from headrace._engine.rules.session import Session
+from tests.benchmarks.harness import Figure, peak_memory
 
 drain = partial(deque, maxlen=0)
 
@@ -29,10 +31,25 @@ def stop(_):
     raise Stop
 
 
+PAID = Node(ask).checkpoint()
+
+
+def job(folder):
+    return (each(PAID) >> drain >> stop).resumable(Path(folder, "journal"))
+
+
 def with_journal(folder, rows):
     """The run fails at its end, and so keeps its journal. Opening and closing that are included."""
-    job = (each(Node(ask).checkpoint()) >> drain >> stop).resumable(Path(folder, "journal"))
-    assert isinstance(job.safe_run(rows).error, Stop)
+    assert isinstance(job(folder).safe_run(rows).error, Stop)
+
+
+def fill_journal(folder, rows):
+    """What `with_journal` leaves, but in one transaction and with no pipeline, to save time."""
+    session = Session(job(folder)._plan)
+    with closing(session.journal), session.journal._together():
+        for row in rows:
+            key, _, _ = session.look_up(PAID._plan, row, None)
+            session.record(PAID._plan, key, ask(row), None)
 
 
 def with_diskcache(folder, rows):
@@ -71,7 +88,7 @@ def measure() -> Iterator[Figure]:
 from tests.benchmarks.bench_resume import *
 with_journal({folder!r}, documents(1_000_000))
 """
-        in_fresh_process(code)
+        fill_journal(folder, documents(1_000_000))
         size = Path(folder, "journal").stat().st_size
         megabytes = peak_memory(code) / 1000
         assert Path(folder, "journal").stat().st_size == size, "results were recorded again"
