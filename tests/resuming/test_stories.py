@@ -59,7 +59,7 @@ class Job:
         return stamped(self.heat)
 flow = paying((job := Job()).ask, job.read)
 """,
-        r"the configuration of ask \(heat\)",
+        "the attribute heat of Job",
     ),
     "a setting made between two checkpoints that share their counters": (
         """
@@ -92,6 +92,36 @@ stage = lambda step: each(step.checkpoint(version=1)) >> list
 flow = Extract("abc") >> (first.map(stage) >> second.map(stage)).using(contextlib.nullcontext)
 """,
         "the code of second",
+    ),
+    "an object that all the steps share": (
+        """
+class Job:
+    model = None
+    def __init__(self):
+        self.output, self.began, self.last = "other", stamped(0), ""
+    def read(self):
+        self.read_at = stamped(0)
+        return "abc"
+    def first(self, x):
+        self.last = x
+        return self.last
+    def second(self, x):
+        self.last = x
+        return stamped((self.model, self.last))
+(job := Job()).model = "small"
+flow = paying(job.first, job.read) >> each(Node(job.second).checkpoint(version=1)) >> list
+""",
+        "the attribute model of Job",
+    ),
+    "an object that its method hands on": (
+        """
+class Job:
+    def ask(this, x):
+        return stamped(dict(vars(this)))
+(job := Job()).model, other = "small", 1
+flow = paying(job.ask)
+""",
+        "the Job object",
     ),
     "a command-line argument": (
         """
@@ -190,6 +220,39 @@ def read():
 flow = paying(lambda x: stats and stamped(x), read)
 """
     assert fail_after(load(job)) == finish(load(job, "5", "7"))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "self.model",
+        "(lambda: self.model)()",
+        "super().name()",
+        "show(x, self)",
+        "show(self, x)",
+        "f'{self}'",
+        "self.__dict__",
+        "[self][0].model",
+    ],
+)
+def test_every_way_to_read_an_attribute_of_self_is_seen(load, use):
+    job = f"""
+show = lambda *both: [getattr(each, "mod" + "el", None) for each in both]
+class Base:
+    model = "small"
+    def name(self):
+        return self.model
+    __str__ = name
+class Job(Base):
+    def ask(self, x):
+        return {use}
+job = Job()
+# later
+flow = paying(job.ask)
+"""
+    fail_after(load(job))
+    with pytest.raises(JournalError, match="has changed"):
+        finish(load(job, "# later", "job.model = 'large'"))
 
 
 def test_a_changed_class_of_a_later_input_stays_refused(load):

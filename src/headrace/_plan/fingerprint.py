@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from headrace._plan import bytecode, libraries
 from headrace._plan import records as r
@@ -30,7 +30,7 @@ _DECLARATIONS = ("_fields", "_member_map_", "__pydantic_fields__", "model_fields
 _BOOKKEEPING = ("_abc_impl", "__hash__", "__annotate__", "__annotate_func__")
 _METHODS = (FunctionType, staticmethod, classmethod, property)
 _PLAIN_BASES = ("builtins", "abc", "typing", "enum")
-_PICKING = frozenset({"getattr", "vars"})
+_PICKING = frozenset({"getattr", "vars", "__dict__"})
 _IN_TEMPLATE = re.compile(r"\{[\w ]*\.([\w.]+)")  # As in "{document.title}".
 
 #: In the label of a part, it comes before the digest of each key that leads to it.
@@ -52,7 +52,11 @@ class Fingerprint(Speller):
         super().__init__()
         self.parts: dict[str, str] = {}
         self.unknown: dict[str, None] = {}
-        self.texts: set[str] = set()  # The parts that are a str.
+        self._texts: set[str] = set()  # The parts that are a str.
+        self._name_of: dict[str, str] = {}  # For the parts that are a global or an attribute.
+        self._assigned: set[str] = set()
+        self._handed_on: set[str] = set()
+        self._objects: list[tuple[object, str]] = []  # Whose method is a step, and its `self`.
         self._digest, self._package, self._shallow = digest, plan.package, shallow
         self._within = "its steps"
         self._labels = Counter[str]()
@@ -73,6 +77,10 @@ class Fingerprint(Speller):
             if self._is_own(each.__module__):
                 self._any(each)
         self._settle()
+
+    def is_setting(self, label: str) -> bool:
+        """Whether this is a text that only other code assigns, and so no state of the step's."""
+        return label in self._texts and self._name_of.get(label) not in self._assigned
 
     def shown(self, label: str) -> str:
         """A key may be a secret, so only one that the code names is given."""
@@ -98,7 +106,7 @@ class Fingerprint(Speller):
             self.parts[self._within] = self._digest(spelled)
             self._names.update(".".join(_IN_TEMPLATE.findall(spelled)).split("."))
             if isinstance(value, str):
-                self.texts.add(self._within)
+                self._texts.add(self._within)
 
     def _any(self, value: Any) -> str:
         if not (self._may_split and type(value) in (dict, tuple, list, set, frozenset)):
@@ -152,10 +160,25 @@ class Fingerprint(Speller):
             self._flag(f"the source {plan.name}")
         elif isinstance(plan, r.Call) and isinstance(plan.fn, FunctionType):
             inside += self._any(plan.fn)
+        elif isinstance(plan, r.Call) and self._is_plain_method(method := cast(Any, plan.fn)):
+            self._objects.append((method.__self__, method.__code__.co_varnames[0]))
+            inside += self._any(method.__func__)
         elif isinstance(plan, r.Call):
             inside += self._add(f"the configuration of {plan.name}", plan.fn)
         fields = {name: v for name, v in plan._values().items() if name not in _IGNORED_FIELDS}
         return f"{plan.kind}[{inside}]{self._any(fields)}"
+
+    def _is_plain_method(self, fn: object) -> bool:
+        """Whether all that can use its object is the user's code, and all its state in a dict."""
+        if (
+            self._shallow
+            or not isinstance(fn, MethodType)
+            or not isinstance(fn.__func__, FunctionType)
+        ):
+            return False
+        bases = type(fn.__self__).__mro__[:-1]
+        is_plain = (self._is_own(b.__module__) and "__slots__" not in vars(b) for b in bases)
+        return fn.__func__.__code__.co_argcount > 0 and all(is_plain)
 
     def _instance(self, value: Any) -> str:
         kind = type(value)
@@ -234,6 +257,8 @@ class Fingerprint(Speller):
         code = bytecode.read(fn.__code__)
         self.parts["the version of Python"] = self._digest(str(sys.implementation.cache_tag))
         self._names.update(code.attributes, _PICKING.intersection(code.globals))
+        self._assigned.update(code.assigned)
+        self._handed_on.update(code.handed_on)
         self._owners.append(fn)
         within, label = self._within, self._label(f"the code of {name}")
         self._pending.append((label, (code.shape, self._imported(code, fn, label))))
@@ -267,20 +292,22 @@ class Fingerprint(Speller):
     def _follow(self, owner: object, name: str, words: str, value: object) -> None:
         if not self._shallow and (id(owner), name) not in self._followed:
             self._followed.add((id(owner), name))
-            self._add(words, value)
+            self._name_of[self._add(words, value)] = name
 
     def _follow_attributes(self) -> bool:
         """Gives whether it found any."""
+        for owner, variable in self._objects:
+            self._follow_object(owner, variable)
         for owner in () if self._shallow else self._owners:
             if isinstance(owner, type):
                 self._follow_class(owner)
             elif isinstance(owner, ModuleType):
                 self._follow_module(owner)
             elif not isinstance(owner, FunctionType):
-                takes_all = self._names & {*_PICKING, "__dict__"}
-                for name, value in vars(owner).items():
-                    if takes_all or name in self._names:
-                        self._follow(owner, name, f"the argument {name}", value)
+                if self._names & _PICKING:
+                    self._follow(owner, "__dict__", "the arguments", vars(owner))
+                for name in sorted(self._names & vars(owner).keys()):
+                    self._follow(owner, name, f"the argument {name}", vars(owner)[name])
             elif self._names & {"__doc__", "getdoc"}:
                 self._follow(owner, "__doc__", f"the docstring of {owner.__name__}", owner.__doc__)
         return bool(self._pending)
@@ -296,11 +323,24 @@ class Fingerprint(Speller):
         for name in sorted(named):
             self._follow_global(vars(module), name)
 
-    def _follow_class(self, kind: type) -> None:
+    def _follow_object(self, owner: object, variable: str) -> None:
+        """A job's object also holds its other steps' settings, and things like its start time."""
+        kind, state = type(owner), vars(owner)
+        if self._handed_on & {"self", variable} or self._names & {*_PICKING, "__class__"}:
+            self._follow(owner, "", f"the {kind.__name__} object", owner)
+        self._follow_class(kind, but={"__init__", "__post_init__"})  # The state shows their work.
+        # A name of the class's is a part too, since the object may come to override it.
+        for name in sorted(self._names & {*state, *dir(kind)}):
+            self._follow(
+                owner, name, f"the attribute {name} of {kind.__name__}", state.get(name, ...)
+            )
+
+    def _follow_class(self, kind: type, but: Collection[str] = ()) -> None:
         own = [base for base in kind.__mro__ if self._is_own(base.__module__)]
         names = {name for base in own for name in vars(base) if name not in _BOOKKEEPING}
         used = {name for name in names if "getattr" in self._names and not name.startswith("__")}
-        for name in sorted(used.union(names & self._names, *map(self._implied, own))):
+        used |= names & (self._names | self._assigned)
+        for name in sorted(used.union(*map(self._implied, own)).difference(but)):
             definitions = [vars(base)[name] for base in own if name in vars(base)]
             self._follow(kind, name, f"{kind.__qualname__}.{name}", definitions)
 

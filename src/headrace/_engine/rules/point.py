@@ -2,8 +2,8 @@
 
 What it reaches is read as the run starts, and again at its first item, since an earlier step may
 have loaded a prompt meanwhile. But that step may as well be counting, which leaves another number
-in every run. So what the run has set is not compared if it is a tally: anything but a text that is
-seen to change while a checkpoint is at work.
+in every run. So what the run has set is not compared if it is a tally: something that is seen to
+change while a checkpoint is at work, other than a text that the checkpoint only reads.
 """
 
 from __future__ import annotations
@@ -84,7 +84,12 @@ class Point:
                 self.stored[label] = [*self.stored.get(label, ())[:1], new]
             before = self.fingerprint.parts
             is_known = label in before or label.rpartition(ASIDE)[0] in before
-            if self.has_begun and is_known and before.get(label) != new and label not in now.texts:
+            if (
+                self.has_begun
+                and is_known
+                and before.get(label) != new
+                and not now.is_setting(label)
+            ):
                 tallies.add(_last_word(label))
                 if is_set:
                     self.stored[label + _SET] = [_ANY]
