@@ -10,8 +10,9 @@ from typing import Any, TypeVar, get_args, get_origin, overload
 from headrace._combinators.etl import Extract, Load
 from headrace._combinators.reader import Reader
 from headrace._engine.handlers.sink import Writing
-from headrace._engine.handlers.source import Reading
+from headrace._engine.handlers.source import Bookmarked, Reading
 from headrace._engine.rules.block import Block
+from headrace._engine.rules.bookmarks import Bookmark, bookmarks, check_bookmarks
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
 from headrace._engine.rules.empty_input import empty_source
@@ -26,10 +27,14 @@ from headrace._plan import records as r
 
 __all__ = [
     "Block",
+    "Bookmark",
     "Reading",
     "RejectsSink",
     "Writing",
     "blocks",
+    "bookmarked_source",
+    "bookmarks",
+    "check_bookmarks",
     "check_cancelled",
     "discard_on_failure",
     "empty_source",
@@ -74,6 +79,17 @@ def source(
     """
     parts = build.rejects_parts(rejects, max_rejects)
     return holding(Extract, r.Source(parts, None, max_rejects, read, name, place, allow_empty))
+
+
+def bookmarked_source(
+    begin: Callable[[], Bookmark[A]], /, *, name: str, place: str | None = None
+) -> Extract[object, Iterator[A]]:
+    """A source that goes on where its last successful run ended, as `io.read_new` does.
+
+    `begin` gives each run's `Bookmark`, when the node runs. That must be in a commit scope, which
+    refuses to publish if the rows were not all read, or if a sink lost its output to a failure.
+    """
+    return holding(Extract, r.Source((), None, None, Bookmarked(begin), name, place, True))
 
 
 @overload

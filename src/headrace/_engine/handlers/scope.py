@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from headrace._engine.rules import closing, commit, notes, open_stream, refusals
+from headrace._engine.rules.bookmarks import Bookmarks
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import Region
@@ -37,7 +38,8 @@ def atomic(site: Site, value: Any, region: Region) -> Job:
 def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
     """Run a job in a commit scope. Inside another, it leaves the publishing to that one."""
     own = None if region.find(commit.Scope) else commit.Scope(region)
-    inside = own.region if own else Region(region)
+    bookmarks = Bookmarks(own)
+    inside = own.region.provide(bookmarks) if own else Region(region)
 
     def job() -> Job:
         result = yield from start(inside)
@@ -45,10 +47,12 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
         yield from open_stream.settle(inside, result)
         yield from closing.finished(region)
         region.run.raise_late_error()
-        if own and not own.is_empty:
+        bookmarks.refuse_losses()
+        if own and (bookmarks.begun or not own.is_empty):
             yield from off_loop(region)
-        if own and (outputs := own.close()):
-            commit.submit(outputs, region)
+        if own and (outputs := [*map(commit.as_output, bookmarks.close()), *own.close()]):
+            # A rejects sink that runs during a `prepare` must know of the bookmarks too.
+            commit.submit(outputs, Region(region).provide(bookmarks) if bookmarks.begun else region)
         # A timeout around this may have discarded the outputs, which is not to have published them.
         region.token.check()
         return result
@@ -58,5 +62,6 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
             return (yield from contained(job(), inside))
     except BaseException as error:
         if own:
+            bookmarks.close()
             commit.discard_all(own.close(), error)
         raise

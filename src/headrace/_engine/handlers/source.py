@@ -7,13 +7,17 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items
+from headrace._engine.rules import notes
 from headrace._engine.rules.block import Block
+from headrace._engine.rules.bookmarks import Bookmark, kept_in
 from headrace._engine.rules.empty_input import note_empty
 from headrace._engine.rules.open_stream import OpenStream, close, stream
-from headrace._engine.runtime.effects import Job
-from headrace._engine.runtime.region import Region
+from headrace._engine.runtime.effects import Job, off_loop
+from headrace._engine.runtime.region import Region, Within
 from headrace._engine.site import Site, handles
 from headrace._plan import records as r
+from headrace._values.errors import WiringError
+from headrace._values.frozen import Frozen
 
 
 class Reading:
@@ -35,10 +39,10 @@ class Reading:
         self._rejects.seen += 1
         self._rejects.add(item, self._rejects.seen - 1, errors)
 
-    def skip(self, reason: str) -> None:
+    def skip(self, reason: str, count: int = 1) -> None:
         """Count a line that is not a row, such as a blank one."""
-        if self._step is not None:
-            self._step.skipped[reason] = self._step.skipped.get(reason, 0) + 1
+        if self._step is not None and count:
+            self._step.skipped[reason] = self._step.skipped.get(reason, 0) + count
 
     def measure(self, share: Callable[[], float]) -> None:
         """Say how to find out, from any thread, what share of the input has been read."""
@@ -46,17 +50,42 @@ class Reading:
             self._step._share = share
 
 
+class Bookmarked(Frozen):
+    """In place of a source's function, gives the bookmark that reads for one run."""
+
+    begin: Callable[[], Bookmark[Any]]
+
+    def __call__(self, region: Region) -> Bookmark[Any]:
+        with Within(region):
+            return self.begin()
+
+
 @handles(r.Source)
 def source(site: Site, value: Any, region: Region) -> Job:
-    yield from ()
-    return stream(site, region, partial(_read, site))
+    plan = cast(r.Source, site.plan)
+    if not isinstance(plan.fn, Bookmarked):
+        return stream(site, region, partial(_read, site, plan.fn))
+    # Now, and not at the first row: a sink may ask for the bookmark before it reads.
+    yield from off_loop(region)
+    with notes.Blaming(site, region.run):
+        region.token.check()
+        if (bookmarks := kept_in(region)) is None:
+            raise WiringError(
+                f"{plan.name} moves on only when the sinks have published, so it must be in a "
+                "commit scope with them: (new >> ... >> sink).atomic(). To look at its rows "
+                "without moving on, use head()."
+            )
+        bookmarks.add(bookmark := plan.fn(region), region)
+    rows = stream(site, region, partial(_read, site, bookmark.read))
+    rows.opened.hold_up(bookmarks)
+    return rows
 
 
-def _read(site: Site, opened: OpenStream) -> Iterator[Any]:
+def _read(site: Site, read: Callable[[Reading], Any], opened: OpenStream) -> Iterator[Any]:
     plan, rows = cast(r.Source, site.plan), None
     opened.at_end(lambda reason: close(rows, reason))
     reading, token = Reading(site, opened), opened.region.token
-    rows, rejects = iter(plan.fn(reading)), reading._rejects
+    rows, rejects = iter(read(reading)), reading._rejects
     is_empty = True
     for item in rows:
         if token.cancelled:

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace._engine.rules import ledger, notes
+from headrace._engine.rules.bookmarks import Bookmark, check_bookmarks, note_lost_sink
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.runtime.cancel import interrupts
 from headrace._engine.runtime.region import OUTSIDE, Outlived, Region, Within, current
@@ -29,6 +30,7 @@ class Output(Frozen):
     transaction: Hashable
     may_reject: bool = False
     holds_rejects: bool = False
+    is_bookmark: bool = False
 
 
 class Scope:
@@ -87,6 +89,8 @@ class Scope:
         if output.holds_rejects and too_many_rejects(error):
             publish_all([output], Region(region, token=self.region.token))
         else:
+            if not output.holds_rejects:
+                note_lost_sink(output.name or "a sink", region)
             discard_all([output], error)
 
 
@@ -150,7 +154,35 @@ def stage(
         raise ValueError("an output is published first or last, not both")
     phase = _LAST if last else _FIRST if first or appends else _NORMAL
     output = Output(name, publish, discard, prepare, appends, phase, transaction, may_reject)
+    if appends or last:
+        try:
+            check_bookmarks(partial(_refuse_apart_from, name, last, transaction))
+        except WiringError as error:
+            discard_all([output], error)
+            raise
     submit([output], current())
+
+
+def _refuse_apart_from(
+    name: str | None, is_last: bool, transaction: Hashable, bookmark: Bookmark[Any]
+) -> None:
+    if is_last:
+        raise WiringError(
+            f"{name or 'an output'} cannot be published last, since {bookmark.name} must be. "
+            "Move it after the .atomic()."
+        )
+    if transaction is None or transaction != bookmark.transaction:
+        raise WiringError(
+            f"the append to {name or 'an output'} cannot commit together with {bookmark.name}, so "
+            "a crash between the two would double its rows. Append to a table through the "
+            "same URL as state=, or upsert, or write a file with {batch} in its name."
+        )
+
+
+def as_output(bookmark: Bookmark[Any]) -> Output:
+    steps = bookmark.publish, bookmark.discard, bookmark.prepare
+    transaction = bookmark.transaction or bookmark
+    return Output(bookmark.name, *steps, False, _FIRST, transaction, is_bookmark=True)
 
 
 def submit(outputs: list[Output], region: Region) -> None:
@@ -176,7 +208,9 @@ def publish_all(outputs: list[Output], region: Region) -> None:
     from headrace._engine.runtime.uninterrupted import Uninterrupted
 
     outputs = _prepared(outputs, region)
-    in_order = sorted(outputs, key=lambda output: output.phase)
+    # Should we die half-way, a bookmark that has not moved only repeats rows.
+    final = {output.transaction for output in outputs if output.is_bookmark}
+    in_order = sorted(outputs, key=lambda output: (output.transaction in final, output.phase))
     waiting = {output: ledger.Receipt(output.name) for output in in_order}
     receipts = list(waiting.values())
     try:

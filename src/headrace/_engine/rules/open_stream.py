@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterat
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from operator import length_hint
 from types import GeneratorType
 from typing import Any, Self
 
 from headrace._engine.rules import notes
+from headrace._engine.rules.bookmarks import Bookmarks, kept_in
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
 from headrace._engine.runtime import blocking
@@ -48,6 +50,7 @@ class OpenStream:
     body_async: Callable[[OpenStream], AsyncIterator[Any]] | None = None
     # Ended from outside, not by an error or the end of its rows; and by mere neglect, at that.
     is_cut_short = is_dropped = False
+    bookmarks: Bookmarks | None = None  # They wait for its end, as its rows may be theirs.
 
     def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:
         self.site = site
@@ -63,6 +66,15 @@ class OpenStream:
             self.region = Region(reader, run)
         elif run.returned:
             self.region = Region(self.home, token=run.token)
+
+    def hold_up(self, bookmarks: Bookmarks) -> None:
+        self.bookmarks = bookmarks
+        bookmarks.await_end(self, text.name(self.site.plan), self.home)
+
+    def note_last_row(self) -> None:
+        """Its reader has had all of its rows. An input that is a stream answers for itself."""
+        if self.bookmarks and not any(map(_has_rows_left, self.sources)):
+            self.bookmarks.note_end(self)
 
     def at_end(
         self, ending: Callable[[BaseException | None], object], *, first: bool = False
@@ -126,6 +138,23 @@ class OpenStream:
             close(source, reason)
 
 
+def _has_rows_left(source: Any) -> bool:
+    if hasattr(source, "__next__") and length_hint(source):
+        return True
+    return getattr(source, "gi_frame", getattr(source, "ag_frame", None)) is not None
+
+
+def _may_carry_new_rows(opened: OpenStream, bookmarks: Bookmarks) -> bool:
+    """Past a list or a fork nobody knows where rows are from, so they count, except an item's."""
+    streams = [each for each in opened.sources if isinstance(each, Stream)]
+    if any(each.opened.bookmarks for each in streams):
+        return True
+    if streams and len(streams) == len(opened.sources):
+        return False
+    is_beside = opened.home.run in bookmarks.runs
+    return is_beside and opened.site.plan.takes_input and not opened.site.repeats
+
+
 def close(source: Any, reason: BaseException | None) -> None:
     if isinstance(source, Stream):
         stop(source.guard, reason)
@@ -172,6 +201,8 @@ def stream(
     for each in sources:
         if isinstance(each, Stream) and each.opened.keeper is not None:
             opened.keeper = each.opened.keeper
+    if (marks := kept_in(region)) and marks.begun and _may_carry_new_rows(opened, marks):
+        opened.hold_up(marks)
     closer = Closer(opened)
     guard = _guard(opened, body, closer, has_work=bool(sources))
     next(guard)  # Now even a stream that is never read cleans up after itself.
@@ -220,6 +251,7 @@ def _guard(
             if run.is_async:
                 blocking.refuse_on_loop(opened.region)
             yield from body(opened)
+            opened.note_last_row()
     except Stop as request:
         why = opened.aborted = request.why
     except GeneratorExit:
