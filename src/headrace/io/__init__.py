@@ -9,6 +9,7 @@ from headrace.io.formats.jsonl import read_jsonl, write_jsonl
 from headrace.io.formats.lines import read_lines, write_lines
 from headrace.io.formats.parquet import read_parquet, write_parquet
 from headrace.io.formats.rejects import write_rejects
+from headrace.io.incremental.read import read_new
 from headrace.io.locations import Glob, Url, exists, list_files
 from headrace.io.output import Written
 from headrace.io.records.render import JSON_NULL
@@ -31,6 +32,7 @@ __all__ = [
     "read_json",
     "read_jsonl",
     "read_lines",
+    "read_new",
     "read_parquet",
     "read_sql",
     "to_arrow",

@@ -4,12 +4,14 @@ import codecs
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import IO, Any, TypeVar
 
 from headrace import Load
 from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_failure, sink, stage
 from headrace.io.errors import DataError, naming, refuse_emptying, temporary_file_for
+from headrace.io.incremental.batch_files import write_numbered
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
 from headrace.io.unpack import check_suffix, has_suffix
@@ -129,7 +131,7 @@ def file_sink(
 ) -> Load[Iterable[Any], Written]:
     """The node for a function that writes to `location`."""
     return sink(
-        write,
+        partial(write_numbered, write, location),
         name=name,
         place=place or str(location),
         replaces=not location.is_device,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from headrace.io.records.schema import spelling
 from headrace.io.sql.column_types import NewColumn, column_type, merged
@@ -25,6 +25,25 @@ class Transaction:
         self.modes: dict[TableId, str] = {}  # of the tables that have been written
         self._tables: dict[str, Table | None] = {}
         self._is_open = True
+
+    @staticmethod
+    def key(database: Database) -> Hashable:
+        """Equal for the outputs that one commit publishes."""
+        return Transaction, database.identity()
+
+    @staticmethod
+    def of(database: Database, shared: dict[Any, Any]) -> Transaction:
+        """The one for this database in a publication. Whoever gets it must commit or roll back."""
+        if (key := Transaction.key(database)) not in shared:
+            transaction = Transaction(database, shared.setdefault(Transaction, {}))
+            try:
+                transaction.dialect.begin()
+            except BaseException:
+                transaction.roll_back()
+                raise
+            shared[key] = transaction
+        found: Transaction = shared[key]
+        return found
 
     @cached_property
     def references(self) -> list[Reference]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, get_args
 
-from headrace import Load
-from headrace.extend import RejectsSink, Writing, sink, stage
+from headrace import Load, WiringError
+from headrace.extend import Bookmark, RejectsSink, Writing, check_bookmarks, sink, stage
 from headrace.io.errors import refuse_emptying
 from headrace.io.output import Written, first_and_all
 from headrace.io.records.columns import Columns, column_names
@@ -72,6 +72,8 @@ def _write(
     rows: Iterable[object],
     writing: Writing | None = None,
 ) -> Written:
+    if target.mode == "replace":
+        check_bookmarks(partial(_refuse_replacing, target))
     if target.database.family != "sqlite":  # so that a wrong URL shows before the rows are made
         target.database.connect(to_write=True).close()
     spool = Spool(columns, record, str(target), keeps_bad_rows=writing is not None)
@@ -91,10 +93,18 @@ def _write(
         name=str(target),
         appends=target.mode == "append",
         first=True,
-        transaction=(Transaction, target.database.identity()),
+        transaction=Transaction.key(target.database),
         may_reject=writing is not None,
     )
     return written
+
+
+def _refuse_replacing(target: Target, bookmark: Bookmark[Any]) -> None:
+    raise WiringError(
+        f"mode='replace' would leave {target} with only the rows that are new since "
+        f"{bookmark.name}. Use mode='append' or 'upsert' or, if it holds other rows, replace it "
+        "outside this .atomic()."
+    )
 
 
 class _Output:
@@ -107,13 +117,9 @@ class _Output:
     def prepare(self, shared: dict[Any, Any]) -> Callable[[], None] | None:
         """The first sink on a database fills the tables, once all the others have joined."""
         target = self._filling.target
-        identity = (Transaction, target.database.identity())
-        if identity not in shared:
-            self._transaction = Transaction(target.database, shared.setdefault(Transaction, {}))
-            shared[identity] = self._transaction, []
-            with target.errors():
-                self._transaction.dialect.begin()
-        self._transaction, waiting = shared[identity]
+        with target.errors():
+            self._transaction = Transaction.of(target.database, shared)
+        waiting = shared.setdefault(self._transaction, [])
         waiting.append(self._filling)
         return partial(self._fill, waiting) if len(waiting) == 1 else None
 

@@ -1,0 +1,49 @@
+"""`{batch}` in a file's name: each run of `read_new` writes a new file, and a rerun the same."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any, TypeVar
+
+from headrace import WiringError
+from headrace.extend import Bookmark, bookmarks, check_bookmarks
+from headrace.io.locations import Location, locate
+
+T = TypeVar("T")
+
+_MARK = "{batch}"
+
+
+def write_numbered(write: Callable[..., T], location: Location, *arguments: object) -> T:
+    """Call the function of a sink for `location`, with the batch's number in its name."""
+    if location.is_device:
+        return write(*arguments)
+    if _MARK not in str(location):
+        check_bookmarks(partial(_refuse_replacing, location))
+        return write(*arguments)
+    if not (begun := [each for each in bookmarks() if hasattr(each, "batch")]):
+        raise WiringError(
+            f"{location} has {_MARK} in its name, but no read_new has begun that could number it. "
+            "Put one before this sink, in the same .atomic(), or give the file another name."
+        )
+    first: Any = begun[0]
+    check_bookmarks(partial(_refuse_other_number, location, first))
+    numbered = locate(str(location).replace(_MARK, f"{first.batch:06}"))
+    # Each format keeps the location in its own way, and a copy finds it wherever it is.
+    return deepcopy(write, {id(location): numbered})(*arguments)
+
+
+def _refuse_replacing(location: Location, bookmark: Bookmark[Any]) -> None:
+    raise WiringError(
+        f"each run would replace {location} with only the rows that are new since "
+        f"{bookmark.name}. Put {_MARK} in its name or, if it holds other rows, write it outside "
+        "this .atomic()."
+    )
+
+
+def _refuse_other_number(location: Location, first: Any, other: Bookmark[Any]) -> None:
+    if (getattr(other, "batch", None), other.transaction) != (first.batch, first.transaction):
+        raise WiringError(
+            f"{_MARK} in {location} could be the number of {first.name} or of {other.name}, which "
+            "do not move in step. Give each read_new an .atomic() of its own."
+        )
