@@ -3,19 +3,23 @@
 import itertools
 import json
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-DAYS: dict[str, list[dict[str, object]]] = {
-    "/day/1": [{"id": n, "credit": 100} for n in range(1, 6)],
-    "/day/2": [{"id": n, "credit": 100.5, "tier": "gold"} for n in range(4, 8)],
-}
+FIRST = [{"id": n, "credit": 100, "changed": f"2024-03-01T0{n}:30:00"} for n in range(1, 6)]
+LATER = [
+    {"id": n, "credit": 100.5, "tier": "gold", "changed": "2024-03-02T09:00:00"}
+    for n in range(4, 8)
+]
+DAYS = {"/day/1": FIRST, "/day/2": FIRST[:3] + LATER}
 STATUSES = itertools.cycle([200, 429, 200, 500, 200, 200])
 
 
 class Customers(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url, status = urlsplit(self.path), next(STATUSES)
-        rows, start = DAYS[url.path], int(parse_qs(url.query).get("cursor", ["0"])[0])
+        query = dict(parse_qsl(url.query))
+        rows = [row for row in DAYS[url.path] if str(row["changed"]) >= query["since"]]
+        start = int(query.get("cursor", 0))
         page = {
             "data": {"items": rows[start : start + 2]},
             "next": str(start + 2) if start + 2 < len(rows) else None,
