@@ -46,19 +46,8 @@ class Position:
 
     def load(self) -> tuple[int, Seen | None]:
         """The number of the last batch, and what had been seen by then."""
-        from sqlalchemy import inspect, text
-
-        try:
-            connection = self.database.connect(to_write=False)
-        except FileNotFoundError:
-            return 0, None
-        with connection, self.table.errors():
-            if not inspect(connection).has_table(TABLE):
-                return 0, None
-            # Every column, since another version may have other ones.
-            query = text(f"SELECT * FROM {TABLE} WHERE name = :name")
-            parts = connection.execute(query, {"name": self.name}).mappings().all()
-        if not parts:
+        # Every column, since another version may have other ones.
+        if not (parts := self.table.select("*", "WHERE name = ?", self.name)):
             return 0, None
         if (version := parts[0].get("version")) != _VERSION:
             raise StoreError(

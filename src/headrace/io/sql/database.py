@@ -182,11 +182,16 @@ def _install(url: URL, error: ImportError) -> str:
     return f"pip install {package or error.name or url.get_driver_name()}"
 
 
+def sqlstate(error: BaseException | None) -> str:
+    """PostgreSQL's code for an error, under either driver's name. Empty if it has none."""
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+
+
 def reason(error: BaseException | None, *, with_key: bool = False) -> str:
     """The driver's words, without the code that MySQL's put first or PostgreSQL's caret."""
     args: Any = getattr(error, "args", ())
     text = str(args[1] if len(args) == 2 and isinstance(args[0], int) else error)
-    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+    state = sqlstate(error)
     detail = getattr(getattr(error, "diag", None), "message_detail", None)
     if detail and state.startswith(("23", "44")):  # it shows cells, also those of stored rows
         key = re.fullmatch(r"(Key \(.*?\))=\(.*\)( .*)", detail, re.DOTALL)
@@ -203,7 +208,7 @@ def may_pass(error: BaseException | None) -> bool:
         return code & 0xFF in (5, 6)
     if (args := getattr(error, "args", ())) and isinstance(args[0], int):
         return args[0] in (1040, 1205, 1213, 2002, 2003, 2006, 2013)
-    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+    state = sqlstate(error)
     if not state and type(error).__name__ == "OperationalError":  # libpq's own, about its socket
         return bool(re.search("closed|lost|reset|EOF|could not (send|receive)", str(error)))
     return state.startswith(("08", "40", "53300", "55P03", "57P"))

@@ -34,7 +34,7 @@ def evolve(
         return
     if dialect.family == "mysql" and len(table.stores) > 1:
         raise Refusal("evolve=True cannot change a view; write to its table")
-    with dialect.altering(table) as run:
+    with dialect.altering(dialect.quote(*table.id)) as run:
         for column, choices in widened.items():
             dialect.widen(run, table, column, _keeping_values(dialect, run, table, column, choices))
         for name, sql in added.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from headrace.extend import Writing
 from headrace.io.errors import DataError, StoreError
@@ -13,6 +13,7 @@ from headrace.io.output import Written
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
 from headrace.io.sql.database import Database, quote, split_table
+from headrace.io.sql.dialects import DIALECTS
 from headrace.io.sql.dialects.base import Refusal
 from headrace.io.sql.evolving import await_values, evolve
 from headrace.io.sql.inserting import Inserter
@@ -35,18 +36,23 @@ class Target:
         return f"{self.database}, table {self.table}"
 
     def holds_rows(self) -> bool:
+        return bool(self.select("1", "LIMIT 1"))
+
+    def select(self, columns: str, clauses: str, *values: object) -> Sequence[Any]:
+        """Rows by name, or none if the table is missing. `?` in `clauses` marks a value."""
         from sqlalchemy import inspect
 
         schema, name = split_table(self.table)
         try:
             connection = self.database.connect(to_write=False)
         except FileNotFoundError:
-            return False
+            return []
         with connection, self.errors():
             if not inspect(connection).has_table(name, schema):
-                return False
-            query = f"SELECT 1 FROM {quote(connection, schema, name)} LIMIT 1"
-            return connection.exec_driver_sql(query, ()).first() is not None
+                return []
+            clauses = clauses.replace("?", DIALECTS[self.database.family].mark)
+            query = f"SELECT {columns} FROM {quote(connection, schema, name)} {clauses}"
+            return connection.exec_driver_sql(query, values).mappings().all()
 
     @contextmanager
     def errors(self) -> Iterator[None]:

@@ -29,10 +29,14 @@ def is_too_fine(text: str) -> bool:
     return bool(re.search(r"[.,]\d{6}0*[1-9]", text))
 
 
-def duration(text: str) -> timedelta:
+def not_too_fine(text: str) -> str:
     if is_too_fine(text):
         raise ValueError(TOO_FINE)
-    if not (found := _DURATION.fullmatch(text.strip())):
+    return text
+
+
+def duration(text: str) -> timedelta:
+    if not (found := _DURATION.fullmatch(not_too_fine(text).strip())):
         raise ValueError("is not a time or a duration (09:30:00)")
     days, minus, hours, minutes, seconds = found.groups("0")
     clock = timedelta(hours=int(hours), minutes=int(minutes), seconds=float(seconds))
@@ -51,16 +55,8 @@ def _approximate(text: str) -> object:
     return float(number) if is_printed else number
 
 
-def _datetime(text: str) -> object:
-    if is_too_fine(text):
-        raise ValueError(TOO_FINE)
-    return JSON.parsers[datetime](text)
-
-
 def _time(text: str) -> object:
-    if is_too_fine(text):
-        raise ValueError(TOO_FINE)
-    if found := re.fullmatch(r"\s*(\d\d?)(:[\d:.]+?)\s*([AaPp])[Mm]\s*", text):
+    if found := re.fullmatch(r"\s*(\d\d?)(:[\d:.]+?)\s*([AaPp])[Mm]\s*", not_too_fine(text)):
         hour = int(found[1])
         text = f"{hour % 12 + 12 * (found[3] in 'Pp')}{found[2]}" if hour <= 12 else text
     return JSON.parsers[time](re.sub(r"^\s*(?=\d:)", "0", text))
@@ -73,6 +69,6 @@ _PARSERS: dict[str, Parse] = {
     "float": _approximate,
     "decimal": JSON.parsers[Decimal],
     "date": JSON.parsers[date],
-    "datetime": _datetime,
+    "datetime": lambda text: JSON.parsers[datetime](not_too_fine(text)),
     "time": _time,
 }

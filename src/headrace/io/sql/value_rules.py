@@ -24,7 +24,7 @@ from headrace.io.sql.exact_values import (
     has_a_key_twice,
     shortest_single,
 )
-from headrace.io.sql.parsing import TOO_FINE, duration, is_too_fine, parser
+from headrace.io.sql.parsing import TOO_FINE, duration, not_too_fine, parser
 from headrace.io.sql.tables import ColumnType
 
 _SQLITE_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*", re.IGNORECASE | re.ASCII)
@@ -223,9 +223,7 @@ class Rules:
     def _interval(self, kind: ColumnType, value: Any) -> object:
         """PostgreSQL's INTERVAL, and MariaDB's TIME, which may be negative or many hours."""
         if self.family == "postgresql" and isinstance(value, str | SpelledInterval):
-            text = value if isinstance(value, str) else value.text
-            if is_too_fine(text):
-                raise ValueError(TOO_FINE)
+            text = not_too_fine(value if isinstance(value, str) else value.text)
         else:
             if isinstance(value, time):
                 _check_clock(kind, value)

@@ -71,9 +71,9 @@ class Dialect(ABC):
     def lock_rows(self, table: Table) -> None:
         """Keep others from adding a row that refers to one of these."""
 
-    @abstractmethod
     def is_about_a_row(self, error: Any) -> bool:
         """Whether the driver's error is the fault of a row, rather than of the table or server."""
+        return type(error).__name__ in ("IntegrityError", "DataError")
 
     def has_triggers(self, table: Table) -> bool:
         """Whether one might fill in a value that a row lacks."""
@@ -110,8 +110,8 @@ class Dialect(ABC):
         return [own, *(each for each in wider if not is_key or each.holds == own.holds)]
 
     @contextmanager
-    def altering(self, table: Table) -> Iterator[Run]:
-        """What runs the statements that alter a table, while nobody else can write it."""
+    def altering(self, table: str) -> Iterator[Run]:
+        """What runs statements on the table of this quoted name, while nobody else can write it."""
         yield self.run
 
     @abstractmethod

@@ -6,15 +6,11 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace.io.records.columns import Spelled, listed
-from headrace.io.sql.database import Database
 from headrace.io.sql.dialects.base import Dialect, Refusal, Run, mentions
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
 
 _TYPES: dict[str, Holds] = {
     "(var)?char|.*text": "text",
@@ -54,11 +50,8 @@ JOIN information_schema.engines USING (engine) WHERE table_schema {0} AND transa
 class MariaDB(Dialect):
     family = "mysql"
 
-    def __init__(self, database: Database, connection: Connection) -> None:
-        super().__init__(database, connection)
-        self._made: list[tuple[str, str | None]] = []  # tables, and columns of other tables
-
     def begin(self) -> None:
+        self._made: list[tuple[str, str | None]] = []  # tables, and columns of other tables
         self.run(
             "SET SESSION autocommit = 0, sql_mode = CONCAT(REPLACE(@@sql_mode, "
             "'EMPTY_STRING_IS_NULL', ''), ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
@@ -217,12 +210,7 @@ class MariaDB(Dialect):
         }
 
     @contextmanager
-    def altering(self, table: Table) -> Iterator[Run]:
-        with self._locked(self.quote(*table.id)) as run:
-            yield run
-
-    @contextmanager
-    def _locked(self, table: str) -> Iterator[Run]:
+    def altering(self, table: str) -> Iterator[Run]:
         """On a connection of its own, since LOCK and ALTER commit all before them."""
         with self.database.connect(to_write=True) as other:
 
@@ -256,7 +244,7 @@ class MariaDB(Dialect):
         from sqlalchemy.exc import SQLAlchemyError
 
         for table, column in reversed(self._made):
-            with suppress(OSError, SQLAlchemyError), self._locked(table) as run:
+            with suppress(OSError, SQLAlchemyError), self.altering(table) as run:
                 # Another run may have found it and filled it in the meantime.
                 if run(f"SELECT 1 FROM {table} WHERE {column or 1} IS NOT NULL LIMIT 1").first():
                     continue
@@ -317,8 +305,7 @@ class MariaDB(Dialect):
         return self.connection.exec_driver_sql(statement, execution_options=whole).rowcount
 
     def is_about_a_row(self, error: Any) -> bool:
-        is_of_data = type(error).__name__ in ("IntegrityError", "DataError")
-        return is_of_data or any(code in _ROW_ERRORS for code in error.args[:1])
+        return super().is_about_a_row(error) or any(code in _ROW_ERRORS for code in error.args[:1])
 
 
 def _literals(cursor: Any, column: Collection[Any]) -> list[str]:

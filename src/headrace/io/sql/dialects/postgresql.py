@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace.io.errors import excerpt
 from headrace.io.records.columns import Spelled
-from headrace.io.sql.database import reason
+from headrace.io.sql.database import reason, sqlstate
 from headrace.io.sql.dialects.base import Dialect, Loader, Refusal, Run
 from headrace.io.sql.dialects.postgresql_copy import Copier
 from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
@@ -237,8 +237,8 @@ class PostgreSQL(Dialect):
         return {each[0] for each in found if each[1]}, {each[0] for each in found if each[2]}
 
     @contextmanager
-    def altering(self, table: Table) -> Iterator[Run]:
-        self.run(f"LOCK TABLE {self.quote(*table.id)} IN ACCESS EXCLUSIVE MODE")
+    def altering(self, table: str) -> Iterator[Run]:
+        self.run(f"LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE")
         yield self.run
 
     def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
@@ -293,14 +293,14 @@ class PostgreSQL(Dialect):
         return self.run("SHOW TimeZone").scalar() in ("UTC", "Etc/UTC", "GMT")
 
     def is_about_a_row(self, error: Any) -> bool:
-        state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
+        state = sqlstate(error)
         # Bad data, a constraint, a view's check, a value too large for an index, and RAISE.
         is_refusal = state.startswith(("22", "23", "44", "54000", "P0001"))
         # A type may report its bad text with any code, such as that of a syntax error.
         is_bad_text = state.startswith(("42", "0A")) and (
             _parameter(error) is not None or _is_at_a_literal(error)
         )
-        return is_refusal or is_bad_text or type(error).__name__ == "DataError"
+        return is_refusal or is_bad_text or super().is_about_a_row(error)
 
     def position_at_fault(self, error: Any, columns: Sequence[Column]) -> int | None:
         domain = getattr(getattr(error, "diag", None), "datatype_name", None)

@@ -11,14 +11,14 @@ from itertools import pairwise
 from typing import Any
 
 from headrace.io.records.columns import Spelled
-from headrace.io.sql.database import may_pass
+from headrace.io.sql.database import may_pass, sqlstate
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import Column, Table
 
 FEWEST_ROWS = 32
 
-# COPY ignores rules and views, and overrides an identity. What looks at the table's other rows
-# would see them at another moment: a trigger, a policy, a function, a reference to itself.
+# COPY ignores rules and views. What looks at the table's other rows would see them at another
+# moment: a trigger, a policy, a function, a reference to itself.
 _FACTS = """
 SELECT relkind = 'r' AND NOT relhasrules AND NOT relrowsecurity
     AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal)
@@ -28,7 +28,6 @@ SELECT relkind = 'r' AND NOT relhasrules AND NOT relrowsecurity
         AND (classid, objid) IN (
             SELECT tableoid, oid FROM pg_constraint WHERE conrelid = t.oid UNION ALL
             SELECT tableoid, oid FROM pg_attrdef WHERE adrelid = t.oid)),
-    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = t.oid AND attidentity = 'a'),
     ARRAY(SELECT attname::text FROM pg_attribute JOIN pg_constraint ON confrelid = attrelid
         WHERE attrelid = t.oid AND attnum = ANY(confkey))
 FROM pg_class t JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = %s AND relname = %s
@@ -65,8 +64,7 @@ class Copier:
             raise Refusal("a character cannot be sent") from None
         except Exception as error:
             cause = getattr(error, "orig", error)
-            state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-            if not state or may_pass(cause):
+            if not (state := sqlstate(cause)) or may_pass(cause):
                 raise
             # Two spellings of one key are 21000. Another cause, as a missing right, would recur.
             self._is_usable = state == "21000" or self._dialect.is_about_a_row(cause)
@@ -74,14 +72,12 @@ class Copier:
         return count
 
     def _suits(self, columns: Sequence[Column], key: Sequence[Column]) -> bool:
-        is_plain, always_numbered, referred_to = self._facts
-        names = {column.name for column in columns}
-        changed = names - {column.name for column in key} if key else set()
-        is_alike = names.isdisjoint(always_numbered) and changed.isdisjoint(referred_to)
-        return self._is_usable and is_plain and is_alike
+        is_plain, referred_to = self._facts
+        changed = {column.name for column in columns if key and column not in key}
+        return self._is_usable and is_plain and changed.isdisjoint(referred_to)
 
     @cached_property
-    def _facts(self) -> tuple[bool, list[str], list[str]]:
+    def _facts(self) -> tuple[bool, list[str]]:
         return tuple(self._dialect.run(_FACTS, self._table.id).one())
 
     @cached_property

@@ -154,9 +154,6 @@ class SQLite(Dialect):
         driver: Any = self.connection.connection.driver_connection
         return not driver.in_transaction
 
-    def is_about_a_row(self, error: Any) -> bool:
-        return type(error).__name__ in ("IntegrityError", "DataError")
-
 
 def _enclosed(sql: str) -> str:
     """Up to the bracket that closes the first."""
