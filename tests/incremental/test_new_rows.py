@@ -170,7 +170,7 @@ def test_a_fraction_is_no_cursor_and_an_opaque_row_is_refused(state):
         ({"cursor": "at"}, r"lambda row: row\['at'\]"),
         ({"cursor": None}, "or a node with none of them"),
         ({"name": ""}, "name is text"),
-        ({"source": read_lines("a.txt")}, "lambda since: read_sql"),
+        ({"source": "orders"}, "lambda since: read_sql"),
     ],
 )
 def test_a_slip_is_refused_while_building(options, words):
@@ -178,6 +178,12 @@ def test_a_slip_is_refused_while_building(options, words):
     options = usual | options
     with pytest.raises((TypeError, ValueError), match=words):
         read_new(options.pop("source"), **options)
+
+
+def test_a_node_may_take_since_or_ignore_it(state):
+    for name, node in ("a", Extract(lambda since: range(since, 3))), ("b", Extract([0, 1, 2])):
+        new = read_new(node, cursor=abs, start=1, lag=1, name=name, state=state)
+        assert [(new >> list).atomic().run() for _ in range(2)] == [[1, 2], []]
 
 
 def test_another_kind_of_cursor_is_refused(state):

@@ -291,6 +291,13 @@ def test_a_failure_that_takes_the_position_along_may_be_recovered(feed):
     assert (stored(feed.state), feed.waiting()) == ([1, 2, 3], [])
 
 
+def test_a_sink_that_failed_has_no_say_in_a_later_position(feed):
+    feed.load(name="other")
+    sink = write_jsonl("{batch}.jsonl")
+    broken = feed.new() >> each(not_two) >> sink
+    assert broken.or_else(feed.new(name="other") >> sink).atomic().run().location == "000002.jsonl"
+
+
 @pytest.mark.parametrize("is_inside", [False, True])
 def test_a_timeout_moves_nothing(feed, is_inside):
     flow = feed.new() >> list >> Node(same).tap(lambda _: time_out_now()) >> write_csv("{batch}")

@@ -73,7 +73,7 @@ class Bookmarks:
         self.scope = scope
         self.begun: dict[Bookmark[Any], Cleanup] = {}
         self.runs: set[Run] = set()  # Those in which one began, and those around them.
-        self._checks: list[Callable[[Bookmark[Any]], object]] = []
+        self._checks: list[tuple[Callable[[Bookmark[Any]], object], Region]] = []
         self._doubts: dict[object, _Doubt] = {}
 
     def add(self, bookmark: Bookmark[Any], region: Region) -> None:
@@ -84,11 +84,12 @@ class Bookmarks:
                 f"{bookmark.name} is read twice in one commit scope, and each would give the same "
                 "rows. Read it once and fork the stream, or give each a name of its own."
             )
-        for check in self._checks.copy():
-            check(bookmark)
+        for check, sink in self._checks.copy():
+            if not any(each.failed for each in sink.lineage()):
+                check(bookmark)
 
-    def require(self, check: Callable[[Bookmark[Any]], object]) -> None:
-        self._checks.append(check)
+    def require(self, check: Callable[[Bookmark[Any]], object], sink: Region) -> None:
+        self._checks.append((check, sink))
         for bookmark in list(self.begun):
             check(bookmark)
 
@@ -133,5 +134,5 @@ def check_bookmarks(check: Callable[[Bookmark[Any]], object], /) -> None:
 
     It is for a sink that is not safe with only the new rows, and refuses by raising.
     """
-    if found := current().find(Bookmarks):
-        found.require(check)
+    if found := (region := current()).find(Bookmarks):
+        found.require(check, region)

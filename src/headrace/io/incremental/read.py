@@ -109,7 +109,7 @@ def read_new(
             )
     elif not callable(cursor):
         raise TypeError(f"cursor is a function of a row: lambda row: row[{excerpt(cursor)}]")
-    elif not callable(source) or isinstance(source, Extract):
+    elif not callable(source):
         raise TypeError(
             "with a cursor, read_new needs a function that gives the source for the rows since "
             "then: lambda since: read_sql(url, query, {'since': since})"
