@@ -26,8 +26,14 @@ from tests.servers import execute, new_database
 STEP = timedelta(minutes=10)  # so coarse that rows often tie, and often lie at `highest - lag`
 
 processes = multiprocessing.get_context("forkserver")
-dialects = [f"sqlalchemy.dialects.{name}" for name in ("sqlite", "postgresql", "mysql")]
-processes.set_forkserver_preload([nightly_job.__name__, "sqlite3", "psycopg", "pymysql", *dialects])
+processes.set_forkserver_preload(  # what each run would otherwise import for itself
+    [
+        nightly_job.__name__,
+        *(f"headrace._engine.{name}" for name in ("entry", "inline", "runtime.uninterrupted")),
+        *(f"sqlalchemy.dialects.{name}" for name in ("sqlite", "postgresql", "mysql")),
+        *("sqlite3", "psycopg", "pymysql", "tests.servers"),
+    ]
+)
 
 
 class Shop:

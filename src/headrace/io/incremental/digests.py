@@ -53,7 +53,8 @@ def _hashed(text: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return (_PLAIN.get(kind := type(value)) or _text_for(kind))(value)
+    kind: type = type(value)
+    return (_PLAIN.get(kind) or _text_for(kind))(value)
 
 
 @lru_cache(maxsize=256)
