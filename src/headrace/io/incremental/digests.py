@@ -15,23 +15,26 @@ from functools import lru_cache
 from hashlib import blake2s
 from itertools import repeat
 from json.encoder import encode_basestring_ascii as quoted
-from operator import getitem
+from operator import getitem, itemgetter
 from types import NoneType
 from typing import Any
 
 from headrace.extend import Block
 from headrace.io.records.render import as_mapping, as_text, field_names, from_numpy, is_missing
 
+_KEPT = slice(32)  # of the hex digits
+
 
 def digest(row: object) -> str:
-    return _hashed(_text(row))
+    return blake2s(_text(row).encode()).hexdigest()[_KEPT]
 
 
 def digests(block: Block) -> Iterator[str]:
     """The `digest` of each row as it is now. The work is put off where no value can change."""
     by_name = dict(zip(block.names, block.columns, strict=True))
     pieces = [piece for label, name in _labels(*by_name) for piece in _pieces(label, by_name[name])]
-    return map(_hashed, map("".join, zip(repeat("{"), *pieces, repeat("}"), strict=False)))
+    texts = map("".join, zip(repeat("{"), *pieces, repeat("}"), strict=False))
+    return map(itemgetter(_KEPT), map(blake2s.hexdigest, map(blake2s, map(str.encode, texts))))
 
 
 def _pieces(label: str, values: Collection[Any]) -> list[Iterable[str]]:
@@ -46,10 +49,6 @@ def _pieces(label: str, values: Collection[Any]) -> list[Iterable[str]]:
         return [repeat(label), map(text, values)]
     members = ("" if each is None else label + text(each) for each in values)
     return [members if kinds <= _PLAIN.keys() else list(members)]
-
-
-def _hashed(text: str) -> str:
-    return blake2s(text.encode()).hexdigest()[:32]
 
 
 def _text(value: Any) -> str:

@@ -29,6 +29,12 @@ class Seen(NamedTuple):
     cursors: list[int]
     digests: list[str]
 
+    def as_json(self) -> str:
+        """Hex digits need no escaping, and `json` would look at each of millions."""
+        rest = {"kind": self.kind, "floor": self.floor, "cursors": self.cursors}
+        listed = '"{}"'.format('","'.join(self.digests)) if self.digests else ""
+        return f'{json.dumps(rest, separators=(",", ":"))[:-1]},"digests":[{listed}]}}'
+
 
 class Position:
     """The rows of the table that have one name."""
@@ -77,7 +83,7 @@ class Position:
             raise self._overtaken()
         columns = "name, part, version, batch, highest, seen"
         insert = f"INSERT INTO {TABLE} ({columns}) VALUES ({', '.join([mark] * 6)})"
-        text = json.dumps(seen._asdict(), separators=(",", ":"))
+        text = seen.as_json()
         try:
             for part, at in enumerate(range(0, len(text), _PART)):
                 values = self.name, part, _VERSION, batch, highest, text[at : at + _PART]

@@ -180,28 +180,28 @@ class _Batch(Bookmark[Any]):
 
     def _new_in(self, block: Block, reading: Reading) -> Iterator[Block]:
         """The same for a whole block, which keeps the source's types and the sink's quick path."""
-        if not block:
-            return
         window = self._window
         values = list(map(self._cursor, block)) if self._cursor else [0] * len(block)
         try:
             cursors = self._scale.numbers(values)
         except TypeError:
             cursors = []
-        if cursors and max(cursors) <= self._latest:
+        if (top := max(cursors, default=None)) is not None and top <= self._latest:
             self._rows += len(block)
         else:
             cursors = list(map(self._number, values))
-        if min(cursors) > max(window.old_highest, window.floor):
+            top = max(cursors, default=window.floor)
+        if top <= window.floor:
+            reading.skip(_OLD, len(block))
+        elif top > (known := max(window.old_highest, window.floor)) and min(cursors) > known:
             window.add(cursors, digests(block))
             yield block
-            return
-        pairs = zip(cursors, digests(block), strict=True)
-        is_new = [at > window.floor and window.admits(at, each) for at, each in pairs]
-        reading.skip(_OLD, is_new.count(False))
-        if any(is_new):
-            columns = [list(compress(column, is_new)) for column in block.columns]
-            yield Block(block.names, columns, block.types)
+        else:
+            is_new = list(map(window.admits, cursors, digests(block)))
+            reading.skip(_OLD, old := is_new.count(False))
+            if old < len(block):
+                columns = [list(compress(column, is_new)) for column in block.columns]
+                yield Block(block.names, columns, block.types)
 
     def _number(self, cursor: object) -> int:
         """That of the next row's cursor."""

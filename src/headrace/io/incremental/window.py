@@ -18,7 +18,7 @@ class Window:
         self._kind, self._lag = seen.kind, lag
         # A row that the source leaves out for a night stays listed, lest it be doubled later.
         self._cursors, self._digests = seen.cursors, seen.digests
-        self._unmatched = Counter(seen.digests)
+        self._unmatched = dict(Counter(seen.digests))  # which is quicker to change
         self._blocks: deque[tuple[int, list[int], Iterable[str]]] = deque()
         self._prune_at = 10_000
         self.highest = self.old_highest = max(seen.cursors, default=seen.floor)
@@ -26,9 +26,11 @@ class Window:
         self.floor = max(seen.floor, start - 1, self.highest - lag)
 
     def admits(self, cursor: int, digest: str) -> bool:
-        """Whether a row above the floor is new, in which case it is now listed."""
-        if self._unmatched.get(digest):
-            self._unmatched[digest] -= 1
+        """Whether a row is new, in which case it is now listed."""
+        if cursor <= self.floor:
+            return False
+        if left := self._unmatched.get(digest):
+            self._unmatched[digest] = left - 1
             return False
         if cursor > self.highest:
             self.highest = cursor
