@@ -6,13 +6,14 @@ from types import GeneratorType
 from typing import Any, cast
 
 from headrace._engine.rules import notes, on_loop
+from headrace._engine.rules.bookmarks import note_lost_sink
 from headrace._engine.rules.closing import Held
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.blocking import ON_LOOP
 from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
 from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.site import Site, handles
-from headrace._plan import one_shot
+from headrace._plan import one_shot, text
 from headrace._plan import records as r
 from headrace._plan.one_shot import AWAITED, REUSABLE, usage
 from headrace._values.errors import RunningLoopError, WiringError
@@ -56,6 +57,8 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     except Exception as error:
         notes.blame(error, site, run)
         notes.advise(error, value, run)
+        if plan.has_sink:
+            note_lost_sink(repr(text.name(plan)), region)
         raise
     finally:
         inside.returned = True

@@ -9,6 +9,7 @@ from headrace._engine.handlers.first_item import with_first_items
 from headrace._engine.handlers.sequence import hand_over
 from headrace._engine.observe.observer import report
 from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.bookmarks import note_lost_sink
 from headrace._engine.rules.catching import matches
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
@@ -70,6 +71,7 @@ def retry(site: Site, value: Any, region: Region) -> Job:
             if reason := _why_not_again(attempt):
                 notes.add_note(error, f"not retried: {reason}")
                 raise
+            attempt.was_retried = True
             delay = _delay(cast(r.Retry, site.plan), notes.original(error), failed)
             report(site, "retrying", notes.original(error), delay)
             notes.forget(error, region.run)
@@ -104,6 +106,8 @@ def recover(site: Site, value: Any, region: Region) -> Job:
         if repeats and (reason := _why_not_again(attempt)):
             notes.add_note(error, f"or_else was not tried: {reason}")
             raise
+        if body.plan.has_sink:
+            note_lost_sink(repr(text.subject(body.plan)), attempt)
         report(site, "recovered", notes.original(error))
         notes.hide_engine(error)
         # Inside `except`, so that a fallback's own error shows the one it was handling.

@@ -86,6 +86,7 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
                     break
                 opened.region.token.check()
             else:
+                opened.note_last_row()
                 stop(guard(), None)
         except GeneratorExit:
             raise

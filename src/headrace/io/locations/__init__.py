@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from headrace.io.locations.base import Location
 from headrace.io.locations.http import Url
+from headrace.io.locations.inbox import may_be_empty
 from headrace.io.locations.local import LocalFile
 from headrace.io.locations.open_file import OpenFile
 from headrace.io.locations.s3 import S3Object
@@ -97,8 +98,9 @@ def list_files(pattern: str | os.PathLike[str]) -> list[str]:
 
     `*`, `?` and `[a-z]` match within one name, and `**` matches any number of folders.
     A name that starts with a dot matches only where the pattern has that dot.
+    As the source of `read_new`, a folder that is there may be empty.
     """
     location = locate(pattern)
-    if found := sorted(set(location.matches())):
+    if (found := sorted(set(location.matches()))) or may_be_empty(location):
         return found
     raise FileNotFoundError(f"no file matches {location}")
