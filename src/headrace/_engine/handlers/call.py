@@ -6,6 +6,7 @@ from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
 from headrace._engine.rules import notes, on_loop
+from headrace._engine.rules.bookmarks import note_lost_sink
 from headrace._engine.rules.closing import Held
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.blocking import ON_LOOP
@@ -14,7 +15,7 @@ from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
 from headrace._engine.shortcut.handover import Made
 from headrace._engine.site import Site, handles
-from headrace._plan import one_shot
+from headrace._plan import one_shot, text
 from headrace._plan import records as r
 from headrace._plan.functions import makes_generator
 from headrace._plan.one_shot import AWAITED, REUSABLE, usage
@@ -71,6 +72,8 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
     except Exception as error:
         notes.blame(error, site, run, value)
         notes.advise(error, value, run)
+        if plan.has_sink:
+            note_lost_sink(repr(text.name(plan)), region)
         raise
     finally:
         inside.returned = True
