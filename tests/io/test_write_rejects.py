@@ -1,3 +1,4 @@
+import io
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -6,7 +7,7 @@ from typing import NamedTuple
 import openpyxl
 import pytest
 
-from headrace import Rejected, TooManyRejects, each, fork
+from headrace import Node, Rejected, TooManyRejects, WiringError, each, fork
 from headrace.io import DataError, read_csv, read_excel, write_excel, write_rejects
 from tests.io.helpers import failure, rows
 
@@ -112,3 +113,12 @@ def test_a_fraction_is_never_fed_back_as_thousands(tmp_path):
     assert (read_csv(path, Amount) >> list).run() == [Amount(Decimal("2.125"))]
     with pytest.raises(DataError, match="is not a number"):
         (read_csv(path, Amount, decimal=",", thousands=".") >> list).run()
+
+
+@pytest.mark.parametrize("around", [lambda flow: flow, Node.atomic])
+def test_two_steps_cannot_share_one_open_file(around):
+    aside = write_rejects(out := io.BytesIO())
+    flow = each(int, rejects=aside) >> each(lambda n: 1 / n, rejects=aside) >> list
+    with pytest.raises(WiringError, match="an empty file of its own"):
+        around(flow).run("1x0")
+    assert out.getvalue().count(b"_errors") <= 1

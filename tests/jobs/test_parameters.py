@@ -3,6 +3,7 @@ import pytest
 ETL = """
     from dataclasses import dataclass
     from datetime import date
+    from pathlib import Path
     from headrace import Extract, Node, Reader, Wire, graph, requires
 
     @dataclass
@@ -18,6 +19,14 @@ ETL = """
         def __post_init__(self):
             if self.batch_size < 1:
                 raise ValueError("batch_size must be positive")
+
+    @dataclass
+    class Inbox:
+        folder: Path
+
+    @Reader
+    def named(inbox: Inbox):
+        return Extract(inbox.folder.name)
 
     def show(night: Night):
         return night
@@ -89,3 +98,8 @@ def test_other_mistakes(headrace, arguments, problem):
     ran = headrace("run", *arguments)
     assert ran.status == 2
     assert problem in ran.err
+
+
+def test_a_field_may_be_a_path(headrace):
+    assert "inbox" in headrace("run", "etl.py:named", "--set", "folder=data/inbox").out
+    assert headrace("run", "etl.py:named", "--set", "folder=").status == 2

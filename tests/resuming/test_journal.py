@@ -146,3 +146,15 @@ def test_the_command_says_that_it_will_resume_and_what_it_reused(capsys, monkeyp
     assert "running again will resume: job.journal holds 3 results" in capsys.readouterr().err
     assert main(["run", "mended_job.py:job"]) == 0
     assert "reused 3 results\n" in capsys.readouterr().err
+
+
+def test_a_token_may_come_from_the_environment(monkeypatch):
+    def job(version, last):
+        return (each(Node(repr).checkpoint(version=version)) >> list >> last).resumable(JOURNAL)
+
+    job(1, bug).safe_run([1])
+    refusal = job(2, len).safe_run([1]).error
+    assert f"HEADRACE_ACCEPT={refusal.token}" in str(refusal)
+    monkeypatch.setenv("HEADRACE_ACCEPT", refusal.token)
+    assert isinstance(job(3, len).safe_run([1]).error, JournalError)
+    assert job(2, len).trace([1])["checkpoint"].reused == 1

@@ -170,10 +170,13 @@ def test_join_follows_sql():
 
     def letters(how):
         pairs = join(key, key, how=how).run((iter(left), iter(right)))
-        return [a[1] + (b[1] if b else "-") for a, b in pairs]
+        return [(a[1] if a else "-") + (b[1] if b else "-") for a, b in pairs]
 
     assert letters("inner") == ["ax", "az", "dx", "dz"]
     assert letters("left") == ["ax", "az", "b-", "c-", "dx", "dz", "e-"]
+    assert letters("full") == [*letters("left"), "-y", "-v", "-w"]
+    flows = [join(key, key, how=how) >> list for how in ("inner", "left", "full")]
+    assert [sum(s.filtered for s in f.trace((left, right)).steps) for f in flows] == [6, 3, 0]
 
 
 def test_join_streams_its_left_side():

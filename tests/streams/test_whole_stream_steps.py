@@ -19,6 +19,7 @@ from headrace import (
     concat,
     distinct,
     each,
+    failed_input,
     fork,
     sort,
     split_by,
@@ -296,3 +297,13 @@ def test_split_by_holds_no_file_open_for_each_key(tmp_path):
             print(len(split_by(lambda row: row["k"], sink_for).run({{"k": k}} for k in range(40))))
     """
     assert output_of(code).split() == ["40", "40"]
+
+
+def test_sort_blames_the_row_whose_key_does_not_compare():
+    key = itemgetter("at")
+    flow = sort(key) >> list
+    error = flow.safe_run([{"at": 2}, {"at": 1}, {"at": "noon"}]).error
+    assert isinstance(error, TypeError)
+    assert error.__notes__[0].endswith("at item 2")
+    assert failed_input(error, key) == {"at": "noon"}
+    assert repr(flow.until("sort(itemgetter)")) == "sort(itemgetter)"

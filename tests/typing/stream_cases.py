@@ -104,6 +104,10 @@ def joins(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
         (words | numbers) >> join(size, half, how="left"),
         Pipeline[None, Iterator[tuple[str, int | None]]],
     )
+    assert_type(
+        (words & numbers) >> join(size, half, how="full"),
+        Pipeline[None, Iterator[tuple[str | None, int | None]]],
+    )
     (numbers & words) >> join(size, half)  # type: ignore[arg-type]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import lt
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace._combinators.graphs import identity
@@ -52,14 +53,17 @@ def key_step(key: object, user: str) -> r.Plan:
 def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:
     from headrace._combinators.spill import in_order
 
-    for _, row in in_order(step.keyed(source, check=_check_key), reverse=reverse):
+    for _, row in in_order(step.keyed(source, check=partial(_check_key, [])), reverse=reverse):
         yield row
 
 
-def _check_key(key: object) -> None:
+def _check_key(previous: list[Any], key: Any) -> None:
     if key is None:
         raise ValueError("the key is None; to put such rows last, make it (value is None, value)")
     _refuse_nan(key)
+    for other in previous:  # Here, a key of the wrong kind can be blamed on its row.
+        lt(key, other)
+    previous[:] = [key]
 
 
 def _refuse_nan(key: object) -> None:

@@ -209,40 +209,58 @@ def join(
 def join(
     left_key: Callable[[A], object], right_key: Callable[[B], object], /, *, how: Literal["left"]
 ) -> Node[tuple[Rows[A], Rows[B]], Iterator[tuple[A, B | None]]]: ...
-def join(left_key: object, right_key: object, /, *, how: Literal["inner", "left"] = "inner") -> Any:
+@overload
+def join(
+    left_key: Callable[[A], object], right_key: Callable[[B], object], /, *, how: Literal["full"]
+) -> Node[tuple[Rows[A], Rows[B]], Iterator[tuple[A | None, B | None]]]: ...
+def join(left_key: object, right_key: object, /, *, how: str = "inner") -> Any:
     """Take a pair of iterables, and give `(left, right)` for each two rows with equal keys.
 
     >>> list(join(len, abs, how="left").run((["a", "bb"], [1, -1])))
     [('a', 1), ('a', -1), ('bb', None)]
 
     The right side is held in memory, and the left streams past it. As in SQL, every match of a
-    repeated key is kept, and a key that is or holds `None` matches nothing.
+    repeated key is kept, and a key that is or holds `None` matches nothing. A "full" join ends
+    with the right rows that nothing matched, each as `(None, right)`.
     """
-    if how not in ("inner", "left"):
-        raise ValueError(f"how is 'inner' or 'left', not {how!r}; for a right join, swap the sides")
+    if how not in ("inner", "left", "full"):
+        raise ValueError(
+            f"how is 'inner', 'left' or 'full', not {how!r}; for a right join, swap the sides"
+        )
     keys = build.step(left_key, "join"), build.step(right_key, "join")
-    joined, options = partial(_joined, how == "left"), ("how='left'",) * (how == "left")
+    joined, options = partial(_joined, how), (f"how={how!r}",) * (how != "inner")
     plan = r.Reshape(keys, None, "join", joined, options, takes_pair=True, drops_rows=True)
     return holding(Node, plan)
 
 
-def _joined(keeps_all: bool, step: Reshaping, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
+def _joined(how: str, step: Reshaping, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
     index: dict[Any, list[Any]] = {}
-    unmatched = 0
     for key, row in step.keyed(right, 1):
-        unmatched += 1
         # As in SQL, a key that is unknown, or has an unknown part, equals no other.
-        if key is not None and not (isinstance(key, tuple) and any(part is None for part in key)):
+        if key is None or (isinstance(key, tuple) and any(part is None for part in key)):
+            key = _UNKNOWN
+        if key is not _UNKNOWN or how == "full":
             index.setdefault(key, []).append(row)
-    matched, is_counted = set(), step.is_counted
+        else:
+            step.drop()
+    matched, is_tracked = set(), how == "full" or step.is_counted
     for key, row in step.keyed(left, 0):
         if matches := index.get(key):
-            if is_counted:
+            if is_tracked:
                 matched.add(key)
             for match in matches:
                 yield row, match
-        elif keeps_all:
-            yield row, None
-        else:
+        elif how == "inner":
             step.drop()
-    step.drop(unmatched - sum(len(index[key]) for key in matched))
+        else:
+            yield row, None
+    for key, rows in index.items() if is_tracked else ():
+        if key in matched:
+            continue
+        if how == "full":
+            yield from ((None, row) for row in rows)
+        else:
+            step.drop(len(rows))
+
+
+_UNKNOWN = object()

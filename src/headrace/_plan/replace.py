@@ -34,7 +34,8 @@ def _is_leaf(plan: r.Plan) -> bool:
 
 def _is(record: r.Plan, target: object) -> bool:
     if isinstance(target, str):
-        return text.name(record) == target and (record.label is not None or _is_leaf(record))
+        has_name = record.label is not None or isinstance(record, r.Call | r.Streaming)
+        return has_name and text.name(record) == target
     if isinstance(target, build.Planned):
         return _same(record, target._plan)
     if not isinstance(record, r.Call):

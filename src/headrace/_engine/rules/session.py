@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -204,7 +205,9 @@ class Session:
         before = [(name, label, old[0]) for name, label, (old, _) in found]
         half = self.digest(repr((self.journal.began, before, list(reasons))))[:6]
         token = half + self.digest(repr([new for _, _, (_, new) in found]))[:6]
-        if plan.accept in (token, half):
+        # From the environment too, for a job that is started by a command or a scheduler.
+        given = [each for each in (plan.accept, os.environ.get("HEADRACE_ACCEPT")) if each]
+        if token in given or half in given:
             return
         said = [
             f"the checkpoint {name!r} has changed in "
@@ -212,13 +215,13 @@ class Session:
             for name, labels in changes.items()
         ]
         said += reasons.values()
-        if plan.accept and plan.accept.startswith(half):
+        if any(each.startswith(half) for each in given):
             said.append(_AGAIN)
             token = half
         error = JournalError(
             f"cannot resume from {self.journal.name}, which holds {_results(self._counts)}: "
             f'{"; ".join(said)}. To go on with it all the same, pass accept="{token}" to '
-            "resumable. To do the work again, delete the file"
+            f"resumable, or set HEADRACE_ACCEPT={token}. To do the work again, delete the file"
             + ("." if is_doubt else ', or pass if_stale="redo".')
         )
         error.token = token

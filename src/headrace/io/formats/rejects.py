@@ -17,6 +17,7 @@ from headrace.io.formats.formulas import defused_reversibly
 from headrace.io.formats.joining import Joiner
 from headrace.io.formats.layout import usual_delimiter
 from headrace.io.locations import Where, locate
+from headrace.io.locations.open_file import OpenFile
 from headrace.io.output import TextOutput, Written, each_row, file_sink
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED, Misfit, file_and_line
 from headrace.io.records.render import as_mapping, as_text
@@ -49,7 +50,8 @@ def write_rejects(
     The file is CSV, or a workbook if its name ends in `.xlsx` or there is a `sheet`. Once someone
     has put its rows right, `read_csv` or `read_excel` reads it as it would the original.
     """
-    found = locate(location)
+    if isinstance(found := locate(location), OpenFile):
+        found.must_be_empty = True
     if sheet is not None or has_suffix(found, ".xlsx"):
         output = sheet_output(found, sheet, drop_other_sheets=False)
         store, place = partial(_as_sheet, output), str(output)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NoReturn
 from weakref import WeakSet
 
+from headrace import WiringError
 from headrace.io.errors import DataError, StoreError
 from headrace.io.locations.base import Content, CopiedDraft, Draft, Location, download
 
@@ -21,6 +23,7 @@ _SPENT: WeakSet[Any] = WeakSet()  # files that cannot be rewound, and that a run
 
 class OpenFile(Location):
     appends = True
+    must_be_empty = False  # For output that cannot follow other content.
 
     def __init__(self, file: Any) -> None:
         self._name = _name(file)
@@ -97,7 +100,7 @@ class OpenFile(Location):
         return None
 
     def draft(self) -> Draft:
-        return _Addition(self._file, self.is_text)
+        return _Addition(self._file, self.is_text, self._name if self.must_be_empty else None)
 
 
 def _name(file: Any) -> str:
@@ -122,15 +125,30 @@ def _as_bytes(read: Callable[[int], str | bytes]) -> Callable[[int], bytes]:
     return read_bytes
 
 
+def _has_content(file: Any) -> bool:
+    with suppress(AttributeError, OSError, ValueError):  # A pipe or a gzip cannot go to its end.
+        file.seek(0, io.SEEK_END)
+        return bool(file.tell())
+    return False
+
+
 class _Addition(CopiedDraft):
     """Added to the end of the file on publishing."""
 
-    def __init__(self, target: Any, is_text: bool) -> None:
+    def __init__(self, target: Any, is_text: bool, alone_in: str | None) -> None:
         super().__init__()
-        self._target, self._is_text = target, is_text
+        self._target, self._is_text, self._alone_in = target, is_text, alone_in
 
     def prepare(self, shared: dict[Any, Any]) -> None:
         self._target.write("" if self._is_text else b"")  # fails if it is closed or read-only
+        if self._alone_in is None or self._target in (sys.stdout, sys.stderr):
+            return
+        is_first = shared.setdefault((_Addition, id(self._target)), self) is self
+        if not is_first or _has_content(self._target):
+            raise WiringError(
+                f"{self._alone_in} has content already, and these rejects would put a second "
+                "header after it. Give each step an empty file of its own."
+            )
 
     def publish(self) -> None:
         with suppress(AttributeError, OSError, ValueError):  # A pipe or a gzip is there already.

@@ -10,6 +10,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 from uuid import UUID
 
@@ -90,6 +91,7 @@ class Notation:
             datetime: self._datetime,
             time: _time,
             UUID: _uuid,
+            Path: _path,
         }
 
     def _exact(self, value: object) -> Decimal:
@@ -291,6 +293,12 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("is not text")
     return value
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, Path) and not _text(value):
+        raise ValueError("is not a path")  # Path would take it for the working folder.
+    return Path(str(value))
 
 
 def _bytes(value: object) -> bytes:
