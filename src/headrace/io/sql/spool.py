@@ -13,13 +13,13 @@ from typing import Any, get_type_hints
 
 from headrace import Rejected
 from headrace.extend import Block
-from headrace.io.errors import DataError, naming, temporary_file_for
+from headrace.io.errors import DataError
 from headrace.io.records.columns import Getter, cells_of, columns_of, names_of, quick_getter
 from headrace.io.records.render import as_mapping, as_text
 from headrace.io.records.schema import is_record, plain_type
+from headrace.io.spooled import Piece, put_aside
 from headrace.io.sql.batches import Batch, Cells, weight_inside
 from headrace.io.sql.column_types import NewColumn, SourceType, kind_of_hint, plain
-from headrace.io.sql.scratch import Piece, put_aside
 
 # A batch ends with the row or the piece that takes it to a limit.
 _PIECE_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 1024 * 1024
@@ -240,7 +240,6 @@ class Spool:
         pickler = pickle.Pickler(data := BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.fast = True  # plain values hold no cycles, so there is no need to track them
         pickler.dump((self.rows + 1, rows, tuple(names), held, problem))
-        with naming(temporary_file_for(self._place)):
-            # Not `getbuffer`: a view that a traceback keeps makes closing the BytesIO fail.
-            self._pieces.append(put_aside(memoryview(data.getvalue())))
+        # Not `getbuffer`: a view that a traceback keeps makes closing the BytesIO fail.
+        self._pieces.append(put_aside(data.getvalue(), self._place))
         self.rows += rows
