@@ -12,7 +12,7 @@ from headrace._combinators.reader import Reader
 from headrace._engine.handlers.sink import Writing
 from headrace._engine.handlers.source import Bookmarked, Reading
 from headrace._engine.rules.block import Block
-from headrace._engine.rules.bookmarks import Bookmark, bookmarks, check_bookmarks
+from headrace._engine.rules.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
 from headrace._engine.rules.empty_input import empty_source
@@ -30,6 +30,7 @@ __all__ = [
     "Bookmark",
     "Reading",
     "RejectsSink",
+    "Request",
     "Writing",
     "blocks",
     "bookmarked_source",

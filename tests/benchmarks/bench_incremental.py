@@ -24,11 +24,15 @@ def counted(rows):
     return sum(1 for _ in rows)
 
 
-def figures(shop: Path, state: Path, into: type | None, rows: int) -> Iterator[Figure]:
+def figures(into: type | None, rows: int, folder: str) -> Iterator[Figure]:
+    shop, state = Path(folder, "shop.db"), Path(folder, "state.db")
+    with closing(sqlite3.connect(shop)) as connection, connection:
+        connection.execute(f"CREATE TABLE sales ({', '.join(NAMES)})")
+        connection.executemany(f"INSERT INTO sales VALUES ({'?, ' * 7}?)", make_rows(rows))
     names = map(str, count())
 
     def source(since):
-        return read_sql(shop, f"{QUERY} LIMIT {rows}", {"since": since}, into=into)
+        return read_sql(shop, QUERY, {"since": since}, into=into)
 
     def cursor(sale):
         return sale.sold_at if into else datetime.fromisoformat(sale["sold_at"])
@@ -52,10 +56,6 @@ def figures(shop: Path, state: Path, into: type | None, rows: int) -> Iterator[F
 
 
 def measure() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        shop = Path(folder, "shop.db")
-        with closing(sqlite3.connect(shop)) as connection, connection:
-            connection.execute(f"CREATE TABLE sales ({', '.join(NAMES)})")
-            connection.executemany(f"INSERT INTO sales VALUES ({'?, ' * 7}?)", make_rows(ROWS))
-        yield from figures(shop, Path(folder, "dicts.db"), None, ROWS)
-        yield from figures(shop, Path(folder, "records.db"), Sale, ROWS // 4)
+    for into, rows in (None, ROWS), (Sale, ROWS // 4):
+        with tempfile.TemporaryDirectory() as folder:
+            yield from figures(into, rows, folder)

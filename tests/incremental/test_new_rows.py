@@ -119,7 +119,7 @@ def test_dates(state):
         state=state,
     )
     assert [(new >> list).atomic().run() for _ in range(2)] == [[day], []]
-    assert asked == [date.min, date(2020, 1, 3)]
+    assert asked == [date.min, date(2020, 1, 2)]
 
 
 def test_times_with_a_zone_are_compared_as_instants(state):

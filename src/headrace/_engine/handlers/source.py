@@ -9,9 +9,10 @@ from typing import Any, cast
 from headrace._engine.handlers import items
 from headrace._engine.rules import notes
 from headrace._engine.rules.block import Block
-from headrace._engine.rules.bookmarks import Bookmark, kept_in
+from headrace._engine.rules.bookmarks import Bookmark, Request, kept_in
 from headrace._engine.rules.empty_input import note_empty
 from headrace._engine.rules.open_stream import OpenStream, close, stream
+from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.region import Region, Within
 from headrace._engine.site import Site, handles
@@ -21,11 +22,15 @@ from headrace._values.frozen import Frozen
 
 
 class Reading:
-    """Through this, a source accounts for the lines that it does not pass on."""
+    """Through this, a source accounts for the lines that it does not pass on.
+
+    `request` is that of the `read_new` which it is read for, if any.
+    """
 
     def __init__(self, site: Site, opened: OpenStream) -> None:
         self._step = site.step
         self._rejects = items.rejects_of(site, opened)
+        self.request = None if site.repeats else opened.home.find(Request)
 
     @property
     def keeps_rejects(self) -> bool:
@@ -69,6 +74,12 @@ def source(site: Site, value: Any, region: Region) -> Job:
     yield from off_loop(region)
     with notes.Blaming(site, region.run):
         region.token.check()
+        if region.find(Recording):
+            raise WiringError(
+                f"{plan.name} is inside a checkpoint(), so a resumed run would get its rows "
+                "without moving on, and the next would double them. Put checkpoint() on the "
+                "costly steps after it."
+            )
         if (bookmarks := kept_in(region)) is None:
             raise WiringError(
                 f"{plan.name} moves on only when the sinks have published, so it must be in a "

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.ledger import Ledger
-from headrace._engine.runtime.region import Region, Run, current
+from headrace._engine.runtime.region import Region, Run, Within, current
 from headrace._values.errors import WiringError
 
 Row = TypeVar("Row", covariant=True)
@@ -36,6 +37,7 @@ class Bookmark(ABC, Generic[Row]):
 
     name: str
     transaction: Hashable
+    may_repeat = True  # Until a sink says that it would hold a row twice if given it again.
 
     @abstractmethod
     def read(self, reading: Any) -> Iterable[Row | Block]:
@@ -50,6 +52,35 @@ class Bookmark(ABC, Generic[Row]):
     @abstractmethod
     def discard(self) -> None:
         """Undo `prepare`, which may not have been called."""
+
+
+class Request:
+    """What a bookmark asks of its source: every row from `since`, which is None for all.
+
+    The streams that are made inside `with request.open():` say here if they gave fewer.
+    """
+
+    limit: str | None = None  # One that was reached, as the user wrote it.
+    is_unordered = False  # Rows were left unread that came in no promised order.
+
+    def __init__(self, since: object) -> None:
+        self.since = since
+
+    def open(self) -> AbstractContextManager[None]:
+        return Within(Region(current()).provide(self))
+
+    def note_limit(self, words: str, count: int) -> None:
+        if count != 1:  # which is how the source looks something up
+            self.limit = words
+
+    def counted(self, taken: Iterable[Row], count: int) -> Iterator[Row]:
+        """The rows of a `take(count)`."""
+        given = 0
+        for row in taken:
+            given += 1
+            yield row
+        if given == count:
+            self.note_limit(f"take({count})", count)
 
 
 class _Doubt(NamedTuple):

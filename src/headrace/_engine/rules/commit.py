@@ -182,6 +182,7 @@ def _refuse_apart_from(
             "a crash between the two would double its rows. Append to a table through the "
             "same URL as state=, or upsert, or write a file with {batch} in its name."
         )
+    bookmark.may_repeat = False
 
 
 def as_output(bookmark: Bookmark[Any]) -> Output:

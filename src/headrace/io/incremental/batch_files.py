@@ -1,8 +1,10 @@
 """`{batch}` in a file's name: each run of `read_new` writes a new file, and a rerun the same."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from hashlib import sha256
 from typing import Any, TypeVar
 
 from headrace import WiringError
@@ -28,9 +30,28 @@ def write_numbered(write: Callable[..., T], location: Location, *arguments: obje
         )
     first: Any = begun[0]
     check_bookmarks(partial(_refuse_other_number, location, first))
-    numbered = locate(str(location).replace(_MARK, f"{first.batch:06}"))
+    numbered = _numbered(location, first.batch)
+    first.outputs.add(output := sha256(ascii(location.identity).encode()).hexdigest()[:16])
+    # A file that is there should be that of a run which died before its position moved.
+    with suppress(PermissionError):
+        if numbered.exists():
+            if other := first.position.other_writer(output, first.batch):
+                raise _taken(numbered, first, f"the position {other!r}")
+            if _numbered(location, first.batch + 1).exists():
+                raise _taken(numbered, first, "a load that has got further")
     # Each format keeps the location in its own way, and a copy finds it wherever it is.
     return deepcopy(write, {id(location): numbered})(*arguments)
+
+
+def _numbered(location: Location, batch: int) -> Location:
+    return locate(str(location).replace(_MARK, f"{batch:06}"))
+
+
+def _taken(file: Location, bookmark: Bookmark[Any], writer: str) -> FileExistsError:
+    return FileExistsError(
+        f"{file} holds the rows of {writer}, and {bookmark.name} would replace them. Give these "
+        "files another name, or move the old ones away."
+    )
 
 
 def _refuse_replacing(location: Location, bookmark: Bookmark[Any]) -> None:
@@ -47,3 +68,4 @@ def _refuse_other_number(location: Location, first: Any, other: Bookmark[Any]) -
             f"{_MARK} in {location} could be the number of {first.name} or of {other.name}, which "
             "do not move in step. Give each read_new an .atomic() of its own."
         )
+    other.may_repeat = False

@@ -13,6 +13,7 @@ from headrace.io.errors import excerpt
 
 _MICROSECOND, _DAY = timedelta(microseconds=1), timedelta(days=1)
 _MOST_SKEW = timedelta(minutes=5)  # between the source's clock and ours
+_FARTHEST_EAST = timedelta(hours=14)
 _EXPECTED = {
     "integer": "an integer",
     "date": "a date",
@@ -48,6 +49,8 @@ class Scale:
                 f"a positive {least.get(self.kind, 'timedelta')}, not {excerpt(lag)}"
             )
         self.start, self.lag = self.number(start), lag // self._unit
+        if self.kind == "date":
+            self.lag += 1  # A row from just before midnight is a day behind one from just after.
 
     def number(self, cursor: Any) -> int:
         """A `TypeError` for a cursor of another kind."""
@@ -55,6 +58,8 @@ class Scale:
 
     def numbers(self, cursors: Sequence[Any]) -> list[int]:
         offsets = map(sub, cursors, repeat(self._zero))
+        if self._unit is _MICROSECOND:  # Dividing a timedelta takes longer.
+            return [(t.days * 86_400 + t.seconds) * 1_000_000 + t.microseconds for t in offsets]
         return list(map(index, map(floordiv, offsets, repeat(self._unit))))
 
     def cursor(self, number: int) -> Any:
@@ -67,10 +72,12 @@ class Scale:
         """The last number that is not in the future. With no zone, time may be UTC or local."""
         if self.kind == "integer":
             return inf
+        if self.kind == "date":
+            return self.number((datetime.now(UTC) + _FARTHEST_EAST).date())
         now = datetime.now(UTC) + min(_MOST_SKEW, self.lag * self._unit / 2)
         if self.kind != "instant":
             now = max(now.replace(tzinfo=None), now.astimezone().replace(tzinfo=None))
-        return self.number(now.date() if self.kind == "date" else now)
+        return self.number(now)
 
     def why_not(self, cursor: object) -> str:
         if cursor is None:

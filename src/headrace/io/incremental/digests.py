@@ -6,49 +6,99 @@ may reorder its keys or gain an empty column, and no row seems new.
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from hashlib import blake2s
-from itertools import repeat
+from hashlib import sha256
 from json.encoder import encode_basestring_ascii as quoted
-from operator import getitem, itemgetter
+from operator import getitem
 from types import NoneType
 from typing import Any
 
-from headrace.extend import Block
-from headrace.io.records.render import as_mapping, as_text, field_names, from_numpy, is_missing
-
-_KEPT = slice(32)  # of the hex digits
+from headrace.extend import Block, generate
+from headrace.io.records.render import as_text, field_names, from_numpy, is_missing
 
 
 def digest(row: object) -> str:
-    return blake2s(_text(row).encode()).hexdigest()[_KEPT]
+    return sha256(_text(row).encode()).hexdigest()[:32]
 
 
 def digests(block: Block) -> Iterator[str]:
     """The `digest` of each row as it is now. The work is put off where no value can change."""
     by_name = dict(zip(block.names, block.columns, strict=True))
-    pieces = [piece for label, name in _labels(*by_name) for piece in _pieces(label, by_name[name])]
-    texts = map("".join, zip(repeat("{"), *pieces, repeat("}"), strict=False))
-    return map(itemgetter(_KEPT), map(blake2s.hexdigest, map(blake2s, map(str.encode, texts))))
+    before, columns, after = [], [], "{"
+    for label, name in _labels(*by_name):
+        opening, column, closing = _member(label, by_name[name])
+        before.append(after + opening)
+        columns.append(column)
+        after = closing
+    return _digester(len(columns))(before, columns, after + "}")
 
 
-def _pieces(label: str, values: Collection[Any]) -> list[Iterable[str]]:
-    """Columns of text that, side by side, give a column's members."""
+@lru_cache(maxsize=32)
+def _digester(width: int) -> Callable[..., Iterator[str]]:
+    """An f-string is much quicker than `join`."""
+    before, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "bc")
+    text = "".join(f"{{b{n}}}{{c{n}}}" for n in range(width))
+    source = (
+        "def digests(before, columns, end):\n"
+        f"    {before} = before\n"
+        f"    for {cells} in zip(*columns):\n"
+        f"        yield sha256(f'{text}{{end}}'.encode()).hexdigest()[:32]\n"
+    )
+    return generate("digests", source, {"sha256": sha256})
+
+
+def fields_of(row: Any) -> Mapping[Any, Any] | None:
+    """Those of a dict or a record that are compared. None for anything else."""
+    if isinstance(row, dict | Mapping):
+        return row
+    kind: Any = type(row)
+    if (names := _compared_names(kind)) is not None:
+        return {name: getattr(row, name) for name in names}
+    if not hasattr(kind, "model_dump"):
+        return None
+    # Not pydantic's dump, which leaves out some fields and adds computed ones. What a
+    # default_factory gave, such as the time of loading, is not from the source.
+    made = {name for name, field in kind.model_fields.items() if field.default_factory}
+    made -= row.model_fields_set
+    values = vars(row) | (row.model_extra or {})
+    return {
+        name: values[name]
+        for name in (*kind.model_fields, *(row.model_extra or ()))
+        if name in values and name not in made
+    }
+
+
+@lru_cache(maxsize=256)
+def _compared_names(kind: type) -> tuple[str, ...] | None:
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind) if field.compare)
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(field.name for field in kind.__attrs_attrs__ if field.eq)
+    return field_names(kind)
+
+
+def _member(label: str, values: Collection[Any]) -> tuple[str, Iterable[object], str]:
+    """A column's part of each row's text: what comes before, what to format, and what follows."""
     kinds = set(map(type, values))
+    if kinds == {int}:
+        return label, values, ""
+    if kinds == {str} and len(quoted(whole := "".join(values))) == len(whole) + 2:
+        return f'{label}"', values, '"'
+    if kinds == {int, NoneType}:
+        return "", ("" if each is None else f"{label}{each}" for each in values), ""
     has_gaps = NoneType in kinds
     kinds.discard(NoneType)
     text = _PLAIN.get(next(iter(kinds)), _text) if len(kinds) == 1 else _text
-    if kinds == {int} or kinds == {float}:
-        text = repr  # the same, with less to call
     if not has_gaps and text is not _text:
-        return [repeat(label), map(text, values)]
+        return label, map(text, values), ""
     members = ("" if each is None else label + text(each) for each in values)
-    return [members if kinds <= _PLAIN.keys() else list(members)]
+    return "", members if kinds <= _PLAIN.keys() else list(members), ""
 
 
 def _text(value: Any) -> str:
@@ -57,12 +107,12 @@ def _text(value: Any) -> str:
 
 
 @lru_cache(maxsize=256)
-def _text_for(kind: type) -> Callable[[Any], str]:
+def _text_for(kind: Any) -> Callable[[Any], str]:
     if issubclass(kind, Enum):
         return lambda member: _text(member.value)
     if issubclass(kind, Mapping):
         return lambda fields: _record(_labels(*fields), fields, getitem)
-    if (names := field_names(kind)) is not None:
+    if (names := _compared_names(kind)) is not None:
         labels = _labels(*names)
         return lambda record: _record(labels, record, getattr)
     return _other
@@ -88,8 +138,10 @@ def _other(value: Any) -> str:
         return f"[{','.join(sorted(items) if isinstance(value, Set) else items)}]"
     if isinstance(value, bytearray | memoryview):
         return _text(bytes(value))
-    if (fields := as_mapping(value)) is not None:
+    if (fields := fields_of(value)) is not None:
         return _text(fields)
+    if hasattr(value, "get_secret_value"):  # pydantic's, whose str is a row of stars
+        return _text(value.get_secret_value())
     if hasattr(value, "tolist"):
         return _text(from_numpy(value))
     return _text(os.fspath(value) if isinstance(value, os.PathLike) else as_text(value))
@@ -110,7 +162,7 @@ _PLAIN: dict[type, Callable[[Any], str]] = {
     str: quoted,
     bool: ("false", "true").__getitem__,
     int: int.__repr__,
-    float: float.__repr__,
+    float: float.hex,
     Decimal: Decimal.__str__,
     datetime: _moment,
     date: date.isoformat,

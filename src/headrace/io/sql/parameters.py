@@ -31,6 +31,11 @@ def parameter_names(query: str, family: Family) -> set[str]:
     return {found["name"] for found in _tokens(family).finditer(query) if found["name"]}
 
 
+def bare(query: str, family: Family) -> str:
+    """A query without its texts, quoted names and comments."""
+    return re.sub(_OPAQUE[family], " ", query, flags=re.IGNORECASE | re.DOTALL)
+
+
 def utc_parameter(moment: datetime, family: Family) -> str:
     """A moment in UTC, as text that compares rightly with dates and with times, zoned or not."""
     text = f"{moment:%Y-%m-%d %H:%M:%S}"

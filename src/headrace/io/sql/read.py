@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -15,6 +16,7 @@ from headrace.io.records.columns import listed
 from headrace.io.records.render import JSON_NULL
 from headrace.io.records.schema import Problems, Schema, reasons
 from headrace.io.sql.database import Database, DatabaseUrl
+from headrace.io.sql.limits import Tally, for_any_zone
 from headrace.io.sql.queries import OTHER_STATEMENT, is_table, streaming
 
 if TYPE_CHECKING:
@@ -99,12 +101,18 @@ def _read(
     place: str,
     reading: Reading,
 ) -> Generator[Any, None, None]:
+    tally = None
+    if request := reading.request:
+        tally = Tally(request, query, params, database.family)
+        params = for_any_zone(params, request.since) if database.family == "sqlite" else params
     with (
+        closing(tally) if tally else nullcontext(),
         database.connect(to_write=False) as connection,
         database.errors(place),
         streaming(connection, database.family, query, params, is_raw=schema is not None) as answer,
     ):
         names, types, parts = answer
+        parts = tally.counted(parts) if tally else parts
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise DataError(place, f"more than one column is named {listed(twice)}; use AS")
         if schema is None:

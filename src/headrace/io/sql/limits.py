@@ -1,0 +1,61 @@
+"""A query as the source of `read_new`, which must get every row since a cursor, or know why not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from headrace.extend import Request
+from headrace.io.sql.database import Family
+from headrace.io.sql.parameters import bare
+
+_LIMIT = re.compile(r"\b(?:limit(?:\s+:?\w+\s*,)?|fetch\s+(?:first|next)|top)[\s(]+(:?\w+)", re.I)
+_FARTHEST_WEST = timezone(timedelta(hours=-12))
+
+
+def for_any_zone(params: dict[str, object], since: object) -> dict[str, object]:
+    """SQLite compares times as text. Written thus, `since` is before every later one."""
+    if isinstance(since, datetime) and since.utcoffset() is not None:
+        with suppress(OverflowError):
+            west = since.astimezone(_FARTHEST_WEST)
+            return {name: west if _is_at(value, west) else value for name, value in params.items()}
+    return params
+
+
+def _is_at(value: object, moment: datetime) -> bool:
+    # Not ==, which never holds between zones for a time in the hour that clocks repeat.
+    return isinstance(value, datetime) and value.utcoffset() is not None and not value - moment
+
+
+class Tally:
+    """Tells the request if a query gave only some of its rows."""
+
+    def __init__(
+        self, request: Request, query: Any, params: Mapping[str, object], family: Family
+    ) -> None:
+        if not isinstance(query, str):
+            query = query.compile()
+            params = {**(query.params or {}), **params}
+        text = bare(str(query), family)
+        named = {f":{name}": str(value) for name, value in params.items()}
+        self._limits = {named.get(each, each) for each in _LIMIT.findall(text)}
+        self._is_ordered = bool(re.search(r"\border\s+by\b", text, re.I))
+        self._request, self._rows, self._has_ended = request, 0, False
+
+    def counted(
+        self, parts: Iterable[Sequence[Collection[Any]]]
+    ) -> Iterator[Sequence[Collection[Any]]]:
+        for columns in parts:
+            self._rows += len(columns[0])
+            yield columns
+        self._has_ended = True
+
+    def close(self) -> None:
+        is_full = self._has_ended and str(self._rows) in self._limits
+        if is_full:
+            self._request.note_limit(f"LIMIT {self._rows}", self._rows)
+        if (is_full or not self._has_ended) and self._rows > 1 and not self._is_ordered:
+            self._request.is_unordered = True
