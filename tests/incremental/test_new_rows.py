@@ -306,6 +306,7 @@ def test_a_block_has_the_digests_of_its_rows():
         -0.0,
         float("nan"),
         "é\ud800",
+        *("", "plain", '"', "\\", "\n", "\x7f"),
         NOON,
         Decimal("1.0"),
         [1],

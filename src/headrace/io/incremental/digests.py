@@ -22,6 +22,8 @@ from typing import Any
 from headrace.extend import Block, generate
 from headrace.io.records.render import as_text, field_names, from_numpy, is_missing
 
+_UNESCAPED = bytes(set(range(32, 127)).difference(b'"\\'))
+
 
 def digest(row: object) -> str:
     return sha256(_text(row).encode()).hexdigest()[:32]
@@ -86,11 +88,13 @@ def _compared_names(kind: type) -> tuple[str, ...] | None:
 def _member(label: str, values: Collection[Any]) -> tuple[str, Iterable[object], str]:
     """A column's part of each row's text: what comes before, what to format, and what follows."""
     kinds = set(map(type, values))
-    if kinds == {int}:
+    if kinds == {int} or kinds == {float}:
         return label, values, ""
-    if kinds == {str} and len(quoted(whole := "".join(values))) == len(whole) + 2:
+    if kinds == {str} and _needs_no_escapes("".join(values)):
         return f'{label}"', values, '"'
-    if kinds == {int, NoneType}:
+    if kinds == {str, NoneType} and _needs_no_escapes("".join(filter(None, values))):
+        return "", ("" if each is None else f'{label}"{each}"' for each in values), ""
+    if kinds == {int, NoneType} or kinds == {float, NoneType}:
         return "", ("" if each is None else f"{label}{each}" for each in values), ""
     has_gaps = NoneType in kinds
     kinds.discard(NoneType)
@@ -99,6 +103,10 @@ def _member(label: str, values: Collection[Any]) -> tuple[str, Iterable[object],
         return label, map(text, values), ""
     members = ("" if each is None else label + text(each) for each in values)
     return "", members if kinds <= _PLAIN.keys() else list(members), ""
+
+
+def _needs_no_escapes(text: str) -> bool:
+    return text.isascii() and not text.encode().translate(None, _UNESCAPED)
 
 
 def _text(value: Any) -> str:
@@ -162,7 +170,7 @@ _PLAIN: dict[type, Callable[[Any], str]] = {
     str: quoted,
     bool: ("false", "true").__getitem__,
     int: int.__repr__,
-    float: float.hex,
+    float: float.__repr__,
     Decimal: Decimal.__str__,
     datetime: _moment,
     date: date.isoformat,

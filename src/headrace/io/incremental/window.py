@@ -9,7 +9,7 @@ from itertools import compress
 
 from headrace.io.incremental.positions import Seen
 
-_MOST_BLOCKS = 64  # that wait undigested, in the hope of falling behind the window
+_MOST_BLOCKS = 8  # that wait undigested, in the hope of falling behind the window
 
 
 class Window:
@@ -23,7 +23,7 @@ class Window:
         self._blocks: deque[tuple[int, list[int], Iterable[str]]] = deque()
         self._relisted: dict[str, list[str]] = {}
         self._revisited: set[int] = set()
-        self._prune_at = 10_000
+        self._prune_at, self._most_blocks = 10_000, _MOST_BLOCKS
         self._in_order = self.matched = 0
         self.has_new = False
         self.highest = self.old_highest = max(seen.cursors, default=seen.floor)
@@ -74,7 +74,11 @@ class Window:
         """Those above `old_highest`. In a long load, most need never be digested."""
         self._blocks.append((top, cursors, digests))
         self.highest, self.has_new = max(self.highest, top), True
-        if len(self._blocks) > _MOST_BLOCKS:
+        if len(self._blocks) > self._most_blocks and self._blocks[0][0] > self._next_floor:
+            self._most_blocks = 0  # The window is wide, and rows are quicker to digest when fresh.
+        while self._blocks and (
+            len(self._blocks) > self._most_blocks or self._blocks[0][0] <= self._next_floor
+        ):
             self._settle_block()
 
     def has_changed_rows(self) -> bool:
