@@ -22,6 +22,7 @@ from headrace.io import (
     write_lines,
     write_sql,
 )
+from headrace.jobs.cli.report import summary
 from tests.incremental.helpers import Feed, ids, stored
 from tests.servers import execute
 from tests.support import every_way, same
@@ -286,3 +287,9 @@ def test_a_checkpoint_may_follow_but_not_hold_it(feed):
         (held >> write_sql(feed.state, "t")).resumable("journal").run()
     flow = feed.new() >> each(Node(dict).checkpoint()) >> list
     assert (ids(flow.resumable("journal").run()), feed.waiting()) == ([1, 2, 3], [])
+
+
+def test_the_command_reports_a_numbered_file_once(feed, capsys):
+    trace = (feed.new() >> write_jsonl("{batch}.jsonl")).atomic().trace()
+    summary([trace["read_new"], trace["write_jsonl"]], trace.result.value)
+    assert capsys.readouterr().err.endswith("rejected 0 rows\nwrote 3 rows to 000001.jsonl\n")

@@ -15,6 +15,7 @@ from typing import Any
 from headrace._engine.handlers import items, row_loop, workers
 from headrace._engine.handlers.row_loop import Segment
 from headrace._engine.rules import notes
+from headrace._engine.rules.bookmarks import Request
 from headrace._engine.rules.open_stream import OpenStream, stream
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.effects import Job, off_loop
@@ -117,6 +118,8 @@ def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
     if isinstance(plan, r.Take):
         opened.home.run.has_stopped_short = True
         pairs = opened.stoppable(islice(pairs, plan.count))
+        if not site.repeats and (request := opened.home.find(Request)):
+            pairs = request.counted(pairs, plan.count)
     else:
         pairs = workers.apply(pairs, site, opened)
     return pairs if segment.numbered_out else map(itemgetter(1), pairs)

@@ -1,5 +1,6 @@
 """What a run prints: its results on stdout, and a summary on stderr."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -65,11 +66,15 @@ def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
     sinks = _outermost(ran, "sink")
     for output in written:
         # A sink that names its file as it runs has only the folder for its place, or nothing.
-        if writers := [step for step in sinks if output.location.startswith(step.place or "")]:
+        if writers := [step for step in sinks if _may_write(step, output.location)]:
             sinks.remove(max(writers, key=lambda s: (s.place or "", s.rows_in == output.rows)))
     for step in sinks:
         if (rows := step.rows_in - step.discarded) or not step.discarded:
             yield f"wrote {_count(rows)} to {_where(step)}"
+
+
+def _may_write(sink: Step, location: str) -> bool:
+    return bool(re.match(re.escape(sink.place or "").replace(r"\{batch\}", r"\d+"), location))
 
 
 def _outermost(steps: Sequence[Step], kind: str) -> list[Step]:
