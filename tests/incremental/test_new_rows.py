@@ -119,7 +119,7 @@ def test_dates(state):
         state=state,
     )
     assert [(new >> list).atomic().run() for _ in range(2)] == [[day], []]
-    assert asked == [date.min, date(2020, 1, 3)]
+    assert asked == [date.min, date(2020, 1, 2)]
 
 
 def test_times_with_a_zone_are_compared_as_instants(state):
@@ -306,6 +306,7 @@ def test_a_block_has_the_digests_of_its_rows():
         -0.0,
         float("nan"),
         "é\ud800",
+        *("", "plain", '"', "\\", "\n", "\x7f"),
         NOON,
         Decimal("1.0"),
         [1],
