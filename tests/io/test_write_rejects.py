@@ -1,3 +1,4 @@
+import csv
 import io
 from dataclasses import dataclass
 from datetime import date
@@ -8,7 +9,7 @@ import openpyxl
 import pytest
 
 from headrace import Node, Rejected, TooManyRejects, WiringError, each, fork
-from headrace.io import DataError, read_csv, read_excel, write_excel, write_rejects
+from headrace.io import DataError, read_csv, read_excel, write_excel, write_rejects, write_sql
 from tests.io.helpers import failure, rows
 
 
@@ -122,3 +123,10 @@ def test_two_steps_cannot_share_one_open_file(around):
     with pytest.raises(WiringError, match="an empty file of its own"):
         around(flow).run("1x0")
     assert out.getvalue().count(b"_errors") <= 1
+
+
+def test_a_sinks_rejects_name_no_line_of_the_input(tmp_path):
+    aside = write_rejects(tmp_path / "bad.csv")
+    write_sql(tmp_path / "shop.db", "t", key="id", rejects=aside).run([{"id": 1}] * 2 + [{"id": 2}])
+    (row,) = csv.DictReader((tmp_path / "bad.csv").read_text("utf-8-sig").splitlines())
+    assert (row["id"], row["_file"], row["_line"]) == ("1", "", "")

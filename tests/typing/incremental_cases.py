@@ -85,6 +85,7 @@ read_new(after_time, cursor=item_of, start=T0, lag=HOUR, name="n", state=DB)  # 
 read_new(after_time, cursor=time_or_none, start=T0, lag=HOUR, name="n", state=DB)  # type: ignore
 read_new(after_id, cursor=time_of, start=T0, lag=HOUR, name="n", state=DB)  # type: ignore
 read_new(after_time, name="n", state=DB)  # type: ignore
+# gap in pyrefly, ty: A lambda that follows a lambda
 read_new(
     lambda since: read_sql(DB, QUERY, {"since": since}, into=Order),
     cursor=lambda order: order.changed_at,  # type: ignore[attr-defined]

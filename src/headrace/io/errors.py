@@ -21,6 +21,8 @@ class DataError(ValueError):
     `place` says where, and `problems` lists all that is wrong there.
     """
 
+    in_output = False
+
     def __init__(self, place: str, *problems: str) -> None:
         super().__init__(place, *problems)
         self.place = place
@@ -30,6 +32,13 @@ class DataError(ValueError):
         if len(self.problems) == 1:
             return f"{self.place}: {self.problems[0]}"
         return "\n  ".join((f"{self.place}:", *self.problems))
+
+
+def refused_by_sink(place: str, problem: str) -> DataError:
+    """For a sink's rejects. `place` is in its output, and so not where the row came from."""
+    error = DataError(place, problem)
+    error.in_output = True
+    return error
 
 
 class StoreError(OSError):

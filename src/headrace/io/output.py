@@ -10,7 +10,13 @@ from typing import IO, Any, TypeVar
 
 from headrace import Load
 from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_failure, sink, stage
-from headrace.io.errors import DataError, naming, refuse_emptying, temporary_file_for
+from headrace.io.errors import (
+    DataError,
+    naming,
+    refuse_emptying,
+    refused_by_sink,
+    temporary_file_for,
+)
 from headrace.io.incremental.batch_files import write_numbered
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
@@ -205,7 +211,7 @@ def refuse_to_write(writing: Writing | None, row: object, place: str, error: Exc
     why = "the value is nested too deeply" if isinstance(error, RecursionError) else str(error)
     if writing is None:
         raise DataError(place, why) from None
-    writing.reject(row, DataError(place, why))
+    writing.reject(row, refused_by_sink(place, why))
 
 
 def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:

@@ -88,7 +88,7 @@ class _Columns:
             raise TypeError(f"write_rejects is for rejects=, and got a {type(rejected).__name__}")
         item, row = rejected.item, dict[str, object]()
         fields: Mapping[Any, Any] | None = as_mapping(item)
-        places = (error.place for error in rejected.errors if isinstance(error, DataError))
+        places = (e.place for e in rejected.errors if isinstance(e, DataError) and not e.in_output)
         file, line = file_and_line(next(places, ""))
         if fields is None and line is None:
             fields = {"item": item}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from headrace.extend import Writing
-from headrace.io.errors import DataError, StoreError
+from headrace.io.errors import DataError, StoreError, refused_by_sink
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
@@ -208,7 +208,7 @@ def _reject_all(filling: Filling, writing: Writing) -> None:
     """With no row to make a table from, there are only bad ones, or none."""
     with writing:
         for batch in filling.spool.batches():
-            error = DataError(f"{filling.target}, row {batch.first}", str(batch.problem))
+            error = refused_by_sink(f"{filling.target}, row {batch.first}", str(batch.problem))
             writing.reject(batch.item, error)
     filling.count(0)
 

@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any
 
 from headrace.extend import Writing, check_cancelled
-from headrace.io.errors import DataError
+from headrace.io.errors import DataError, refused_by_sink
 from headrace.io.records.columns import Spelled, listed
 from headrace.io.sql.batches import Batch, is_blank
 from headrace.io.sql.database import reason
@@ -124,7 +124,7 @@ class Inserter:
         problems.append(last + advice)
         if self._writing is None:
             raise DataError(place, *problems) from refusal.__cause__
-        self._writing.reject(batch.item, *(DataError(place, problem) for problem in problems))
+        self._writing.reject(batch.item, *(refused_by_sink(place, problem) for problem in problems))
         return 0
 
     def _advice(self, row: Batch) -> str:
