@@ -3,9 +3,13 @@
 import asyncio
 import contextvars
 import gc
+import itertools
+import linecache
+import re
 import sys
 import threading
 import weakref
+from dataclasses import dataclass
 from functools import reduce
 
 import pytest
@@ -261,3 +265,69 @@ def test_branches_run_under_an_eager_task_factory():
         return [await node.run_async(1) for node in nodes for _ in range(3)]
 
     assert asyncio.run(main()) == [(1, 1)] * 6
+
+
+def test_an_error_keeps_the_one_that_its_step_was_handling():
+    @dataclass(frozen=True)
+    class Missing(Exception):
+        pass
+
+    def look_up(key):
+        try:
+            return {}[key]
+        except KeyError:
+            raise Missing  # noqa: B904
+
+    node = Node(int).or_else(Node(same) >> look_up).atomic()
+    for _ in range(3):
+        error = node.safe_run("x").error
+        chain = error, error.__context__, error.__context__.__context__
+        assert [*map(type, chain)] == [Missing, KeyError, ValueError]
+
+
+def test_the_truth_of_an_answer_is_asked_once():
+    class Unsure:
+        def __init__(self, value):
+            self.errors = [OSError()]
+
+        def __bool__(self):
+            if self.errors:
+                raise self.errors.pop()
+            return True
+
+    node = when(Unsure, same).otherwise(same)
+    for _ in range(3):
+        assert "raised in step 'Unsure' (test 1)" in notes(node.safe_run(1).error)
+
+
+def raising_at_line(count, error):
+    """A trace function that raises inside generated code, as a signal's handler may."""
+
+    def trace(frame, event, argument):
+        nonlocal count
+        if not frame.f_code.co_filename.startswith("<headrace"):
+            return None
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and re.search(r"(bound|seen|\bv)\d|return result", line):
+            if (count := count - 1) < 0:
+                raise error
+        return trace
+
+    return trace
+
+
+@pytest.mark.parametrize("node", PLAIN[:7] + PLAIN[-1:], ids=repr)
+def test_an_error_from_outside_is_raised_at_whichever_line_it_lands(node):
+    node, outer = Node(same) >> node, sys.gettrace()
+    node.run(1), node.run(1)
+    for count in itertools.count():
+        sys.settrace(raising_at_line(count, error := TimeoutError()))
+        try:
+            result = node.safe_run(1)
+        finally:
+            has_raised = sys.gettrace() is None
+            sys.settrace(outer)
+        if not has_raised:
+            break
+        assert result.error is error
+    assert count > 3

@@ -92,7 +92,9 @@ def counting_handovers(seen):
     real = handover.Handover.execute
 
     def execute(self, value, region):
-        kind = "a check" if self._made is None else type(self._made.outcome.error).__name__
+        end = self._ends.get(self._begun[-1])
+        made = end and end.keywords.get("made")
+        kind = type(made.outcome.error).__name__ if made else "a check"
         seen.update([f"handover after {kind}", f"handover {min(len(self._begun), 4)} deep"])
         seen.update([f"handover in {self._begun[-1].plan.kind}"])
         return real(self, value, region)

@@ -148,7 +148,7 @@ def _write_branch(code: Code, site: Site, given: str, into: str) -> None:
         for test, step in zip(cases[::2], cases[1::2], strict=True):
             code.expect_reusable(answer := code.part(test, given))
             # The handlers may be given the answer later, when a step has changed that object.
-            with code.block(f"if {answer}:"):
+            with code.block(f"if {answer}:", asks=test):
                 code.assign(answer, "True")
                 code.part(step, given, into)
             rest.enter_context(code.block("else:"))

@@ -124,9 +124,9 @@ class Code:
         (self._reusable.add if is_reusable else self._reusable.discard)(variable)
 
     @contextmanager
-    def block(self, header: str) -> Iterator[None]:
+    def block(self, header: str, **point: Any) -> Iterator[None]:
         """Lines that may not run, so that nothing after them can count on what they found."""
-        self.line(header)
+        self.line(header, **point)
         finished, reusable = self._finished, self._reusable.copy()
         self._indent += 1
         yield

@@ -7,11 +7,12 @@ applied, and no step is called twice.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace._engine.rules.notes import UNKNOWN
+from headrace._engine.rules.notes import UNKNOWN, Blaming
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.region import Region
 from headrace._engine.shortcut.trial import Trial
@@ -30,6 +31,28 @@ class Point(NamedTuple):
     in_trial: bool
     calls: bool = False  # The line calls the innermost of `begun`,
     result: str | None = None  # or it checks what that call has put in this variable.
+    asks: Site | None = None  # The line asks whether the result of this site is true.
+
+
+class _Raised(Outcome):
+    """An error that is raised again, without losing the ones that its step was handling."""
+
+    def unwrap(self) -> Any:
+        assert self.error is not None
+        context, handled = self.error.__context__, sys.exception()
+        try:
+            raise self.error
+        finally:
+            if _follows_from(context, handled):  # Not by assignment, since it may be frozen.
+                object.__setattr__(self.error, "__context__", context)
+
+
+def _follows_from(error: BaseException | None, earlier: BaseException | None) -> bool:
+    seen = set()
+    while error is not None and error is not earlier and id(error) not in seen:
+        seen.add(id(error))
+        error = error.__context__
+    return error is earlier
 
 
 class Made(NamedTuple):
@@ -42,25 +65,32 @@ class Made(NamedTuple):
 class Handover:
     """What generated code gives in place of a result."""
 
-    __slots__ = ("_begun", "_made", "_results")
+    __slots__ = ("_begun", "_ends")
 
     def __init__(
-        self, points: Mapping[int, Point], error: Exception, variables: dict[str, Any]
+        self, points: Mapping[int, Point], error: BaseException, variables: dict[str, Any]
     ) -> None:
         assert error.__traceback__ is not None
-        point = points[error.__traceback__.tb_lineno]
-        self._begun, trial = point.begun, variables["trial"] if point.in_trial else None
-        self._made: Made | None = None
-        if point.calls:
-            self._made = Made(Outcome(None, error), trial)
-        elif point.result is not None:
-            self._made = Made(Outcome(variables.pop(point.result)), trial)
+        point = points.get(error.__traceback__.tb_lineno)
+        if point is None or isinstance(error, GeneratorExit):  # No step is left, or no runner.
+            raise error
+        self._begun, last = point.begun, point.begun[-1]
+        trial = variables["trial"] if point.in_trial else None
+        # A signal's handler or a debugger can raise at any line, and that must not be lost.
+        raised = None if type(error) is Unusual else _Raised(None, error)
+        # What each stand-in does. Each is taken out, so that a value does not outlast its use.
+        self._ends: dict[Site, Callable[..., Job]] = {}
+        if point.calls or point.result:
+            given = variables.pop(point.result or "", None)
+            made = Made(raised or Outcome(given), trial)
+            self._ends[last] = partial(handler_of(last.plan), made=made)
         elif trial is not None:
             trial.returned = True
         # A chain keeps only its latest result, which is all that its next step needs.
-        self._results = {
-            site: variables.pop(name, UNKNOWN) for site, name in reversed(point.finished)
-        }
+        for site, name in reversed(point.finished):
+            self._ends[site] = partial(_ended, Outcome(variables.pop(name, UNKNOWN)))
+        if raised and last not in self._ends:
+            self._ends[point.asks or last] = partial(_ended, raised)
         variables.clear()  # Python 3.11 keeps this dict on the frame.
 
     def execute(self, value: Any, region: Region) -> Job:
@@ -69,12 +99,10 @@ class Handover:
         return self._stand_in(self._begun[0]).execute(value, Region(region))
 
     def _stand_in(self, site: Site) -> Site:
-        if site in self._results:
-            return Once(site, partial(_finished, self._results.pop(site)))
+        if site in self._ends:
+            return Once(site, self._ends.pop(site))
         if site not in self._begun:
             return site
-        if self._made is not None and site is self._begun[-1]:
-            return Once(site, partial(handler_of(site.plan), made=self._made))
         begun = Once(site, handler_of(site.plan))
         vars(begun)["children"] = [self._stand_in(child) for child in site.children]
         return begun
@@ -94,6 +122,7 @@ class Once(Site):
         return self._real.execute(value, region)
 
 
-def _finished(result: Any, site: Site, value: Any, region: Region) -> Job:
+def _ended(outcome: Outcome, site: Site, value: Any, region: Region) -> Job:
     yield from ()
-    return result
+    with Blaming(site, region.run):
+        return outcome.unwrap()
