@@ -308,9 +308,9 @@ def raising_at_line(count, error):
         if not frame.f_code.co_filename.startswith("<headrace"):
             return None
         line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-        if event == "line" and re.search(r"(bound|seen|\bv)\d|return result", line):
-            if (count := count - 1) < 0:
-                raise error
+        count -= event == "line" and bool(re.search(r"(bound|seen|\bv)\d|return result", line))
+        if count < 0:
+            raise error
         return trace
 
     return trace
@@ -331,3 +331,25 @@ def test_an_error_from_outside_is_raised_at_whichever_line_it_lands(node):
             break
         assert result.error is error
     assert count > 3
+
+
+@pytest.mark.parametrize("around", [same, Node.with_retry, Node.atomic])
+def test_a_generator_that_is_dropped_after_a_handover_closes_at_once(around):
+    closed = []
+
+    def lines(name):
+        try:
+            yield from name
+        finally:
+            closed.append(name)
+
+    def first(rows):
+        return next(iter(rows))
+
+    node = (
+        Node(same) >> (lambda name: lines(name) if name else "-") >> first >> (lambda _: [*closed])
+    )
+    for flow, empty, full in (around(node), "", "a"), (around(each(node) >> list), [""], ["a"]):
+        flow.run(empty), flow.run(empty)
+        closed.clear()
+        assert flow.run(full) == [full]

@@ -27,7 +27,7 @@ def run(value=None, /):
         BODY
         return result
     except Exception as error:
-        rest = handover(error, locals())
+        HAND_OVER
 """
 
 _START = """\

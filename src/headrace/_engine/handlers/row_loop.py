@@ -53,7 +53,7 @@ _CODE = """\
 try:
     BODY
 except Exception as error:
-    rest = handover(error, locals())
+    HAND_OVER
 if rest is not None:
     result, rest = rest, None
     result = go_on{n}(item, result)"""
@@ -67,7 +67,8 @@ entered = enter(trial)
 try:
     BODY
 except Exception as error:
-    rest, around = handover(error, locals()), None
+    HAND_OVER
+    around = None
 finally:
     leave(entered)
 if rest is not None:

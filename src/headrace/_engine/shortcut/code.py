@@ -63,6 +63,7 @@ class Code:
         self._finished: tuple[tuple[Site, str], ...] = ()
         self._lasting: tuple[tuple[Site, str], ...] = ()
         self._temporaries: list[str] = []
+        self.variables = ["result", "fresh"]
         self._reusable = {"None"}
         if place != "bare":
             self.expect("not token.cancelled")
@@ -98,6 +99,7 @@ class Code:
     def variable(self) -> str:
         """One that is cleared when the part that is being written ends."""
         self._temporaries.append(name := self._new_name("v"))
+        self.variables.append(name)
         return name
 
     def bind(self, value: object) -> str:
@@ -182,18 +184,23 @@ def function_of(
 ) -> Callable[..., Any]:
     """What `template` defines, with one of `codes` in place of each of its lines `BODY`.
 
-    It must catch any `Exception` there, and call `handover(error, locals())`.
+    It must catch any `Exception` there as `error`. A line `HAND_OVER` then makes the `rest`.
     """
     source: list[str] = []
     points, waiting = {}, iter(codes)
     for line in template.splitlines():
-        if not line.endswith("BODY"):
+        indent = line.removesuffix(word := line.lstrip())
+        if word == "BODY":
+            names = names | (code := next(waiting)).names
+            for text, point in code.lines:
+                source.append(indent + text)
+                points[len(source)] = point
+        elif word == "HAND_OVER":
+            source.append(f"{indent}rest = handover(error, locals())")
+            # A generator that a later step drops must close then, and not with this frame.
+            source.append(f"{indent}{' = '.join(code.variables)} = None")
+        else:
             source.append(line)
-            continue
-        names = names | (code := next(waiting)).names
-        for text, point in code.lines:
-            source.append(line.removesuffix("BODY") + text)
-            points[len(source)] = point
     function = generate(title, "\n".join(source) + "\n", names)
     if points:
         seen = function.__globals__

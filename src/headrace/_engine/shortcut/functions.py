@@ -26,7 +26,7 @@ _IN_TRIAL = """\
         trial.returned = True
         return result
     except Exception as error:
-        rest = handover(error, locals())
+        HAND_OVER
     except BaseException as error:
         trial.returned = True
         {if_interrupted}
