@@ -353,3 +353,53 @@ def test_a_generator_that_is_dropped_after_a_handover_closes_at_once(around):
         flow.run(empty), flow.run(empty)
         closed.clear()
         assert flow.run(full) == [full]
+
+
+def test_ctrl_c_closes_a_stream_that_the_step_had_opened():
+    closed = []
+
+    def source():
+        try:
+            yield 1
+        finally:
+            closed.append(True)
+
+    def peek(value):
+        rows = (Extract(source) >> each(same)).run()
+        next(rows)
+        raise KeyboardInterrupt
+
+    node, caught = Node(peek).with_retry(), []
+    for count in 1, 2, 3:
+        with pytest.raises(KeyboardInterrupt) as error:
+            node.run(1)
+        caught.append(error)
+        assert len(closed) == count
+
+
+@pytest.mark.parametrize("around", [same, lambda node: parallel(node, later)])
+def test_a_task_that_a_cancelled_step_leaves_behind_may_not_publish(around):
+    out, left_behind = MemorySink(), []
+
+    async def save(signal):
+        await signal.wait()
+        await out.run_async([1])
+
+    async def step(signals):
+        left_behind.append(asyncio.create_task(save(signals[1])))
+        signals[0].set()
+        await asyncio.sleep(PATIENCE)
+
+    node = around(Node(later) >> step)
+
+    async def main():
+        task = asyncio.create_task(node.run_async(signals := (asyncio.Event(), asyncio.Event())))
+        await signals[0].wait()
+        task.cancel()
+        await asyncio.wait([task])
+        signals[1].set()
+        await left_behind.pop()
+
+    for _ in range(3):
+        with pytest.raises(WiringError, match="left behind"):
+            asyncio.run(main())

@@ -26,7 +26,7 @@ def run(value=None, /):
     try:
         BODY
         return result
-    except Exception as error:
+    except BaseException as error:
         HAND_OVER
 """
 
@@ -66,14 +66,15 @@ def compile_plan(site: Site) -> Callable[..., Any]:
 def _in_trial(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "block")) is None:
         return in_handlers(site)
-    return in_trial(code, _START, _END_SYNC, **_NAMES, go_on=_go_on, in_handlers=in_handlers(site))
+    names = {"go_on": _go_on, "in_handlers": in_handlers(site)}
+    return in_trial(code, _START, _END_SYNC, "BaseException", **_NAMES, **names)
 
 
 def compile_async(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "loop")) is None:
         return in_handlers_async(site)
     names = {"go_on": partial(_go_on_async, site), "in_handlers": in_handlers_async(site)}
-    return in_trial(code, _START_ASYNC, _END_ASYNC, "rest = error", **_NAMES, **names)
+    return in_trial(code, _START_ASYNC, _END_ASYNC, "BaseException", **_NAMES, **names)
 
 
 def in_handlers(site: Site) -> Callable[..., Any]:
@@ -107,15 +108,13 @@ def _go_on(rest: Handover, value: Any, since: int) -> Outcome:
 
 
 async def _go_on_async(
-    site: Site, rest: Handover | BaseException, value: Any, since: int, trial: OutermostTrial
+    site: Site, rest: Handover, value: Any, since: int, trial: OutermostTrial
 ) -> Outcome:
-    if isinstance(rest, Handover):
-        if interrupts((outcome := await entry.run_async(site, value, rest, since)).error):
-            trial.token.cancel()
-        return outcome
-    if isinstance(rest, GeneratorExit):
-        raise rest
-    return await runs.cut_short(trial, rest)
+    if rest.is_interrupted:  # At once, since cleaning up takes time.
+        trial.token.cancel()
+    if interrupts((outcome := await entry.run_async(site, value, rest, since)).error):
+        trial.token.cancel()
+    return outcome
 
 
 _NAMES: dict[str, Any] = {

@@ -35,8 +35,8 @@ _WIDEST = 50  # Python's parser takes only so many nested brackets.
 def group(site: Site, value: Any, region: Region, made: Made | None = None) -> Job:
     plan, members = cast(r.Group, site.plan), site.children
     if made is not None and made.trial is not None:
-        members = made.outcome.unwrap().stand_ins(members)
         made.trial.moved_into(region).returned = True
+        members = made.outcome.unwrap().stand_ins(members)
     if one_shot.iterators(value) and sum(member.plan.takes_input for member in members) > 1:
         with notes.Blaming(site, region.run):
             refusals.refuse_sharing(value, f"two members of `{plan.operator}`")

@@ -25,22 +25,25 @@ _IN_TRIAL = """\
         BODY
         trial.returned = True
         return result
-    except Exception as error:
+    except {caught} as error:
         HAND_OVER
-    except BaseException as error:
+    except BaseException:
         trial.returned = True
-        {if_interrupted}
+        raise
     finally:
         leave(outer)
 """
 
 
 def in_trial(
-    code: Code, before: str, after: str, if_interrupted: str = "raise", **names: object
+    code: Code, before: str, after: str, caught: str, **names: object
 ) -> Callable[..., Any]:
-    """`before` makes the `trial` and its `token`. `after` is reached only with a `rest` to do."""
+    """`before` makes the `trial` and its `token`. `after` is reached only with a `rest` to do.
+
+    Errors of the class `caught` are handed over. Any other is for the handlers around the code.
+    """
     names |= {"Trial": Trial, "enter": ambient.set, "leave": ambient.reset}
-    template = before + _IN_TRIAL.format(if_interrupted=if_interrupted) + after
+    template = before + _IN_TRIAL.format(caught=caught) + after
     return function_of("pipeline", template, [code], names)
 
 
@@ -63,7 +66,7 @@ def shortcut_for(site: Site, place: Place) -> Shortcut | None:
         found = None
         if code := code_for(site, place):
             header = "async " * code.awaits + "def part(value, region):\n" + NEW_TRIAL
-            found = Shortcut(in_trial(code, header, "    return rest"), code.awaits)
+            found = Shortcut(in_trial(code, header, "    return rest", "Exception"), code.awaits)
         site.prepared[place] = found
     return cast("Shortcut | None", site.prepared[place])
 

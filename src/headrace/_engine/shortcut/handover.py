@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from headrace._engine.rules.notes import UNKNOWN, Blaming
+from headrace._engine.runtime.cancel import interrupts
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.region import Region
 from headrace._engine.shortcut.trial import Trial
@@ -65,7 +66,7 @@ class Made(NamedTuple):
 class Handover:
     """What generated code gives in place of a result."""
 
-    __slots__ = ("_begun", "_ends")
+    __slots__ = ("_begun", "_ends", "is_interrupted")
 
     def __init__(
         self, points: Mapping[int, Point], error: BaseException, variables: dict[str, Any]
@@ -74,6 +75,7 @@ class Handover:
         point = points.get(error.__traceback__.tb_lineno)
         if point is None or isinstance(error, GeneratorExit):  # No step is left, or no runner.
             raise error
+        self.is_interrupted = interrupts(error)
         self._begun, last = point.begun, point.begun[-1]
         trial = variables["trial"] if point.in_trial else None
         # A signal's handler or a debugger can raise at any line, and that must not be lost.
