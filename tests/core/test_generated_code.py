@@ -48,6 +48,10 @@ async def later(value):
     return value
 
 
+async def stuck(value):
+    await asyncio.sleep(PATIENCE)
+
+
 @graph
 def diamond(given):
     top = given >> same
@@ -403,3 +407,54 @@ def test_a_task_that_a_cancelled_step_leaves_behind_may_not_publish(around):
     for _ in range(3):
         with pytest.raises(WiringError, match="left behind"):
             asyncio.run(main())
+
+
+AROUND_A_PAUSE = [same, Node.on_loop, lambda node: node.with_timeout(PATIENCE)]
+
+
+@pytest.mark.parametrize("around", AROUND_A_PAUSE)
+def test_a_task_that_a_step_has_started_is_not_cancelled_with_a_later_step(around):
+    started = []
+
+    async def wait(signals):
+        signals[0].set()
+        await signals[1].wait()
+        return "audited"
+
+    audit = Node(wait) >> later
+
+    async def start(signals):
+        started.append(asyncio.create_task(audit.run_async(signals)))
+
+    node = around(Node(start) >> stuck)
+
+    async def main():
+        task = asyncio.create_task(node.run_async(signals := (asyncio.Event(), asyncio.Event())))
+        await signals[0].wait()
+        task.cancel()
+        await asyncio.wait([task])
+        signals[1].set()
+        return await started.pop()
+
+    assert [asyncio.run(main()) for _ in range(3)] == ["audited"] * 3
+
+
+@pytest.mark.parametrize("around", AROUND_A_PAUSE)
+@pytest.mark.parametrize(
+    "beside", [same, lambda node: parallel(node, later) >> Node(min).on_loop()]
+)
+def test_nor_does_what_it_appends_forbid_the_retry_of_a_later_step(around, beside):
+    out = MemorySink(append=True)
+
+    def start(errors):
+        return [asyncio.create_task(out.run_async([1])), errors]
+
+    async def flaky(given):
+        task, errors = given
+        await task
+        if errors:
+            raise errors.pop()
+        return []
+
+    node = around(Node(start).on_loop() >> beside(Node(flaky)).with_retry(initial_delay=0))
+    assert [run_async(node, [OSError()]) for _ in range(3)] == [[]] * 3

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypeVar
+from opcode import opmap
+from types import FunctionType, MethodType
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from headrace._engine.runtime.codegen import BUILT_IN, constant, generate
 from headrace._engine.shortcut.handover import Handover, Point, Unusual
 from headrace._engine.site import Site
 from headrace._plan import one_shot
 from headrace._plan import records as r
+from headrace._plan.functions import underlying
 
 #: Code that is "bare" has no region. Otherwise it runs in a `Trial`: where it may "block", or on
 #: the "loop" of an async run, where it may call plain steps only if it is inside "on_loop".
@@ -24,6 +27,7 @@ W = TypeVar("W", bound=Writer)
 _WRITERS: dict[type[r.Plan], Writer] = {}
 MOST_LINES = 1000
 _DEEPEST = 20  # Writing is recursive, and Python limits indentation too.
+_YIELD = opmap["YIELD_VALUE"]  # Every `await` has one.
 _DISTURBED = "left or token.cancelled"
 
 
@@ -59,6 +63,7 @@ class Code:
         self.lines: list[tuple[str, Point]] = []
         self.names: dict[str, Any] = {}
         self._indent = self._count = 0
+        self._has_called = False
         self._begun: tuple[Site, ...] = (site,)
         self._finished: tuple[tuple[Site, str], ...] = ()
         self._lasting: tuple[tuple[Site, str], ...] = ()
@@ -155,6 +160,7 @@ class Code:
         if not (self.is_on_loop if awaits else self.place != "loop"):
             raise NeedsHandlers
         self.awaits |= awaits
+        self._before_call(may_pause=awaits and _may_pause(cast(r.Call, self._begun[-1].plan).fn))
         self.line(f"{into} = {'await ' * awaits}{expression}", calls=True)
         # On the loop, a stream inside a tuple decides where the next step must run.
         is_strict = self.is_on_loop
@@ -169,14 +175,28 @@ class Code:
     def start(self, expression: str, condition: str) -> str:
         """Await work that the part's handler can adopt, as it must unless `condition` holds."""
         self.awaits, work = True, self.variable()
+        self._before_call(may_pause=True)
         self.line(f"{work} = await {expression}", calls=True)
         self.line(f"if not {work}.{condition} or {_DISTURBED}: raise Unusual", result=work)
         return work
+
+    def _before_call(self, *, may_pause: bool) -> None:
+        """In a pause, a task that an earlier step has started must not pass for part of this one."""
+        if may_pause and self._has_called:
+            self.line("trial = trial.successor(); left = trial.__dict__; enter(trial)")
+        self._has_called = True
 
     def _is_odd(self, variable: str, judge: str) -> str:
         # `seen` is the class of the last value that passed, so one comparison clears the next.
         self.names[seen := self._new_name("seen")] = None
         return f"{variable}.__class__ is not {seen} and not {judge}({seen!r}, {variable})"
+
+
+def _may_pause(function: object) -> bool:
+    """Whether an async function could let the loop run anything else."""
+    if type(function := underlying(function)) is MethodType:
+        function = function.__func__
+    return type(function) is not FunctionType or _YIELD in function.__code__.co_code[::2]
 
 
 def function_of(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from headrace._engine.rules import ledger
 from headrace._engine.rules.cleanup import Cleanup
@@ -30,6 +30,12 @@ class Trial(ledger.Ledger):
     def exits(self) -> dict[ExitCallback, bool]:
         return {}
 
+    def successor(self) -> Self:
+        """One for the calls to come. The tasks that earlier calls have started are not in it."""
+        trial = object.__new__(type(self))
+        trial.parent, trial.returned, self.returned = self.parent, False, True
+        return trial
+
     def moved_into(self, region: Region) -> Region:
         """Make it as if the last call had been made in `region`."""
         self.parent = region
@@ -51,3 +57,13 @@ class OutermostTrial(Trial):
     """That of an async call from outside any run. It needs a token of its own, to be cancelled."""
 
     __slots__ = ("token",)
+
+    @property
+    def failed(self) -> bool:  # type: ignore[override]
+        """For a task that has outlived it, since it may have no region around it."""
+        return bool(self.token.cancelled)
+
+    def successor(self) -> Self:
+        trial = super().successor()
+        trial.token = self.token
+        return trial
