@@ -458,3 +458,19 @@ def test_nor_does_what_it_appends_forbid_the_retry_of_a_later_step(around, besid
 
     node = around(Node(start).on_loop() >> beside(Node(flaky)).with_retry(initial_delay=0))
     assert [run_async(node, [OSError()]) for _ in range(3)] == [[]] * 3
+
+
+def test_a_lazy_proxy_is_not_made_to_load_its_object():
+    loads = []
+
+    class Proxy:
+        @property
+        def __class__(self):
+            loads.append(self)
+            return int
+
+    node = Node(same) >> (lambda lazy: Proxy() if lazy else None) >> (Node(same) & same) >> len
+    flow = each(node) >> each(lambda _: Proxy()) >> each(callable) >> list
+    for lazy in False, True, True:
+        assert (node.run(lazy), flow.run([lazy])) == (2, [False])
+    assert loads == []

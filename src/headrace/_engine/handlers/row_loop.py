@@ -46,7 +46,7 @@ class Segment:
 
 # `seen{n}` is the class of the last ordinary result, so one comparison clears the next.
 _CALL = """\
-if (result := call{n}({arguments})).__class__ is not seen{n}:
+if type(result := call{n}({arguments})) is not seen{n}:
     result, seen{n} = settle{n}(item, result)"""
 
 _CODE = """\

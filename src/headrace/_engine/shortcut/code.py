@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from opcode import opmap
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, NoneType
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from headrace._engine.runtime.codegen import BUILT_IN, constant, generate
@@ -165,7 +165,9 @@ class Code:
         # On the loop, a stream inside a tuple decides where the next step must run.
         is_strict = self.is_on_loop
         odd = self._is_odd(into, "reusable" if is_strict else "ordinary")
-        if likely is not None and likely in BUILT_IN:
+        if likely is NoneType:
+            odd = f"{into} is not None and {odd}"
+        elif likely is not None and likely in BUILT_IN:  # No proxy is to be expected here.
             odd = f"{into}.__class__ is not {constant(likely)} and {odd}"
         if self.place != "bare":
             odd += f" or {_DISTURBED}"
@@ -181,15 +183,16 @@ class Code:
         return work
 
     def _before_call(self, *, may_pause: bool) -> None:
-        """In a pause, a task that an earlier step has started must not pass for part of this one."""
+        """In a pause, an earlier step's task may run. It must not pass for part of this step."""
         if may_pause and self._has_called:
             self.line("trial = trial.successor(); left = trial.__dict__; enter(trial)")
         self._has_called = True
 
     def _is_odd(self, variable: str, judge: str) -> str:
         # `seen` is the class of the last value that passed, so one comparison clears the next.
+        # Not by `__class__`, for which a lazy proxy would load the object that it stands for.
         self.names[seen := self._new_name("seen")] = None
-        return f"{variable}.__class__ is not {seen} and not {judge}({seen!r}, {variable})"
+        return f"type({variable}) is not {seen} and not {judge}({seen!r}, {variable})"
 
 
 def _may_pause(function: object) -> bool:
@@ -238,6 +241,6 @@ def _ordinary(seen: dict[str, Any], name: str, value: object) -> bool:
 
 def _reusable(seen: dict[str, Any], name: str, value: object) -> bool:
     """As `_ordinary`, but a tuple has to be searched every time."""
-    if isinstance(value, tuple):
+    if issubclass(type(value), tuple):
         return not one_shot.iterators(value)
     return _ordinary(seen, name, value)
