@@ -474,3 +474,12 @@ def test_a_lazy_proxy_is_not_made_to_load_its_object():
     for lazy in False, True, True:
         assert (node.run(lazy), flow.run([lazy])) == (2, [False])
     assert loads == []
+
+
+@pytest.mark.parametrize("around", [same, lambda step: Node(same) >> step])
+def test_work_that_a_row_has_left_behind_is_free_once_its_scope_has_ended_well(around):
+    node = (each(around(lambda row: contextvars.copy_context())) >> list).atomic()
+    for _ in range(3):
+        (context,), out = node.run([1]), MemorySink()
+        context.run(out.run, [1])
+        assert out.rows == [1]

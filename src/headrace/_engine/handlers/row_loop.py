@@ -62,10 +62,11 @@ if rest is not None:
 _CODE_IN_TRIAL = """\
 if ambient() is not around:
     around, trial = ambient(), Trial()
-    trial.parent, trial.returned, left = current(), False, trial.__dict__
-entered = enter(trial)
+    trial.parent, left = current(), trial.__dict__
+trial.returned, entered = False, enter(trial)
 try:
     BODY
+    trial.returned = True
 except Exception as error:
     HAND_OVER
     around = None

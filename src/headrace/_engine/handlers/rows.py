@@ -83,12 +83,15 @@ def rows(site: Site, value: Any, region: Region) -> Job:
         lazy = stream(site, region, partial(_body, segment, value), value, body_async=on_loop)
         return (yield from segment.lister.execute(lazy, region)) if segment.lister else lazy
     yield from off_loop(region)
+    inside = Region(region)
     try:
-        with Within(region), OpenStream(site, region, [value]) as opened:
+        with Within(inside), OpenStream(site, region, [value]) as opened:
             return _body(segment, value, opened)
     except Exception as error:
         notes.blame(error, site, region.run, reading=True)
         raise
+    finally:
+        inside.returned = True
 
 
 def _can_be_async(segment: Segment, region: Region) -> bool:
