@@ -483,3 +483,21 @@ def test_work_that_a_row_has_left_behind_is_free_once_its_scope_has_ended_well(a
         (context,), out = node.run([1]), MemorySink()
         context.run(out.run, [1])
         assert out.rows == [1]
+
+
+def test_a_branch_that_is_handed_over_keeps_its_task():
+    variable = contextvars.ContextVar("variable")
+
+    async def begin(value):
+        return asyncio.current_task(), variable.set(value)
+
+    async def fail(value):
+        raise OSError
+
+    async def end(begun):
+        variable.reset(begun[1])
+        return asyncio.current_task() is begun[0]
+
+    branch = Node(begin) >> Node(fail).or_else(end)
+    node = parallel(branch, parallel(later, branch))
+    assert [run_async(node, 1) for _ in range(3)] == [(True, (1, True))] * 3

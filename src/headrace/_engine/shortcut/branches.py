@@ -20,7 +20,8 @@ from headrace._engine.site import Site
 class Branches:
     """A task for each member's generated function.
 
-    As soon as one of them stops short, the handlers take over, and adopt those still running.
+    As soon as one of them stops short, the handlers take over, and adopt those still running. Each
+    goes on in its own task, to which its earlier steps may have bound a session or a variable.
     """
 
     def __init__(self, functions: Sequence[Callable[..., Any]], value: Any, outer: Region) -> None:
@@ -28,11 +29,11 @@ class Branches:
         self._token = ChildToken(outer.token)
         self._news: asyncio.Future[None] = loop.create_future()
         self._running, self.all_finished = len(functions), True
-        self._contexts = [pool.branch_context() for _ in functions]
+        self._adoptions: dict[int, asyncio.Future[tuple[Region, Region]]] = {}
         region, self._tasks = Region(outer, None, self._token), []
-        for function, context in zip(functions, self._contexts, strict=True):
-            task = loop.create_task(_caught(function, value, region), context=context)
-            self._tasks.append(task)
+        for index, function in enumerate(functions):
+            branch = self._branch(index, function, value, region)
+            self._tasks.append(task := loop.create_task(branch, context=pool.branch_context()))
             task.add_done_callback(self._note_end)
         self._token.listen(self._cancel)
 
@@ -44,15 +45,39 @@ class Branches:
     def results(self) -> list[Any]:
         return [task.result()[0] for task in self._tasks]
 
+    async def _branch(
+        self, index: int, function: Callable[..., Any], value: Any, region: Region
+    ) -> Any:
+        """Its result and error, since a task would let `SystemExit` and the like stop the loop."""
+        try:
+            if type(result := await function(value, region)) is not Handover:
+                return result, None
+            self._stop_short()
+            self._token.check()  # Or we might wait for handlers that never come.
+            region, around = await self._adoption(index)
+            ambient.set(around)
+            return await tasks.drive(result.execute(value, region), region.token)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return None, error
+
+    def _stop_short(self) -> None:
+        self.all_finished = False
+        self._tell()
+
+    def _tell(self) -> None:
+        if not self._news.done():
+            self._news.set_result(None)
+
     def _note_end(self, task: asyncio.Task[Any]) -> None:
         self._running -= 1
-        if task.cancelled() or task.result()[1] is not None or type(task.result()[0]) is Handover:
-            self.all_finished = False
+        if task.cancelled() or task.result()[1] is not None:
+            self._stop_short()
         if not self._running:
             self._token.unlisten(self._cancel)
             self._token.detach()
-        if not (self._news.done() or (self._running and self.all_finished)):
-            self._news.set_result(None)
+            self._tell()
 
     def _cancel(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -72,20 +97,14 @@ class Branches:
 
     def _rest(self, index: int, site: Site, value: Any, region: Region) -> Job:
         if not (task := self._tasks[index]).done():
-            yield Await(self._wait(asyncio.wait([task])), unstoppable(region))
-        if type(result := Outcome(*tasks.outcome_of(task)).unwrap()) is not Handover:
-            return result
-        # The branch's later steps must see what its earlier ones have set.
-        self._contexts[index].run(ambient.set, ambient.get())
-        pool.adopt_context(self._contexts[index])
-        return (yield from result.execute(value, region))
+            yield Await(self._adopt(index, region, ambient.get()), unstoppable(region))
+        return Outcome(*tasks.outcome_of(task)).unwrap()
 
+    async def _adopt(self, index: int, region: Region, around: Region) -> None:
+        if not (adoption := self._adoption(index)).done():
+            adoption.set_result((region, around))
+        await self._wait(asyncio.wait([self._tasks[index]]))
 
-async def _caught(function: Callable[..., Any], value: Any, region: Region) -> Any:
-    """Its result and error, since a task would let `SystemExit` and the like stop the loop."""
-    try:
-        return await function(value, region), None
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        return None, error
+    def _adoption(self, index: int) -> asyncio.Future[tuple[Region, Region]]:
+        """The region that the handlers give a branch, and the one that is current there."""
+        return self._adoptions.setdefault(index, self._loop.create_future())
