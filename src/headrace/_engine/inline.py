@@ -9,7 +9,7 @@ from typing import Any
 from headrace._engine import entry
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, runs
-from headrace._engine.runtime.cancel import Token, interrupts
+from headrace._engine.runtime.cancel import interrupts
 from headrace._engine.runtime.effects import Outcome
 from headrace._engine.runtime.region import OUTSIDE, ambient, current
 from headrace._engine.shortcut.code import function_of
@@ -38,12 +38,13 @@ def run(value=None, /):
 """
 _START += NEW_TRIAL
 
+# The trial's own token is cancelled only after a handover, so the code need not watch it.
 _START_ASYNC = """\
 async def run_async(value=None, /):
     if ambient() is not OUTSIDE:
         return await in_handlers(value)
-    since, trial, token = clock.now, OutermostTrial(), Token()
-    trial.parent, trial.token = OUTSIDE, token
+    since, trial, token = clock.now, OutermostTrial(), OUTSIDE.token
+    trial.parent, trial.tokens = OUTSIDE, []
 """
 
 _END = """\
@@ -125,5 +126,4 @@ _NAMES: dict[str, Any] = {
     "Host": Host,
     "OutermostTrial": OutermostTrial,
     "OUTSIDE": OUTSIDE,
-    "Token": Token,
 }

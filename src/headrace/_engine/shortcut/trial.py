@@ -8,6 +8,7 @@ from headrace._engine.rules import ledger
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.commit import Scope
 from headrace._engine.runtime.cached import cached
+from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.region import ExitCallback, Region
 
 
@@ -56,14 +57,21 @@ class Trial(ledger.Ledger):
 class OutermostTrial(Trial):
     """That of an async call from outside any run. It needs a token of its own, to be cancelled."""
 
-    __slots__ = ("token",)
+    __slots__ = ("tokens",)
+    tokens: list[Token]  # Few calls ask for it. Of any that racing threads make, the first counts.
+
+    @property
+    def token(self) -> Token:  # type: ignore[override]
+        if not self.tokens:
+            self.tokens.append(Token())
+        return self.tokens[0]
 
     @property
     def failed(self) -> bool:  # type: ignore[override]
         """For a task that has outlived it, since it may have no region around it."""
-        return bool(self.token.cancelled)
+        return self.token.cancelled
 
     def successor(self) -> Self:
         trial = super().successor()
-        trial.token = self.token
+        trial.tokens = self.tokens
         return trial
