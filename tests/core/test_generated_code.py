@@ -3,8 +3,10 @@
 import asyncio
 import contextvars
 import gc
+import inspect
 import itertools
 import linecache
+import pickle
 import re
 import sys
 import threading
@@ -501,3 +503,16 @@ def test_a_branch_that_is_handed_over_keeps_its_task():
     branch = Node(begin) >> Node(fail).or_else(end)
     node = parallel(branch, parallel(later, branch))
     assert [run_async(node, 1) for _ in range(3)] == [(True, (1, True))] * 3
+
+
+@pytest.mark.parametrize("node", [Node(later) >> later, Node(same) >> same], ids=repr)
+def test_the_methods_that_run_stay_methods(node):
+    def seen(method):
+        copy = pickle.loads(pickle.dumps(method))
+        kind = inspect.signature(method), inspect.iscoroutinefunction(method)
+        return repr(copy), repr(method), method.__doc__, kind
+
+    before = seen(node.run), seen(node.run_async)
+    for _ in range(3):
+        assert node.run(1) == run_async(node, 1) == 1
+        assert (seen(node.run), seen(node.run_async)) == before

@@ -1,4 +1,7 @@
-"""A whole plan as one function, which starts no run unless something unusual happens."""
+"""A whole plan as one function, which starts no run unless something unusual happens.
+
+Each serves as a method of the node, so that `node.run` can be pickled before and after.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,9 @@ from headrace._engine.shortcut.trial import OutermostTrial
 from headrace._engine.site import Site
 
 _BARE = """\
-def run(value=None, /):
+def run(node, value=None, /):
     if ambient() is not OUTSIDE and has_rules():
-        return with_rules()(value)
+        return with_rules()(node, value)
     since = clock.now
     try:
         BODY
@@ -31,18 +34,18 @@ def run(value=None, /):
 """
 
 _START = """\
-def run(value=None, /):
+def run(node, value=None, /):
     if (region := ambient()) is not OUTSIDE and Host in (region := current()).provided:
-        return in_handlers(value)
+        return in_handlers(node, value)
     since = clock.now
 """
 _START += NEW_TRIAL
 
 # The trial's own token is cancelled only after a handover, so the code need not watch it.
 _START_ASYNC = """\
-async def run_async(value=None, /):
+async def run_async(node, value=None, /):
     if ambient() is not OUTSIDE:
-        return await in_handlers(value)
+        return await in_handlers(node, value)
     since, trial, token = clock.now, OutermostTrial(), OUTSIDE.token
     trial.parent, trial.tokens = OUTSIDE, []
 """
@@ -79,7 +82,7 @@ def compile_async(site: Site) -> Callable[..., Any]:
 
 
 def in_handlers(site: Site) -> Callable[..., Any]:
-    def run(value: Any = None, /) -> Any:
+    def run(node: object, value: Any = None, /) -> Any:
         value, error = entry.run(site, value)
         if error is not None:
             raise error  # The notes below name the step.
@@ -89,7 +92,7 @@ def in_handlers(site: Site) -> Callable[..., Any]:
 
 
 def in_handlers_async(site: Site) -> Callable[..., Any]:
-    async def run_async(value: Any = None, /) -> Any:
+    async def run_async(node: object, value: Any = None, /) -> Any:
         value, error = await entry.run_async(site, value)
         if error is not None:
             raise error  # The notes below name the step.

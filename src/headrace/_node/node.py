@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from functools import update_wrapper
-from types import FunctionType, GenericAlias
+from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
 
 from headrace._plan import build, text
@@ -144,12 +144,14 @@ class Node(build.Planned, Generic[In, Out]):
 
         site, is_async = self._site(), method == "run_async"
         if not site.is_warm:
-            return inline.in_handlers_async(site) if is_async else inline.in_handlers(site)
-        compiled = inline.compile_async(site) if is_async else inline.compile_plan(site)
-        vars(self)["_" + method] = compiled
+            first = inline.in_handlers_async(site) if is_async else inline.in_handlers(site)
+            return MethodType(first, self)
+        function = inline.compile_async(site) if is_async else inline.compile_plan(site)
+        for name in "__annotations__", "__doc__", "__module__", "__qualname__":
+            setattr(function, name, getattr(getattr(Node, method), name))
+        vars(self)["_" + method] = compiled = MethodType(function, self)
         if getattr(type(self), method) is getattr(Node, method):
             # From now on the method is that function itself, with no call in between.
-            compiled.__doc__ = getattr(Node, method).__doc__
             vars(self)[method] = compiled
         return compiled
 

@@ -59,20 +59,6 @@ async def run_async(
     return outcome if outcome.error is None else _presented(outcome.error, region)
 
 
-async def cut_short(region: ledger.Ledger, error: BaseException) -> Outcome:
-    """End the work of generated code that was cancelled, and had begun no run."""
-    region.token.cancel()
-
-    def job(inside: Region) -> Job:
-        if region.exits:
-            yield from off_loop(inside)
-            fail(region, error)
-        ledger.note_receipts(error, region.receipts)
-        raise error
-
-    return await run_async(job)
-
-
 def _begin(loop: AbstractEventLoop | None, since: int | None) -> ledger.Ledger:
     # A run inside a step shares that step's cancellation and commit scope.
     outer = current()
