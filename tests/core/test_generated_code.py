@@ -3,9 +3,15 @@
 import asyncio
 import contextvars
 import gc
+import inspect
+import itertools
+import linecache
+import pickle
+import re
 import sys
 import threading
 import weakref
+from dataclasses import dataclass
 from functools import reduce
 
 import pytest
@@ -42,6 +48,10 @@ async def where_later(value):
 
 async def later(value):
     return value
+
+
+async def stuck(value):
+    await asyncio.sleep(PATIENCE)
 
 
 @graph
@@ -261,3 +271,248 @@ def test_branches_run_under_an_eager_task_factory():
         return [await node.run_async(1) for node in nodes for _ in range(3)]
 
     assert asyncio.run(main()) == [(1, 1)] * 6
+
+
+def test_an_error_keeps_the_one_that_its_step_was_handling():
+    @dataclass(frozen=True)
+    class Missing(Exception):
+        pass
+
+    def look_up(key):
+        try:
+            return {}[key]
+        except KeyError:
+            raise Missing  # noqa: B904
+
+    node = Node(int).or_else(Node(same) >> look_up).atomic()
+    for _ in range(3):
+        error = node.safe_run("x").error
+        chain = error, error.__context__, error.__context__.__context__
+        assert [*map(type, chain)] == [Missing, KeyError, ValueError]
+
+
+def test_the_truth_of_an_answer_is_asked_once():
+    class Unsure:
+        def __init__(self, value):
+            self.errors = [OSError()]
+
+        def __bool__(self):
+            if self.errors:
+                raise self.errors.pop()
+            return True
+
+    node = when(Unsure, same).otherwise(same)
+    for _ in range(3):
+        assert "raised in step 'Unsure' (test 1)" in notes(node.safe_run(1).error)
+
+
+def raising_at_line(count, error):
+    """A trace function that raises inside generated code, as a signal's handler may."""
+
+    def trace(frame, event, argument):
+        nonlocal count
+        if not frame.f_code.co_filename.startswith("<headrace"):
+            return None
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        count -= event == "line" and bool(re.search(r"(bound|seen|\bv)\d|return result", line))
+        if count < 0:
+            raise error
+        return trace
+
+    return trace
+
+
+@pytest.mark.parametrize("node", PLAIN[:7] + PLAIN[-1:], ids=repr)
+def test_an_error_from_outside_is_raised_at_whichever_line_it_lands(node):
+    node, outer = Node(same) >> node, sys.gettrace()
+    node.run(1), node.run(1)
+    for count in itertools.count():
+        sys.settrace(raising_at_line(count, error := TimeoutError()))
+        try:
+            result = node.safe_run(1)
+        finally:
+            has_raised = sys.gettrace() is None
+            sys.settrace(outer)
+        if not has_raised:
+            break
+        assert result.error is error
+    assert count > 3
+
+
+@pytest.mark.parametrize("around", [same, Node.with_retry, Node.atomic])
+def test_a_generator_that_is_dropped_after_a_handover_closes_at_once(around):
+    closed = []
+
+    def lines(name):
+        try:
+            yield from name
+        finally:
+            closed.append(name)
+
+    def first(rows):
+        return next(iter(rows))
+
+    node = (
+        Node(same) >> (lambda name: lines(name) if name else "-") >> first >> (lambda _: [*closed])
+    )
+    for flow, empty, full in (around(node), "", "a"), (around(each(node) >> list), [""], ["a"]):
+        flow.run(empty), flow.run(empty)
+        closed.clear()
+        assert flow.run(full) == [full]
+
+
+def test_ctrl_c_closes_a_stream_that_the_step_had_opened():
+    closed = []
+
+    def source():
+        try:
+            yield 1
+        finally:
+            closed.append(True)
+
+    def peek(value):
+        rows = (Extract(source) >> each(same)).run()
+        next(rows)
+        raise KeyboardInterrupt
+
+    node, caught = Node(peek).with_retry(), []
+    for count in 1, 2, 3:
+        with pytest.raises(KeyboardInterrupt) as error:
+            node.run(1)
+        caught.append(error)
+        assert len(closed) == count
+
+
+@pytest.mark.parametrize("around", [same, lambda node: parallel(node, later)])
+def test_a_task_that_a_cancelled_step_leaves_behind_may_not_publish(around):
+    out, left_behind = MemorySink(), []
+
+    async def save(signal):
+        await signal.wait()
+        await out.run_async([1])
+
+    async def step(signals):
+        left_behind.append(asyncio.create_task(save(signals[1])))
+        signals[0].set()
+        await asyncio.sleep(PATIENCE)
+
+    node = around(Node(later) >> step)
+
+    async def main():
+        task = asyncio.create_task(node.run_async(signals := (asyncio.Event(), asyncio.Event())))
+        await signals[0].wait()
+        task.cancel()
+        await asyncio.wait([task])
+        signals[1].set()
+        await left_behind.pop()
+
+    for _ in range(3):
+        with pytest.raises(WiringError, match="left behind"):
+            asyncio.run(main())
+
+
+AROUND_A_PAUSE = [same, Node.on_loop, lambda node: node.with_timeout(PATIENCE)]
+
+
+@pytest.mark.parametrize("around", AROUND_A_PAUSE)
+def test_a_task_that_a_step_has_started_is_not_cancelled_with_a_later_step(around):
+    started = []
+
+    async def wait(signals):
+        signals[0].set()
+        await signals[1].wait()
+        return "audited"
+
+    audit = Node(wait) >> later
+
+    async def start(signals):
+        started.append(asyncio.create_task(audit.run_async(signals)))
+
+    node = around(Node(start) >> stuck)
+
+    async def main():
+        task = asyncio.create_task(node.run_async(signals := (asyncio.Event(), asyncio.Event())))
+        await signals[0].wait()
+        task.cancel()
+        await asyncio.wait([task])
+        signals[1].set()
+        return await started.pop()
+
+    assert [asyncio.run(main()) for _ in range(3)] == ["audited"] * 3
+
+
+@pytest.mark.parametrize("around", AROUND_A_PAUSE)
+@pytest.mark.parametrize(
+    "beside", [same, lambda node: parallel(node, later) >> Node(min).on_loop()]
+)
+def test_nor_does_what_it_appends_forbid_the_retry_of_a_later_step(around, beside):
+    out = MemorySink(append=True)
+
+    def start(errors):
+        return [asyncio.create_task(out.run_async([1])), errors]
+
+    async def flaky(given):
+        task, errors = given
+        await task
+        if errors:
+            raise errors.pop()
+        return []
+
+    node = around(Node(start).on_loop() >> beside(Node(flaky)).with_retry(initial_delay=0))
+    assert [run_async(node, [OSError()]) for _ in range(3)] == [[]] * 3
+
+
+def test_a_lazy_proxy_is_not_made_to_load_its_object():
+    loads = []
+
+    class Proxy:
+        @property
+        def __class__(self):
+            loads.append(self)
+            return int
+
+    node = Node(same) >> (lambda lazy: Proxy() if lazy else None) >> (Node(same) & same) >> len
+    flow = each(node) >> each(lambda _: Proxy()) >> each(callable) >> list
+    for lazy in False, True, True:
+        assert (node.run(lazy), flow.run([lazy])) == (2, [False])
+    assert loads == []
+
+
+@pytest.mark.parametrize("around", [same, lambda step: Node(same) >> step])
+def test_work_that_a_row_has_left_behind_is_free_once_its_scope_has_ended_well(around):
+    node = (each(around(lambda row: contextvars.copy_context())) >> list).atomic()
+    for _ in range(3):
+        (context,), out = node.run([1]), MemorySink()
+        context.run(out.run, [1])
+        assert out.rows == [1]
+
+
+def test_a_branch_that_is_handed_over_keeps_its_task():
+    variable = contextvars.ContextVar("variable")
+
+    async def begin(value):
+        return asyncio.current_task(), variable.set(value)
+
+    async def fail(value):
+        raise OSError
+
+    async def end(begun):
+        variable.reset(begun[1])
+        return asyncio.current_task() is begun[0]
+
+    branch = Node(begin) >> Node(fail).or_else(end)
+    node = parallel(branch, parallel(later, branch))
+    assert [run_async(node, 1) for _ in range(3)] == [(True, (1, True))] * 3
+
+
+@pytest.mark.parametrize("node", [Node(later) >> later, Node(same) >> same], ids=repr)
+def test_the_methods_that_run_stay_methods(node):
+    def seen(method):
+        copy = pickle.loads(pickle.dumps(method))
+        kind = inspect.signature(method), inspect.iscoroutinefunction(method)
+        return repr(copy), repr(method), method.__doc__, kind
+
+    before = seen(node.run), seen(node.run_async)
+    for _ in range(3):
+        assert node.run(1) == run_async(node, 1) == 1
+        assert (seen(node.run), seen(node.run_async)) == before

@@ -1,4 +1,7 @@
-"""A whole plan as one function, which starts no run unless something unusual happens."""
+"""A whole plan as one function, which starts no run unless something unusual happens.
+
+Each serves as a method of the node, so that `node.run` can be pickled before and after.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from typing import Any
 from headrace._engine import entry
 from headrace._engine.observe.watch import Host
 from headrace._engine.rules import notes, runs
-from headrace._engine.runtime.cancel import Token, interrupts
+from headrace._engine.runtime.cancel import interrupts
 from headrace._engine.runtime.effects import Outcome
 from headrace._engine.runtime.region import OUTSIDE, ambient, current
 from headrace._engine.shortcut.code import function_of
@@ -19,31 +22,32 @@ from headrace._engine.shortcut.trial import OutermostTrial
 from headrace._engine.site import Site
 
 _BARE = """\
-def run(value=None, /):
+def run(node, value=None, /):
     if ambient() is not OUTSIDE and has_rules():
-        return with_rules()(value)
+        return with_rules()(node, value)
     since = clock.now
     try:
         BODY
         return result
-    except Exception as error:
-        rest = handover(error, locals())
+    except BaseException as error:
+        HAND_OVER
 """
 
 _START = """\
-def run(value=None, /):
+def run(node, value=None, /):
     if (region := ambient()) is not OUTSIDE and Host in (region := current()).provided:
-        return in_handlers(value)
+        return in_handlers(node, value)
     since = clock.now
 """
 _START += NEW_TRIAL
 
+# The trial's own token is cancelled only after a handover, so the code need not watch it.
 _START_ASYNC = """\
-async def run_async(value=None, /):
+async def run_async(node, value=None, /):
     if ambient() is not OUTSIDE:
-        return await in_handlers(value)
-    since, trial, token = clock.now, OutermostTrial(), Token()
-    trial.parent, trial.token = OUTSIDE, token
+        return await in_handlers(node, value)
+    since, trial, token = clock.now, OutermostTrial(), OUTSIDE.token
+    trial.parent, trial.tokens = OUTSIDE, []
 """
 
 _END = """\
@@ -66,18 +70,19 @@ def compile_plan(site: Site) -> Callable[..., Any]:
 def _in_trial(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "block")) is None:
         return in_handlers(site)
-    return in_trial(code, _START, _END_SYNC, **_NAMES, go_on=_go_on, in_handlers=in_handlers(site))
+    names = {"go_on": _go_on, "in_handlers": in_handlers(site)}
+    return in_trial(code, _START, _END_SYNC, "BaseException", **_NAMES, **names)
 
 
 def compile_async(site: Site) -> Callable[..., Any]:
     if (code := code_for(site, "loop")) is None:
         return in_handlers_async(site)
     names = {"go_on": partial(_go_on_async, site), "in_handlers": in_handlers_async(site)}
-    return in_trial(code, _START_ASYNC, _END_ASYNC, "rest = error", **_NAMES, **names)
+    return in_trial(code, _START_ASYNC, _END_ASYNC, "BaseException", **_NAMES, **names)
 
 
 def in_handlers(site: Site) -> Callable[..., Any]:
-    def run(value: Any = None, /) -> Any:
+    def run(node: object, value: Any = None, /) -> Any:
         value, error = entry.run(site, value)
         if error is not None:
             raise error  # The notes below name the step.
@@ -87,7 +92,7 @@ def in_handlers(site: Site) -> Callable[..., Any]:
 
 
 def in_handlers_async(site: Site) -> Callable[..., Any]:
-    async def run_async(value: Any = None, /) -> Any:
+    async def run_async(node: object, value: Any = None, /) -> Any:
         value, error = await entry.run_async(site, value)
         if error is not None:
             raise error  # The notes below name the step.
@@ -107,15 +112,13 @@ def _go_on(rest: Handover, value: Any, since: int) -> Outcome:
 
 
 async def _go_on_async(
-    site: Site, rest: Handover | BaseException, value: Any, since: int, trial: OutermostTrial
+    site: Site, rest: Handover, value: Any, since: int, trial: OutermostTrial
 ) -> Outcome:
-    if isinstance(rest, Handover):
-        if interrupts((outcome := await entry.run_async(site, value, rest, since)).error):
-            trial.token.cancel()
-        return outcome
-    if isinstance(rest, GeneratorExit):
-        raise rest
-    return await runs.cut_short(trial, rest)
+    if rest.is_interrupted:  # At once, since cleaning up takes time.
+        trial.token.cancel()
+    if interrupts((outcome := await entry.run_async(site, value, rest, since)).error):
+        trial.token.cancel()
+    return outcome
 
 
 _NAMES: dict[str, Any] = {
@@ -126,5 +129,4 @@ _NAMES: dict[str, Any] = {
     "Host": Host,
     "OutermostTrial": OutermostTrial,
     "OUTSIDE": OUTSIDE,
-    "Token": Token,
 }

@@ -46,14 +46,14 @@ class Segment:
 
 # `seen{n}` is the class of the last ordinary result, so one comparison clears the next.
 _CALL = """\
-if (result := call{n}({arguments})).__class__ is not seen{n}:
+if type(result := call{n}({arguments})) is not seen{n}:
     result, seen{n} = settle{n}(item, result)"""
 
 _CODE = """\
 try:
     BODY
 except Exception as error:
-    rest = handover(error, locals())
+    HAND_OVER
 if rest is not None:
     result, rest = rest, None
     result = go_on{n}(item, result)"""
@@ -62,12 +62,14 @@ if rest is not None:
 _CODE_IN_TRIAL = """\
 if ambient() is not around:
     around, trial = ambient(), Trial()
-    trial.parent, trial.returned, left = current(), False, trial.__dict__
-entered = enter(trial)
+    trial.parent, left = current(), trial.__dict__
+trial.returned, entered = False, enter(trial)
 try:
     BODY
+    trial.returned = True
 except Exception as error:
-    rest, around = handover(error, locals()), None
+    HAND_OVER
+    around = None
 finally:
     leave(entered)
 if rest is not None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypeVar
+from opcode import opmap
+from types import FunctionType, MethodType, NoneType
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from headrace._engine.runtime.codegen import BUILT_IN, constant, generate
 from headrace._engine.shortcut.handover import Handover, Point, Unusual
 from headrace._engine.site import Site
 from headrace._plan import one_shot
 from headrace._plan import records as r
+from headrace._plan.functions import underlying
 
 #: Code that is "bare" has no region. Otherwise it runs in a `Trial`: where it may "block", or on
 #: the "loop" of an async run, where it may call plain steps only if it is inside "on_loop".
@@ -24,6 +27,7 @@ W = TypeVar("W", bound=Writer)
 _WRITERS: dict[type[r.Plan], Writer] = {}
 MOST_LINES = 1000
 _DEEPEST = 20  # Writing is recursive, and Python limits indentation too.
+_YIELD = opmap["YIELD_VALUE"]  # Every `await` has one.
 _DISTURBED = "left or token.cancelled"
 
 
@@ -59,10 +63,12 @@ class Code:
         self.lines: list[tuple[str, Point]] = []
         self.names: dict[str, Any] = {}
         self._indent = self._count = 0
+        self._has_called = False
         self._begun: tuple[Site, ...] = (site,)
         self._finished: tuple[tuple[Site, str], ...] = ()
         self._lasting: tuple[tuple[Site, str], ...] = ()
         self._temporaries: list[str] = []
+        self.variables = ["result", "fresh"]
         self._reusable = {"None"}
         if place != "bare":
             self.expect("not token.cancelled")
@@ -98,6 +104,7 @@ class Code:
     def variable(self) -> str:
         """One that is cleared when the part that is being written ends."""
         self._temporaries.append(name := self._new_name("v"))
+        self.variables.append(name)
         return name
 
     def bind(self, value: object) -> str:
@@ -124,9 +131,9 @@ class Code:
         (self._reusable.add if is_reusable else self._reusable.discard)(variable)
 
     @contextmanager
-    def block(self, header: str) -> Iterator[None]:
+    def block(self, header: str, **point: Any) -> Iterator[None]:
         """Lines that may not run, so that nothing after them can count on what they found."""
-        self.line(header)
+        self.line(header, **point)
         finished, reusable = self._finished, self._reusable.copy()
         self._indent += 1
         yield
@@ -153,11 +160,14 @@ class Code:
         if not (self.is_on_loop if awaits else self.place != "loop"):
             raise NeedsHandlers
         self.awaits |= awaits
+        self._before_call(may_pause=awaits and _may_pause(cast(r.Call, self._begun[-1].plan).fn))
         self.line(f"{into} = {'await ' * awaits}{expression}", calls=True)
         # On the loop, a stream inside a tuple decides where the next step must run.
         is_strict = self.is_on_loop
         odd = self._is_odd(into, "reusable" if is_strict else "ordinary")
-        if likely is not None and likely in BUILT_IN:
+        if likely is NoneType:
+            odd = f"{into} is not None and {odd}"
+        elif likely is not None and likely in BUILT_IN:  # No proxy is to be expected here.
             odd = f"{into}.__class__ is not {constant(likely)} and {odd}"
         if self.place != "bare":
             odd += f" or {_DISTURBED}"
@@ -167,14 +177,29 @@ class Code:
     def start(self, expression: str, condition: str) -> str:
         """Await work that the part's handler can adopt, as it must unless `condition` holds."""
         self.awaits, work = True, self.variable()
+        self._before_call(may_pause=True)
         self.line(f"{work} = await {expression}", calls=True)
         self.line(f"if not {work}.{condition} or {_DISTURBED}: raise Unusual", result=work)
         return work
 
+    def _before_call(self, *, may_pause: bool) -> None:
+        """In a pause, an earlier step's task may run. It must not pass for part of this step."""
+        if may_pause and self._has_called:
+            self.line("trial = trial.successor(); left = trial.__dict__; enter(trial)")
+        self._has_called = True
+
     def _is_odd(self, variable: str, judge: str) -> str:
         # `seen` is the class of the last value that passed, so one comparison clears the next.
+        # Not by `__class__`, for which a lazy proxy would load the object that it stands for.
         self.names[seen := self._new_name("seen")] = None
-        return f"{variable}.__class__ is not {seen} and not {judge}({seen!r}, {variable})"
+        return f"type({variable}) is not {seen} and not {judge}({seen!r}, {variable})"
+
+
+def _may_pause(function: object) -> bool:
+    """Whether an async function could let the loop run anything else."""
+    if type(function := underlying(function)) is MethodType:
+        function = function.__func__
+    return type(function) is not FunctionType or _YIELD in function.__code__.co_code[::2]
 
 
 def function_of(
@@ -182,18 +207,23 @@ def function_of(
 ) -> Callable[..., Any]:
     """What `template` defines, with one of `codes` in place of each of its lines `BODY`.
 
-    It must catch any `Exception` there, and call `handover(error, locals())`.
+    It must catch any `Exception` there as `error`. A line `HAND_OVER` then makes the `rest`.
     """
     source: list[str] = []
     points, waiting = {}, iter(codes)
     for line in template.splitlines():
-        if not line.endswith("BODY"):
+        indent = line.removesuffix(word := line.lstrip())
+        if word == "BODY":
+            names = names | (code := next(waiting)).names
+            for text, point in code.lines:
+                source.append(indent + text)
+                points[len(source)] = point
+        elif word == "HAND_OVER":
+            source.append(f"{indent}rest = handover(error, locals())")
+            # A generator that a later step drops must close then, and not with this frame.
+            source.append(f"{indent}{' = '.join(code.variables)} = None")
+        else:
             source.append(line)
-            continue
-        names = names | (code := next(waiting)).names
-        for text, point in code.lines:
-            source.append(line.removesuffix("BODY") + text)
-            points[len(source)] = point
     function = generate(title, "\n".join(source) + "\n", names)
     if points:
         seen = function.__globals__
@@ -211,6 +241,6 @@ def _ordinary(seen: dict[str, Any], name: str, value: object) -> bool:
 
 def _reusable(seen: dict[str, Any], name: str, value: object) -> bool:
     """As `_ordinary`, but a tuple has to be searched every time."""
-    if isinstance(value, tuple):
+    if issubclass(type(value), tuple):
         return not one_shot.iterators(value)
     return _ordinary(seen, name, value)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from headrace._engine.rules import ledger
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.commit import Scope
 from headrace._engine.runtime.cached import cached
+from headrace._engine.runtime.cancel import Token
 from headrace._engine.runtime.region import ExitCallback, Region
 
 
@@ -30,6 +31,12 @@ class Trial(ledger.Ledger):
     def exits(self) -> dict[ExitCallback, bool]:
         return {}
 
+    def successor(self) -> Self:
+        """One for the calls to come. The tasks that earlier calls have started are not in it."""
+        trial = object.__new__(type(self))
+        trial.parent, trial.returned, self.returned = self.parent, False, True
+        return trial
+
     def moved_into(self, region: Region) -> Region:
         """Make it as if the last call had been made in `region`."""
         self.parent = region
@@ -50,4 +57,21 @@ class Trial(ledger.Ledger):
 class OutermostTrial(Trial):
     """That of an async call from outside any run. It needs a token of its own, to be cancelled."""
 
-    __slots__ = ("token",)
+    __slots__ = ("tokens",)
+    tokens: list[Token]  # Few calls ask for it. Of any that racing threads make, the first counts.
+
+    @property
+    def token(self) -> Token:  # type: ignore[override]
+        if not self.tokens:
+            self.tokens.append(Token())
+        return self.tokens[0]
+
+    @property
+    def failed(self) -> bool:  # type: ignore[override]
+        """For a task that has outlived it, since it may have no region around it."""
+        return self.token.cancelled
+
+    def successor(self) -> Self:
+        trial = super().successor()
+        trial.tokens = self.tokens
+        return trial
