@@ -31,7 +31,15 @@ from headrace import (
     when,
 )
 from headrace.testing import MemorySink
-from tests.support import PATIENCE, no_thread_is_left_working, notes, run_async, run_sync, same
+from tests.support import (
+    PATIENCE,
+    Source,
+    no_thread_is_left_working,
+    notes,
+    run_async,
+    run_sync,
+    same,
+)
 
 
 def is_generated():
@@ -516,3 +524,15 @@ def test_the_methods_that_run_stay_methods(node):
     for _ in range(3):
         assert node.run(1) == run_async(node, 1) == 1
         assert (seen(node.run), seen(node.run_async)) == before
+
+
+def test_a_step_that_runs_a_stream_keeps_its_handler_so_that_a_failure_closes_it():
+    def first(sources):
+        rows = each(same).run(sources[0])
+        return 1 / next(rows)
+
+    node = (Node(same) >> first).on_failure(same)
+    assert node.run([[1]]) == node.run([[1]]) == 1
+    error = node.run([source := Source([0, 1])])
+    assert isinstance(error, ZeroDivisionError)
+    assert source.closed

@@ -41,7 +41,7 @@ class Site:
     """Members are found on first use. Only in an observed run does a site have a `step`."""
 
     is_warm = False  # It has run before, so generating code for it may pay.
-    gave: type | None = None  # The class of a call's last result, or of a coroutine that hid it.
+    gave: type | None = None  # The class of a call's last result, or of what else it made.
     #: Runs a warm site by its generated code, if it has any. A higher layer sets this.
     quickly: ClassVar[Handler]
 

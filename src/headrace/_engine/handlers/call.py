@@ -47,6 +47,7 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
     if plan.has_sink and isinstance(value, GeneratorType) and region.token.shared:
         value = region.token.until_cancelled(value)
     inside = Region(region) if made is None or made.trial is None else made.trial.moved_into(region)
+    streams_before = run.inner_streams
     try:
         if made is None:
             region.token.check()
@@ -77,6 +78,8 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
         raise
     finally:
         inside.returned = True
+        if run.inner_streams != streams_before:  # Only a run closes them if the step fails.
+            site.gave = Stream
     if usage(type(result)) in REUSABLE or result is value:
         return result
     if any(isinstance(each, Stream) for each in one_shot.iterators(value)):

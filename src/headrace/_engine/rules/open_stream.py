@@ -55,6 +55,8 @@ class OpenStream:
     def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:
         self.site = site
         self.home = self.region = region
+        if region.run.outer is not None:
+            region.run.outer.inner_streams += 1
         self.sources = list(sources)
         self._first_endings: list[Callable[[BaseException | None], object]] = []
         self._endings: list[Callable[[BaseException | None], object]] = []

@@ -31,6 +31,7 @@ class Run:
     wraps_streams = False  # A step has made an iterator of its own out of a stream.
     closing: Any = None  # The clean-up that had to be put off, if there has been any.
     has_stopped_short = False  # At `take` or a failure, which leave streams unread on purpose.
+    inner_streams = 0  # How many have been made by the runs that its steps have started.
     since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
     _loop_thread: int | None = None
 
