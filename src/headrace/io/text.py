@@ -21,11 +21,12 @@ from headrace.io.unpack import Members, Read, check_suffix, unpack
 MAX_LINE = 64 * 2**20
 
 # A lone tag may be a column's name, and so may one before a separator: `<TITLE>,<DATE>`.
-_MARKUP = re.compile(
+MARKUP = re.compile(
     r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body)>(?![,;\t|])"
     r"|[a-z][\w:-]*(\s[^<>]*=[^<>]*>|\s*/?>(?![,;\t|])[^<]*<[a-z/]))",
     re.IGNORECASE,
 )
+A_PAGE = "this is an HTML or XML page, not the data; it may be a sign-in or error page"
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Text:
         origin = replace(self._origin, max_line=max_size)
         return "".join(Text(self.place, read, origin).blocks(only_lf=True))
 
-    def blocks(self, *, only_lf: bool = False) -> Iterator[str]:
+    def blocks(self, *, only_lf: bool = False, refuses_pages: bool = True) -> Iterator[str]:
         """The text in blocks of whole lines, with no byte order mark."""
         decoder = codecs.getincrementaldecoder(self._origin.encoding)()
         ends = "\n" if only_lf else "\n\r"
@@ -130,7 +131,8 @@ class Text:
         begun_length = 0
         held = ""  # a final CR, which may be half of a CRLF
         at_start = more = True
-        may_be_a_page = not (self._origin.takes_html and _may_be_a_page(self._origin.location))
+        wants_a_page = self._origin.takes_html and _may_be_a_page(self._origin.location)
+        may_be_a_page = refuses_pages and not wants_a_page
         while more:
             try:
                 data = self._read()
@@ -185,10 +187,8 @@ def _may_be_a_page(location: Location) -> bool:
 
 
 def refuse_a_page(place: str, start: str) -> None:
-    if _MARKUP.match(start):
-        raise DataError(
-            place, "this is an HTML or XML page, not the data; it may be a sign-in or error page"
-        )
+    if MARKUP.match(start):
+        raise DataError(place, A_PAGE)
 
 
 def count_lines(text: str, only_lf: bool) -> int:

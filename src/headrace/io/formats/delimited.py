@@ -20,13 +20,14 @@ from headrace.io.formats.layout import (
     outside_quotes,
     usual_delimiter,
 )
+from headrace.io.formats.lookalikes import JSON_OR_ERROR, is_surely_a_table, may_be_a_table
 from headrace.io.formats.numbered import NumberedLines
 from headrace.io.formats.splitting import BadSyntax, QuickSplitter, Splitter, could_be_rows
-from headrace.io.text import Text, count_lines
+from headrace.io.text import A_PAGE, MARKUP, Text, count_lines
 
 _SPACES = " \t\r\n\xa0"
-_NO_TABLE = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$|(ERROR|FATAL): |Traceback \(most recent')
 _PEEK_LINES, _PEEK_LENGTH = 20, 2**20
+_SAMPLE_LENGTH = 2**16
 _LONGEST_BLOCK = 2**21  # cutting one takes many times its memory
 
 
@@ -44,11 +45,13 @@ class Records:
 
     def __init__(self, text: Text, layout: Layout, reading: Reading) -> None:
         self._text, self._layout, self._reading = text, layout, reading
-        self.lines = NumberedLines(text.blocks())
+        self.lines = NumberedLines(text.blocks(refuses_pages=False))
         self.delimiter = layout.delimiter or ""
         self.is_spaced = False  # a space follows each delimiter
         self.is_undivided = False  # the header line holds no delimiter to judge by
         self.spanned: list[str] = []  # the latest record: its first line, and pieces of the rest
+        if self._ahead(1).lstrip().startswith("<") and MARKUP.match(self._ahead(_SAMPLE_LENGTH)):
+            self._refuse_unless_a_table(text.place, A_PAGE)
         for _ in islice(self.lines, layout.skip_rows):
             reading.skip("skip_rows")
         self._judge()
@@ -118,6 +121,32 @@ class Records:
                     found.append((number, line, split(line)))
         self.lines.put_back(taken)
         return found
+
+    def _ahead(self, length: int) -> str:
+        """The next lines, without taking them: any blank ones, and then `length` characters."""
+        taken, seen, blank = [], 0, 0
+        for number, line in self.lines:
+            taken.append((number, line))
+            if seen or not line.isspace():
+                seen += len(line)
+            if seen >= length or (blank := blank + (not seen)) > _SAMPLE_LENGTH:
+                break
+        self.lines.put_back(taken)
+        return "".join(line for _, line in taken)
+
+    def _refuse_unless_a_table(self, place: str, problem: str) -> None:
+        start, delimiter = self._ahead(_SAMPLE_LENGTH), self.delimiter or None
+        if is_surely_a_table(start, delimiter):
+            return
+        if not may_be_a_table(start, delimiter):
+            raise DataError(place, problem)
+        if not self._layout.is_vouched_for:
+            raise DataError(place, problem + self._vouching("; if it is a table after all, "))
+
+    def _vouching(self, lead: str) -> str:
+        layout = self._layout
+        can_vouch = layout.header is None and not layout.is_ruby
+        return lead + self._text.advice("header", True) if can_vouch else ""
 
     def _is_skipped(self, line: str, blank: str) -> bool:
         if not line.strip(blank):
@@ -204,7 +233,7 @@ class Records:
                 self._text.at(number),
                 f"a quote joins {count} lines, each of which is also a whole row. To read {count} "
                 f"rows, with the quotes as text, {advice('quote', None)}; to read one row with "
-                f"line ends in a cell, {advice('quote', chr(34))}",
+                f"line ends in a cell, {advice('quote', chr(34))}" + self._vouching(", or "),
             )
 
     def _judge(self) -> None:
@@ -219,8 +248,9 @@ class Records:
             ahead.append(following)  # a quoted name may span lines
             line += following[1]
         self.lines.put_back(ahead)
-        if self._layout.has_header_line and _NO_TABLE.match(line):
-            raise DataError(self._text.at(number), "this is JSON or an error message, not a table")
+        if self._layout.has_header_line and JSON_OR_ERROR.match(line):
+            problem = "this is JSON or an error message, not a table"
+            self._refuse_unless_a_table(self._text.at(number), problem)
         outside = outside_quotes(line, quote)
         if not self.delimiter:
             if len(likely := likely_delimiters(outside)) > 1:

@@ -67,8 +67,13 @@ class Layout:
         return self.header is None or self.header is True
 
     @property
+    def is_vouched_for(self) -> bool:
+        """Not by a mapping job, which must say `headers: true` of any file that has a header."""
+        return self.header is True and not self.is_ruby
+
+    @property
     def doubts_quotes(self) -> bool:
-        return isinstance(self.quote, _Unstated)
+        return isinstance(self.quote, _Unstated) and not self.is_vouched_for
 
 
 def check_delimiter(delimiter: str) -> None:
