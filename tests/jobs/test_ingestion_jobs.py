@@ -2,7 +2,7 @@ import json
 import pickle
 import re
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import cloudpickle
@@ -480,3 +480,15 @@ def test_a_validator_class_draws_and_writes_its_rejects(job):
     reject = {"item": 4, "position": 3, "step": "Below", "errors": ["Below returned False"]}
     assert json.loads(Path("bad.jsonl").read_text()) == reject
     assert cloudpickle.loads(cloudpickle.dumps(pipeline)).run() == pipeline.run()
+
+
+@pytest.mark.parametrize("at", [date(2031, 4, 5), "2031-04-05", "2031-04-06T01:00+02:00"])
+def test_a_period_may_be_given_as_a_date_or_as_text(job, write, at):
+    write("in[1]/2031/04/05/a", "n\n1\n")
+    assert by_period(job, "daily", at=at).run() == Written("out/2031/04/05/data.csv", 1)
+
+
+@pytest.mark.parametrize("at", ["yesterday", "", 20310405])
+def test_any_other_period_is_refused(job, at):
+    with pytest.raises(JobError, match="at= takes a datetime"):
+        by_period(job, "daily", at=at)

@@ -14,7 +14,7 @@ from headrace.jobs.imports import make_importable, require_extra
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-    from datetime import datetime
+    from datetime import date
 
     from headrace import Pipeline
 
@@ -26,7 +26,7 @@ def load(
     name: str | None = None,
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     *,
-    at: datetime | None = None,
+    at: date | str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     skip_existing: bool = False,
@@ -48,9 +48,9 @@ def load(
     import code, so trust its file as you would a script.
 
     `name` picks one of a YAML file's jobs. An ingestion job takes its settings from `config`, and
-    runs the period that holds the moment `at`. A mapping job with a `glob` maps `workers` files
-    at a time, on `executor` if there is one, and with `skip_existing` leaves out those whose
-    output is there already.
+    runs the period that holds `at`: a `datetime`, a `date`, or text such as "2031-04-05T06". A
+    mapping job with a `glob` maps `workers` files at a time, on `executor` if there is one, and
+    with `skip_existing` leaves out those whose output is there already.
     """
     require_extra()
     from headrace.jobs.formats import Request, load_file

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from datetime import datetime
+from datetime import date
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from headrace.jobs.documents.json_file import read_json
 from headrace.jobs.documents.yaml_file import read_yaml
 from headrace.jobs.errors import JobError
 from headrace.jobs.ingestion import job as ingestion
+from headrace.jobs.ingestion.periods import as_datetime
 from headrace.jobs.mappings import job as mappings
 from headrace.jobs.mappings.partitions import partitioned
 
@@ -31,7 +32,7 @@ class Request(NamedTuple):
 
     name: str | None = None
     config: str | os.PathLike[str] | Mapping[str, Any] | None = None
-    at: datetime | None = None
+    at: date | str | None = None
     workers: int | None = None
     executor: Executor | None = None
     skip_existing: bool = False
@@ -64,7 +65,7 @@ def mapping_pipeline(job: mappings.MappingJob, request: Request) -> Job:
 
 def _ingestion(file: str, request: Request) -> Job:
     request.allow(file, "name", "config", "at")
-    return ingestion.from_file(file, request.name, request.config, request.at)
+    return ingestion.from_file(file, request.name, request.config, as_datetime(request.at))
 
 
 _FORMATS: dict[str, Callable[[str, Request], Job]] = {

@@ -2,11 +2,13 @@
 
 import glob
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
 from headrace.io.locations import Glob, Location
+from headrace.jobs.errors import JobError
 
 PERIODS = {
     "hourly": (timedelta(hours=1), "%Y/%m/%d/%H"),
@@ -62,6 +64,18 @@ class PeriodFolder(Glob):
     def _is_marker(self, file: Location) -> bool:
         inside = Path(str(file)).relative_to(Path(self._folder).expanduser())
         return any(part.startswith("_") for part in inside.parts)
+
+
+def as_datetime(at: object) -> datetime | None:
+    """A day stands for its start, as it does after `--at`."""
+    if at is None or isinstance(at, datetime):
+        return at
+    if isinstance(at, date):
+        return datetime.combine(at, time())
+    if isinstance(at, str):
+        with suppress(ValueError):
+            return datetime.fromisoformat(at)
+    raise JobError(f"at= takes a datetime, a date or text such as '2031-04-05T06', not {at!r}")
 
 
 def moment(at: datetime | None, frequency: str | None) -> datetime:
