@@ -120,9 +120,9 @@ def fail_at_row(
     """
     checks.whole("position", position, least=0)
 
+    faulty = r.Call((), None, partial(_faulty, position, error), "fail_at_row")
     # After a stream step, which closes the source and accepts an async one.
-    parts = build.each(identity), build.step(partial(_faulty, position, error), "fail_at_row")
-    return pipeline(r.Chain(parts, f"fail_at_row({position})"))
+    return pipeline(r.Chain((build.each(identity), faulty), f"fail_at_row({position})"))
 
 
 def _faulty(position: int, error: Exception | None, rows: Iterable[A]) -> Iterator[A]:

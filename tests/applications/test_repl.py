@@ -1,5 +1,8 @@
 import itertools
+import traceback
 from contextlib import nullcontext
+from functools import reduce
+from operator import rshift
 
 import pytest
 
@@ -126,3 +129,17 @@ def test_a_reader_prints_as_it_was_written():
         == "(Reader(load) >> scale).map(atomic).local(len)"
     )
     assert repr(source.flat_map(load)) == "Reader(load).flat_map(load)"
+
+
+@pytest.mark.parametrize("rest", [[], [list], [each(str)]])
+def test_head_blames_itself_for_a_step_that_stages(rest):
+    fates = []
+
+    def save(rows):
+        stage(publish=lambda: fates.append("published"), discard=lambda: fates.append("discarded"))
+        return rows
+
+    with pytest.raises(WiringError, match=r"head would run a sink.*until\(") as caught:
+        reduce(rshift, [save, *rest], Extract([1])).head(1)
+    shown = "".join(traceback.format_exception(caught.value))
+    assert ("take(" in shown, "atomic" in shown, fates) == (False, False, ["discarded"])

@@ -95,3 +95,8 @@ def test_a_memory_sink_replaces_or_appends():
     for rows in ("ab", "c"):
         fork(replacing.named("x"), appending).run(rows)
     assert (replacing.rows, appending.rows) == (["c"], ["a", "b", "c"])
+
+
+def test_an_injected_fault_is_noted_under_its_public_name():
+    [note] = (fail_at_row(0) >> list).safe_run([1]).error.__notes__
+    assert note.startswith("headrace: raised in step 'fail_at_row'")

@@ -23,7 +23,9 @@ C = TypeVar("C")
 class When(Generic[In, Out]):
     """A branch that still lacks its `otherwise`, and so is not yet a node."""
 
-    _advice = "Finish when(...) with .otherwise(step), for the inputs that pass no test."
+    @staticmethod
+    def _advice(user: str = "") -> str:
+        return "Finish when(...) with .otherwise(step), for the inputs that pass no test."
 
     def __init__(self, cases: tuple[r.Plan, ...]) -> None:
         self._cases = cases
@@ -46,7 +48,7 @@ class When(Generic[In, Out]):
     if not TYPE_CHECKING:
         # Hidden from type checkers, so that they go on refusing these uses.
         def _unfinished(self, *arguments: object) -> NoReturn:
-            raise WiringError(self._advice)
+            raise WiringError(self._advice())
 
         __rshift__ = __rrshift__ = __and__ = __rand__ = __or__ = __ror__ = run = _unfinished
 

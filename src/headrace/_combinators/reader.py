@@ -57,10 +57,17 @@ class Reader(Generic[Env, Out]):
     node's methods, so write `reader.map(lambda node: node.with_retry())`.
     """
 
-    _advice = (
-        "Call .provide(config) on it first, or join readers with >>, & or |: for a flat group, "
-        "write (a | b | c).map(Node.zip)."
-    )
+    @staticmethod
+    def _advice(user: str) -> str:
+        """For one who handed a reader to `user`, which takes nodes."""
+        if user in ("combine", "parallel"):
+            group = "a & b & c" if user == "combine" else "a | b | c"
+            way = f"for a flat group of readers, write ({group}).map(Node.zip)"
+        elif user in ("each", "keep", "validate", "ensure", "Extract", "Transform", "Load", "Node"):
+            way = f"write reader.map({user})"
+        else:
+            way = f"give {user} the node inside reader.map(lambda node: ...)"
+        return f"Call .provide(config) on it first or, to configure it later, {way}."
 
     if TYPE_CHECKING:
 

@@ -675,10 +675,7 @@ class Node(build.Planned, Generic[In, Out]):
         from headrace._plan import excerpts
 
         count = checks.whole("head's count", count, least=0)
-        try:
-            pipeline(excerpts.head(self._plan, count)).run(value)
-        except excerpts.Seen as seen:
-            return seen.args[0]
+        return excerpts.head(self._plan, count, lambda plan: pipeline(plan).run(value))
 
     def to_mermaid(self) -> str:
         """A Mermaid flowchart of this pipeline."""

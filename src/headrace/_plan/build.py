@@ -33,11 +33,7 @@ def step(value: object, user: str, passing: functions.Passing = "value") -> r.Pl
     if isinstance(value, Planned):
         return value._plan
     if not callable(value):
-        advice = getattr(
-            type(value),
-            "_advice",
-            "If you wrote `load(...)`, try `load`; to start from a constant, try `Extract(value)`.",
-        )
+        advice = getattr(type(value), "_advice", _advice_on_a_constant)(user)
         raise WiringError(
             f"{user} needs a node or a function, not a value of type {type(value).__name__}. "
             + advice
@@ -65,6 +61,10 @@ def _for_more(fn: Any, user: str) -> str:
     if user == "on_failure":
         return "A handler is given only the error. For a fallback on the input, use or_else."
     return f"Use spread({name}) to unpack a tuple, or functools.partial to fix the other arguments."
+
+
+def _advice_on_a_constant(user: str) -> str:
+    return "If you wrote `load(...)`, try `load`; to start from a constant, try `Extract(value)`."
 
 
 def source(value: object) -> r.Plan:
@@ -122,12 +122,15 @@ def _look_through(plan: r.Plan) -> r.Plan:
     return plan
 
 
+AFTER_SINK = (
+    "comes after a sink inside fork or atomic(), where the sink's output is not published yet. "
+    "Move it after the fork or the atomic(). Sinks that should publish together go side by side, "
+    "with & or in a fork. resumable() counts as an atomic()."
+)
+
+
 def after_sink(follower: r.Plan) -> WiringError:
-    return WiringError(
-        f"{text.subject(follower)!r} comes after a sink inside fork or atomic(), where the sink's "
-        "output is not published yet. Move it after the fork or the atomic(). Sinks that should "
-        "publish together go side by side, with & or in a fork. resumable() counts as an atomic()."
-    )
+    return WiringError(f"{text.subject(follower)!r} {AFTER_SINK}")
 
 
 def outside_graph() -> WiringError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NoReturn
 
@@ -83,18 +83,36 @@ def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
     )
 
 
-class Seen(Exception):
+class _Seen(Exception):
     """Carries the rows out of a commit scope, which therefore publishes nothing."""
 
 
-def head(plan: r.Plan, count: int) -> r.Plan:
-    """It raises `Seen`."""
-    rows = r.Chain((_harmless(plan), r.Take((), None, count)), None)
-    return r.Atomic((r.Chain((rows, r.Call((), None, _show, "head")), None),), None)
+def head(plan: r.Plan, count: int, run: Callable[[r.Plan], object]) -> list[object]:
+    """The first rows that `plan` gives when it is `run`."""
+    seen: list[object] = []
+
+    def show(rows: Iterable[object]) -> NoReturn:
+        seen.extend(rows)
+        raise _Seen
+
+    rows = r.Chain((_harmless(plan), r.Take((), "head", count)), None)
+    try:
+        run(r.Atomic((r.Chain((rows, r.Call((), None, show, "head")), None),), None))
+    except _Seen:
+        pass
+    except WiringError as error:
+        # A user's own sink shows itself only as it stages, and the scope that objects is ours.
+        if str(error).endswith(build.AFTER_SINK):
+            raise _would_run("a sink, as a step called stage(); that output is discarded") from None
+        raise
+    return seen
 
 
-def _show(rows: Iterable[object]) -> NoReturn:
-    raise Seen(list(rows))
+def _would_run(sink: str) -> WiringError:
+    return WiringError(
+        f"head would run {sink}. Name the step whose rows you want to see: "
+        'pipeline.until("name").head(...).'
+    )
 
 
 def _harmless(plan: r.Plan) -> r.Plan:
@@ -102,10 +120,7 @@ def _harmless(plan: r.Plan) -> r.Plan:
         plan = rewrite(plan, change)
     for record in walk(plan) if plan.has_sink else ():
         if isinstance(record, r.Call) and record.is_sink:
-            raise WiringError(
-                f"head would run the sink {text.name(record)!r}. Name the step whose rows you want "
-                'to see: pipeline.until("name").head(...).'
-            )
+            raise _would_run(f"the sink {text.name(record)!r}")
     return plan
 
 
