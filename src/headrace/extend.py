@@ -23,11 +23,13 @@ from headrace._node.node import Node, holding
 from headrace._node.options import RejectsSink
 from headrace._plan import build
 from headrace._plan import records as r
+from headrace._values.errors import SharedTargetError
 
 __all__ = [
     "Block",
     "Reading",
     "RejectsSink",
+    "SharedTargetError",
     "Writing",
     "blocks",
     "check_cancelled",

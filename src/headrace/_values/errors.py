@@ -18,6 +18,10 @@ class WiringError(Mistake, TypeError):
     """Steps are put together in a way that cannot work, or that would lose data."""
 
 
+class SharedTargetError(WiringError, ValueError):
+    """Two sinks write one target, so that one would undo the other's work."""
+
+
 class RunningLoopError(Mistake, RuntimeError):
     """Waiting for a coroutine here would block the event loop."""
 
@@ -57,3 +61,4 @@ def failures(error: BaseException) -> tuple[BaseException, ...]:
 # So that a traceback shows the name that users import.
 for _error in (InvalidRow, RemoteError, StepTimeout, StreamAborted, TooManyRejects, WiringError):
     _error.__module__ = "headrace"
+SharedTargetError.__module__ = "headrace.extend"

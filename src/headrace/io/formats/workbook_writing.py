@@ -14,7 +14,7 @@ from typing import IO, Any
 from xlsxwriter import Workbook as Writer
 from xlsxwriter.exceptions import FileCreateError
 
-from headrace.extend import discard_on_failure, stage
+from headrace.extend import SharedTargetError, discard_on_failure, stage
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError
 from headrace.io.formats.excel_cells import Cell, as_cell
@@ -92,7 +92,7 @@ class _Sheet:
         key = "workbook", self.output.location.identity
         sheets = shared.setdefault(key, {})
         if sheets.setdefault(self.output.title.casefold(), self) is not self:
-            raise ValueError(f"two sinks write {self.output}; give each a sheet= of its own")
+            raise SharedTargetError(f"two sinks write {self.output}; give each a sheet= of its own")
         # Taken out, so that a sheet which comes too late is refused as a second writer.
         return None if len(sheets) > 1 else lambda: self._build(shared.pop(key).values(), shared)
 

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from typing import IO, Any, NamedTuple
 
+from headrace.extend import SharedTargetError
 from headrace.io.errors import StoreError, translated
 
 
@@ -111,7 +112,7 @@ class Location(ABC):
 def claim(shared: dict[Any, Any], target: str) -> None:
     """Refuse a second output for `target` in one publication, as it would replace the first."""
     if ("claimed", target) in shared:
-        raise ValueError(f"two sinks write {target}; give each a location of its own")
+        raise SharedTargetError(f"two sinks write {target}; give each a location of its own")
     shared["claimed", target] = True
 
 
