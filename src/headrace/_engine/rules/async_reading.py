@@ -87,6 +87,7 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
                 if opened.region.token.cancelled:
                     raise Cancelled
             else:
+                opened.note_last_row()
                 stop(guard(), None)
         except GeneratorExit:
             raise
