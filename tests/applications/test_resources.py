@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 import pytest
 
 from headrace import Node, Reader, StepTimeout, WiringError, each, parallel, requires, take
+from headrace._engine.runtime.pool import IS_FREE_THREADED
 from headrace.testing import MemorySink, no_delays
 from tests.support import (
     PATIENCE,
@@ -165,6 +166,8 @@ def test_a_stream_that_outlives_its_run_and_is_dropped_does_not_commit(resource)
     rows = resource.around(each(abs)).run([1, 2])
     next(rows)
     del rows
+    if IS_FREE_THREADED:  # Python leaves the freeing to the thread that made the stream.
+        eventually(lambda: len(resource.log) == 2)
     assert resource.log == ["open", "stopped"]
 
 

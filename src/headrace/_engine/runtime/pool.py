@@ -19,6 +19,8 @@ _Inbox: TypeAlias = Mailbox[tuple[Callable[[], Any], Callable[[Any], object]]]
 
 SOFT_CAP = 512
 IDLE_SECONDS = 1.0
+# There, an object that another thread drops is freed only when the thread that made it next runs.
+IS_FREE_THREADED = "free-threading" in sys.version
 
 # Only single list, set and dict operations touch these; each is atomic, so nobody holds a lock.
 _idle: list[_Inbox] = []

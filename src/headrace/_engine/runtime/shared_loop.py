@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import ThreadPoolExecutor
 
+_WAKING_SECONDS = 0.1
+
 # Empty or of one entry. Threads may race to fill it, and `setdefault` picks one with no lock.
 _running: dict[None, tuple[AbstractEventLoop, int]] = {}
 # For steps that need a loop to themselves. The latest to be used is used again.
@@ -56,9 +58,16 @@ def _serve(ready: Mailbox[BaseException | None]) -> None:
         return ready.put(None)
     ready.put(None)
     asyncio.set_event_loop(mine[0])
+    if pool.IS_FREE_THREADED:
+        _keep_waking(mine[0])
     while True:  # One step's task may stop the loop, or exit, but the other runs need it still.
         with suppress(SystemExit, KeyboardInterrupt):
             mine[0].run_forever()
+
+
+def _keep_waking(loop: AbstractEventLoop) -> None:
+    """Or a stream that was made here, and dropped elsewhere, would stay open while it sleeps."""
+    loop.call_later(_WAKING_SECONDS, _keep_waking, loop)
 
 
 def _executor() -> ThreadPoolExecutor:
