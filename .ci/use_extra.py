@@ -135,6 +135,8 @@ def parquet():
 
 def excel():
     round_trip(hio.write_excel, hio.read_excel, "a.xlsx")
+    hio.write_excel("a.xlsx").run(markup := [{"a": "<r></r>"}])
+    assert (hio.read_excel("a.xlsx") >> list).run() == markup
 
 
 def jobs():
