@@ -21,6 +21,7 @@ SOFT_CAP = 512
 IDLE_SECONDS = 1.0
 # There, an object that another thread drops is freed only when the thread that made it next runs.
 IS_FREE_THREADED = "free-threading" in sys.version
+LONGEST_SLEEP = 0.1 if IS_FREE_THREADED else -1
 
 # Only single list, set and dict operations touch these; each is atomic, so nobody holds a lock.
 _idle: list[_Inbox] = []

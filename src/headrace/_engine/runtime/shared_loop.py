@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import ThreadPoolExecutor
 
-_WAKING_SECONDS = 0.1
-
 # Empty or of one entry. Threads may race to fill it, and `setdefault` picks one with no lock.
 _running: dict[None, tuple[AbstractEventLoop, int]] = {}
 # For steps that need a loop to themselves. The latest to be used is used again.
@@ -67,7 +65,7 @@ def _serve(ready: Mailbox[BaseException | None]) -> None:
 
 def _keep_waking(loop: AbstractEventLoop) -> None:
     """Or a stream that was made here, and dropped elsewhere, would stay open while it sleeps."""
-    loop.call_later(_WAKING_SECONDS, _keep_waking, loop)
+    loop.call_later(pool.LONGEST_SLEEP, _keep_waking, loop)
 
 
 def _executor() -> ThreadPoolExecutor:
