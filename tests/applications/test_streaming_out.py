@@ -343,3 +343,11 @@ def test_any_awaitable_is_awaited_once(run):
 def test_a_future_is_awaited():
     flow = Node(lambda n: asyncio.gather(same_later(n), same_later(-n))).on_loop()
     assert run_async(flow >> sum, 2) == 0
+
+
+def test_a_stream_that_was_made_on_the_thread_that_reads_it_is_closed_once_dropped(source):
+    """Which thread reads it is a matter of timing, and on free-threaded Python that matters."""
+    for _ in range(100):
+        source.log.clear()
+        run_async(Node(source.plain) >> each(abs) >> first, 4)
+        eventually(lambda: source.log == [0, "closed"])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 
-from headrace import each, fork
+from headrace import WiringError, combine, each, fork
 from headrace.io import (
     DataError,
     exists,
@@ -266,3 +266,11 @@ def test_lines_go_to_disk_as_they_come(tmp_path):
 def test_an_unknown_encoding_is_refused_while_building():
     with pytest.raises(LookupError, match="utf-99"):
         write_lines("a.txt", encoding="utf-99")
+
+
+@pytest.mark.parametrize("together", [fork, combine, lambda a, b: (a & b).atomic()])
+def test_two_sinks_for_one_file_give_one_error_however_they_are_joined(tmp_path, together):
+    with pytest.raises(WiringError, match="two sinks write") as caught:
+        together(write_csv(tmp_path / "out"), write_jsonl(tmp_path / "out")).run(NEW)
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), ValueError)
+    assert list(tmp_path.iterdir()) == []

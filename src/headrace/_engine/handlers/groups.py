@@ -23,7 +23,7 @@ from headrace._engine.site import Site, handles
 from headrace._plan import one_shot
 from headrace._plan import records as r
 from headrace._plan.walk import is_member, walk
-from headrace._values.errors import StreamAborted, WiringError
+from headrace._values.errors import SharedTargetError, StreamAborted, WiringError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -44,7 +44,7 @@ def group(site: Site, value: Any, region: Region, made: Made | None = None) -> J
         return (yield from _in_turn(members, value, region))
     if plan.replaced and (target := site.once(_replaced_twice)):
         with notes.Blaming(site, region.run):
-            raise WiringError(f"two sinks write {target}; give each a location of its own")
+            raise SharedTargetError(f"two sinks write {target}; give each a location of its own")
     if plan.operator == "&":
         results: list[Any] = [None] * len(members)
         for index in site.once(_order) if plan.wires else range(len(members)):

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from threading import RLock
 from typing import Any
 
+from headrace._engine.runtime.pool import IS_FREE_THREADED
 from headrace._values.errors import Mistake
 
 APPLICATION_ID = 0x48524A4C  # "HRJL"
@@ -66,7 +67,12 @@ class Journal:
             self._private(self._path + "-wal")
         try:
             connection = sqlite3.connect(
-                self._path, timeout=0, isolation_level=None, check_same_thread=False
+                self._path,
+                timeout=0,
+                isolation_level=None,
+                check_same_thread=False,
+                # A statement that another thread prepared would outlive `close`, and keep the lock.
+                cached_statements=0 if IS_FREE_THREADED else 128,
             )
         except sqlite3.Error as error:
             raise self._broken(error) from error

@@ -71,9 +71,16 @@ def _current() -> Keeper | None:
     return keeper() if keeper else None
 
 
+def _next_call(inbox: Mailbox[Any]) -> Any:
+    # This thread may have made the very stream whose freeing is to end it.
+    while not inbox.wait(pool.LONGEST_SLEEP):
+        pass
+    return inbox.get()
+
+
 def _serve(inbox: Mailbox[Any], calls: set[object], keeper: ref[Keeper]) -> None:
     _here.keeper = keeper
-    while call := inbox.get():
+    while call := _next_call(inbox):
         work, done = call
         result = work()
         calls.discard(work)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from headrace.extend import Writing
+from headrace.extend import SharedTargetError, Writing
 from headrace.io.errors import DataError, StoreError, refused_by_sink
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
@@ -129,7 +129,7 @@ def _open(transaction: Transaction, filling: Filling) -> Table | None:
         if (table := transaction.table(target.table)) is None:
             return None
     if table.id in transaction.modes and "replace" in (transaction.modes[table.id], target.mode):
-        raise ValueError(f"two sinks write {target}, and one of them replaces its rows")
+        raise SharedTargetError(f"two sinks write {target}, and one of them replaces its rows")
     transaction.modes[table.id] = target.mode
     return table
 
