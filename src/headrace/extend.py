@@ -24,6 +24,7 @@ from headrace._node.node import Node, holding
 from headrace._node.options import RejectsSink
 from headrace._plan import build
 from headrace._plan import records as r
+from headrace._values.errors import SharedTargetError
 
 __all__ = [
     "Block",
@@ -31,6 +32,7 @@ __all__ = [
     "Reading",
     "RejectsSink",
     "Request",
+    "SharedTargetError",
     "Writing",
     "blocks",
     "bookmarked_source",
