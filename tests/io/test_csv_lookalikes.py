@@ -53,14 +53,21 @@ def test_what_the_sink_writes_needs_no_option(tmp_path):
             assert getattr(read, "value", read) == table
 
 
-def test_what_it_once_wrote_needs_at_most_the_option_that_the_error_names(tmp_path):
+def test_what_it_once_wrote_needs_at_most_the_options_that_the_errors_name(tmp_path):
     for names, table, delimiter in tables(1500):
         (path := tmp_path / "a.csv").write_text(
             as_first_released(names, table, delimiter), "utf-8", newline=""
         )
-        assert rows(read_csv(path, header=True)) == table
+        assert rows(read_csv(path, header=True, quote='"')) == table
         read = read_csv(path).map(list).safe_run()
-        assert getattr(read, "value", None) == table or "header=True" in str(read.error)
+        assert getattr(read, "value", None) == table or re.search(
+            "header=True|quote='\"'", str(read.error)
+        )
+
+
+def test_vouching_for_the_header_does_not_let_a_stray_quote_join_rows(save):
+    path = save('size,note\n1,"tall\n2,wide"\n')
+    assert "a quote joins 2 lines" in str(failure(read_csv(path, header=True), DataError))
 
 
 @pytest.mark.parametrize("text", ["{\nv\n", "[\n1\n", "<b>n</b>,a\n1,2\n", "ERROR: n,a\n1,2\n"])

@@ -141,12 +141,9 @@ class Records:
         if not may_be_a_table(start, delimiter):
             raise DataError(place, problem)
         if not self._layout.is_vouched_for:
-            raise DataError(place, problem + self._vouching("; if it is a table after all, "))
-
-    def _vouching(self, lead: str) -> str:
-        layout = self._layout
-        can_vouch = layout.header is None and not layout.is_ruby
-        return lead + self._text.advice("header", True) if can_vouch else ""
+            can_vouch = self._layout.header is None and not self._layout.is_ruby
+            advice = f"; if it is a table after all, {self._text.advice('header', True)}"
+            raise DataError(place, problem + advice * can_vouch)
 
     def _is_skipped(self, line: str, blank: str) -> bool:
         if not line.strip(blank):
@@ -233,7 +230,7 @@ class Records:
                 self._text.at(number),
                 f"a quote joins {count} lines, each of which is also a whole row. To read {count} "
                 f"rows, with the quotes as text, {advice('quote', None)}; to read one row with "
-                f"line ends in a cell, {advice('quote', chr(34))}" + self._vouching(", or "),
+                f"line ends in a cell, {advice('quote', chr(34))}",
             )
 
     def _judge(self) -> None:

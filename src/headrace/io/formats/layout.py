@@ -73,7 +73,7 @@ class Layout:
 
     @property
     def doubts_quotes(self) -> bool:
-        return isinstance(self.quote, _Unstated) and not self.is_vouched_for
+        return isinstance(self.quote, _Unstated)
 
 
 def check_delimiter(delimiter: str) -> None:
