@@ -63,6 +63,8 @@ class Site:
         self.level: int = 0 if parent is None else parent.level + 1
         self.prepared: dict[object, Any] = {}
         self._handler = _HANDLERS[type(plan)]
+        if type(plan) is r.Call and plan.passing == "value" and watch is None:
+            self.function = plan.fn
         if step is not None and not isinstance(plan, r.Observed):
             self._handler = partial(watched, self._handler)
 

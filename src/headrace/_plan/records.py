@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from headrace._values.retry import RetryConfig
 
 MAX_DEPTH = 100
+_ALL = 2**62
 
 #: For each graph that is being built, the records that have been made from its wires.
 wired: dict[int, list[Plan]] = {}
@@ -30,7 +31,8 @@ class Plan(Frozen):
 
     kind: ClassVar[str]
     depth: ClassVar[int] = 0
-    takes_input: ClassVar[bool]
+    takes_input: ClassVar[bool] = False
+    _given_input: ClassVar[int] = 1  # How many of its first parts are.
     awaits: ClassVar[bool] = False
     has_sink: ClassVar[bool] = False
     replaced: ClassVar[str | None] = None  # One of the targets that its sinks replace.
@@ -41,6 +43,8 @@ class Plan(Frozen):
         for index, part in enumerate(state["parts"]):
             if part.depth >= depth:
                 depth = part.depth + self._nests(index)
+            if part.takes_input and index < self._given_input:
+                state["takes_input"] = True
             if part.awaits:
                 state["awaits"] = True
             if part.has_sink:
@@ -56,10 +60,7 @@ class Plan(Frozen):
             state["wires"] = wires
             if (made := wired.get(max(wires))) is not None:
                 made.append(self)
-        state["depth"], state["takes_input"] = depth, self._takes_input()
-
-    def _takes_input(self) -> bool:
-        return self.parts[0].takes_input
+        state["depth"] = depth
 
     def _nests(self, index: int) -> bool:
         return True
@@ -90,9 +91,6 @@ class Constant(Plan):
     kind = "constant"
     value: object
 
-    def _takes_input(self) -> bool:
-        return False
-
 
 class Chain(Plan):
     """Linked as a tree and flattened once, since joining tuples at each `>>` is quadratic."""
@@ -115,11 +113,10 @@ class Group(Plan):
     executor: Executor | None = None
     fail_fast: bool = False
 
-    def _takes_input(self) -> bool:
-        return any(part.takes_input for part in self.parts)
+    _given_input = _ALL
 
     def _nests(self, index: int) -> bool:
-        return not self.continues(index)
+        return self.flat or not self.continues(index)
 
     def continues(self, index: int) -> bool:
         left = self.parts[0]
@@ -134,8 +131,7 @@ class Group(Plan):
 class Tap(Plan):
     kind = "tap"
 
-    def _takes_input(self) -> bool:
-        return True
+    takes_input = True
 
 
 class Bind(Plan):
@@ -143,8 +139,9 @@ class Bind(Plan):
 
     kind = "flat_map"
 
-    def _takes_input(self) -> bool:
-        return self.parts[0].takes_input or not self.parts[0].wires
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["takes_input"] = self.takes_input or not self.parts[0].wires
 
 
 class Branch(Plan):
@@ -152,8 +149,7 @@ class Branch(Plan):
 
     kind = "when"
 
-    def _takes_input(self) -> bool:
-        return any(part.takes_input for part in self.parts)
+    _given_input = _ALL
 
 
 class Ensure(Plan):
@@ -171,10 +167,7 @@ class Graph(Plan):
         super().__post_init__()
         if outer := self.wires - {self.key}:
             wired.get(max(outer), []).append(self)
-        vars(self)["wires"] = outer
-
-    def _takes_input(self) -> bool:
-        return self.key in self.wires
+        vars(self).update(takes_input=self.key in self.wires, wires=outer)
 
 
 class Input(Plan):
@@ -187,9 +180,6 @@ class Input(Plan):
     def __post_init__(self) -> None:
         vars(self)["wires"] = frozenset({self.key})
         super().__post_init__()
-
-    def _takes_input(self) -> bool:
-        return False
 
 
 class Shared(Plan):
@@ -212,8 +202,7 @@ class Using(Plan):
         super().__post_init__()
         vars(self)["awaits"] = opens_async(self.open)
 
-    def _takes_input(self) -> bool:
-        return True
+    takes_input = True
 
 
 class Wrapper(Plan):
@@ -243,8 +232,7 @@ class OrElse(Recover):
 
     kind = "or_else"
 
-    def _takes_input(self) -> bool:
-        return any(part.takes_input for part in self.parts)
+    _given_input = _ALL
 
 
 class Limited(Wrapper):
@@ -307,8 +295,7 @@ class Streaming(Plan):
                     "or each item its own place: each(lambda x: write_csv(path_for(x)).run(x))."
                 )
 
-    def _takes_input(self) -> bool:
-        return True
+    takes_input = True
 
 
 class Rejecting(Streaming):
@@ -327,9 +314,7 @@ class Source(Rejecting):
     name: str
     place: str | None
     allow_empty: bool
-
-    def _takes_input(self) -> bool:
-        return False
+    takes_input, _given_input = False, 0
 
 
 class RejectingSink(Call, Rejecting):

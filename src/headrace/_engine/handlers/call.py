@@ -37,8 +37,9 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
 
             value = Readable(value, region)
     elif region.provided and on_loop.stays_on_loop(region):
-        value = yield from _collected(site, value, region)
-        if plan.has_sink or on_loop.may_wait_for_loop(value, run):
+        if is_lazy := bool(one_shot.iterators(value)):
+            value = yield from _collected(site, value, region)
+        if plan.has_sink or (is_lazy and on_loop.may_wait_for_loop(value, run)):
             yield from off_loop(region)
         elif not run.on_loop():
             return (yield from on_loop.there(call(site, value, region), region))

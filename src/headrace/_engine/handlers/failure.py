@@ -94,7 +94,12 @@ def _delay(plan: r.Retry, error: Exception, failed: int) -> float:
 @handles(r.Recover, r.OrElse)
 def recover(site: Site, value: Any, region: Region) -> Job:
     (body, fallback), repeats = site.children, isinstance(site.plan, r.OrElse)
-    if repeats and body.plan.takes_input and fallback.plan.takes_input:
+    if (
+        repeats
+        and one_shot.iterators(value)
+        and body.plan.takes_input
+        and fallback.plan.takes_input
+    ):
         with notes.Blaming(site, region.run):
             refusals.refuse_rereading(value, "both sides of or_else", "Put `>> list` before it.")
     attempt = Ledger(region)
@@ -139,6 +144,8 @@ def timeout(site: Site, value: Any, region: Region) -> Job:
 def _limited(site: Site, value: Any, region: Ledger) -> Job:
     seconds, (body,) = cast(r.Timeout, site.plan).seconds, site.children
     outcomes = yield from groups.together([body], value, region, seconds)
+    if outcomes and outcomes[0].error is None and not one_shot.iterators(outcomes[0].value):
+        return outcomes[0].value
     with notes.Blaming(site, region.run):
         if outcomes is None:
             error = StepTimeout(f"{text.subject(body.plan)!r} did not finish within {seconds:g} s")

@@ -102,11 +102,13 @@ class _Written(NamedTuple):
 
 
 def _worked_out(site: Site, region: Region) -> Job:
-    sinks = scope.SinkWatch(region)
+    sinks = scope.SinkWatch(region) if Scope in region.provided else None
     result = yield from site.execute(None, region)
-    with notes.Blaming(site, region.run):
-        refusals.refuse_rereading(result, f"each use of {text.subject(site.plan)!r}", _WAY_OUT)
-    sinks.admit(cast(Site, site.parent))  # Its users all come after it.
+    if one_shot.iterators(result):
+        with notes.Blaming(site, region.run):
+            refusals.refuse_rereading(result, f"each use of {text.subject(site.plan)!r}", _WAY_OUT)
+    if sinks:
+        sinks.admit(cast(Site, site.parent))  # Its users all come after it.
     return result
 
 
@@ -159,7 +161,7 @@ def _end(values: Values) -> Job:
 
 
 def _values_of(site: Site, region: Region) -> Values:
-    values, key = region.find(Values), cast(r.Input | r.Shared, site.plan).key
+    values, key = region.find(Values), cast("r.Input | r.Shared", site.plan).key
     while values is not None and values.key != key:
         values = values.outer
     if values is None:

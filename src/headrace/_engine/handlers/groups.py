@@ -143,10 +143,11 @@ def together(
     limit = None if seconds is None else TimeLimit(region.token, seconds)
     token = limit or ChildToken(region.token)
     try:
-        shared = Region(region, token=token)
-        jobs = [site.execute(value, Region(shared)) for site in sites]
-        if limit:  # What it opens once it has been abandoned, no region around it will close.
-            jobs = [contained(job, shared) for job in jobs]
+        shared, jobs = Region(region, token=token), []
+        for site in sites:
+            job = site.execute(value, Region(shared))
+            # What a timed job opens once it has been abandoned, no region around it will close.
+            jobs.append(contained(job, shared) if limit else job)
         return (yield Together(jobs, shared, awaits, limit))
     finally:
         token.detach()

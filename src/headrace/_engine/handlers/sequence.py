@@ -10,6 +10,7 @@ from headrace._engine.handlers import rows
 from headrace._engine.handlers.call import checked
 from headrace._engine.handlers.scope import SinkWatch
 from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
@@ -64,7 +65,7 @@ def _stretched(chain: Site, steps: list[Site], region: Region) -> Iterator[Site]
 
 def through(steps: Sequence[Site], value: Any, is_under_way: bool, region: Region) -> Job:
     """`is_under_way` if `value` is the result of an earlier step, rather than the input."""
-    sinks = SinkWatch(region) if region.provided else None
+    sinks = SinkWatch(region) if Scope in region.provided else None
     for step in steps:
         if is_under_way:
             first = step.children[0] if type(step) is _Stretch else step
