@@ -272,7 +272,7 @@ def test_plain_pickle_names_the_step_that_it_cannot_carry():
         (lambda: take(-1), "at least 0"),
         (lambda: fold(max), "start value"),
         (lambda: fold((n for n in [1]), max), "factory="),
-        (lambda: join(inc, inc, how="outer"), "'inner' or 'left'"),
+        (lambda: join(inc, inc, how="outer"), "'left' or 'full'"),
         (lambda: double.observed(print), "Observer"),
     ],
 )

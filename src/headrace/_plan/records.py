@@ -32,7 +32,7 @@ class Plan(Frozen):
     kind: ClassVar[str]
     depth: ClassVar[int] = 0
     takes_input: ClassVar[bool] = False
-    _given_input: ClassVar[int] = 1  # How many of its first parts are.
+    _given_input: ClassVar[int] = 1  # How many of its first parts are given its input.
     awaits: ClassVar[bool] = False
     has_sink: ClassVar[bool] = False
     replaced: ClassVar[str | None] = None  # One of the targets that its sinks replace.
@@ -112,7 +112,6 @@ class Group(Plan):
     flat: bool = False
     executor: Executor | None = None
     fail_fast: bool = False
-
     _given_input = _ALL
 
     def _nests(self, index: int) -> bool:
@@ -130,7 +129,6 @@ class Group(Plan):
 
 class Tap(Plan):
     kind = "tap"
-
     takes_input = True
 
 
@@ -148,7 +146,6 @@ class Branch(Plan):
     """Parts: test, step, test, step, and so on; then the step for all other inputs."""
 
     kind = "when"
-
     _given_input = _ALL
 
 
@@ -197,12 +194,11 @@ class Using(Plan):
     provide: Callable[[Any], Any]
     open: Callable[[], Any]
     name: str
+    takes_input = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self)["awaits"] = opens_async(self.open)
-
-    takes_input = True
 
 
 class Wrapper(Plan):
@@ -231,7 +227,6 @@ class OrElse(Recover):
     """Its second part is given the input, and not the error."""
 
     kind = "or_else"
-
     _given_input = _ALL
 
 
@@ -284,6 +279,7 @@ class Streaming(Plan):
     """A step that makes or reads a stream. Its first `functions` parts are called per item."""
 
     functions: ClassVar[int] = 0
+    takes_input = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -294,8 +290,6 @@ class Streaming(Plan):
                     "replace the one before. Give the sink the whole stream, as in `rows >> sink`, "
                     "or each item its own place: each(lambda x: write_csv(path_for(x)).run(x))."
                 )
-
-    takes_input = True
 
 
 class Rejecting(Streaming):
