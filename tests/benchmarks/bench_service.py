@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
+from statistics import median
 from subprocess import PIPE
 from time import process_time
 from typing import Annotated
@@ -66,16 +67,18 @@ class Pooled:
 
 
 async def compare(other, settings, work, callers, path, item, target=""):
-    times = [float("inf")] * 2
+    # The median of many short rounds, since the best of them moves by several points.
+    rounds = [], []
     async with served(app_by_hand(settings)) as theirs, served(create_app(settings)) as ours:
-        for _ in range(12):
-            for n, port in enumerate((theirs, ours)):
+        for _ in range(100 if target else 25):
+            for spent, port in zip(rounds, (theirs, ours), strict=True):
                 began = process_time()
                 other.stdin.write(
-                    json.dumps([callers, port, path, item, 40 // callers]).encode() + b"\n"
+                    json.dumps([callers, port, path, item, 20 // callers]).encode() + b"\n"
                 )
                 assert await other.stdout.readline() == b"done\n"
-                times[n] = min(times[n], (process_time() - began) / 40)
+                spent.append((process_time() - began) / 20)
+    times = [*map(median, rounds)]
     assert not [thread for thread in threading.enumerate() if thread.name == "headrace"]
     detail = f"{times[1] * 1000:.2f} ms and {times[0] * 1000:.2f} ms"
     return Figure(
