@@ -536,3 +536,11 @@ def test_a_step_that_runs_a_stream_keeps_its_handler_so_that_a_failure_closes_it
     error = node.run([source := Source([0, 1])])
     assert isinstance(error, ZeroDivisionError)
     assert source.closed
+
+
+def test_it_may_read_a_stream_with_rejects_that_another_run_has_returned():
+    aside = MemorySink()
+    summing = Node(lambda held: sum(held[0])).with_retry()
+    assert summing.run([[1]]) == summing.run([[1]])
+    assert summing.run([each(int, rejects=aside).run("1x2")]) == 3
+    assert [row.item for row in aside.rows] == ["x"]

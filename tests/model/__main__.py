@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+from headrace._engine.runtime import pool
 from tests.model.check import check_seed
 
 
@@ -18,6 +19,8 @@ def main():
             except AssertionError as error:
                 seen["failed"] += 1
                 print(*traceback.format_exception(error, limit=-1), sep="", flush=True)
+                if pool.busy():  # Every later plan would wait for that thread too.
+                    break
     print(dict(sorted(seen.items())))
     return bool(seen["failed"])
 

@@ -30,6 +30,7 @@ def check_seed(seed, folder):
     seen = Counter(plans=1, undecided=model.undecided, loose=bool(model.loose_calls))
     seen.update([f"fault {fault and fault.kind}", f"ends in {type(model.error).__name__}"])
     seen.update(published=bool(model.published))
+    seen.update(f"streamed {part['streamed']}" for part in plan.walk() if part["streamed"])
     noted = {}
     for paths, ways in WAYS:
         with ExitStack() as stack:

@@ -171,6 +171,9 @@ class Generator:
             source.options["closed"] = True
         if self.random.random() < 0.15:
             source.options["using"] = self.pick("plain", "async")
+        if end.kind == "gather" and self.random.random() < 0.4:
+            is_async = "loop" in where or self.pick(True, False)  # There `with` could not await.
+            return self.part("flow", source, *steps, end, streamed="async" if is_async else "plain")
         return self.part("flow", source, *steps, end)
 
     def rejects(self):

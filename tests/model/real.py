@@ -235,7 +235,19 @@ class Builder:
         return a.atomic()
 
     def flow(self, part, *steps):
-        return reduce(lambda a, b: self.retry(part, a) if b is None else a >> b, steps)
+        if part["streamed"]:
+            steps = steps[:-1]
+        flow = reduce(lambda a, b: self.retry(part, a) if b is None else a >> b, steps)
+
+        def read(value):
+            with flow.stream(value) as rows:
+                return list(rows)
+
+        async def read_async(value):
+            async with flow.stream(value) as rows:
+                return [row async for row in rows]
+
+        return {None: flow, "plain": Node(read), "async": Node(read_async)}[part["streamed"]]
 
     branch = flow
 

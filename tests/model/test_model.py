@@ -18,6 +18,13 @@ def test_the_engine_agrees_with_the_model(batch, tmp_path):
     wanted += [f"handover after {kind}" for kind in ("Boom", "NoneType")]
     wanted += [f"handover {depth} deep" for depth in (1, 2, 3, 4)]
     wanted += ["handover in call", "handover in group"]
+    wanted += ["streamed plain", "streamed async"]
     wanted += [f"fault {kind}" for kind in ("once", "always", "bug", "timeout", "halt")]
     wanted += [f"ends in {kind}" for kind in ("NoneType", "Boom", "StepTimeout", "TooManyRejects")]
     assert [each for each in wanted if not seen[each]] == []
+
+
+@pytest.mark.parametrize("seed", [1057, 3621])
+def test_a_timeout_while_a_stream_is_opened_or_read_leaves_no_thread(seed, tmp_path):
+    seen = check_seed(seed, tmp_path)
+    assert min(seen["streamed async"], seen["fault timeout"]) > 0

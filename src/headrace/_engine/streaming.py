@@ -73,10 +73,10 @@ class OpenRows(Generic[Row]):
     async def __aenter__(self) -> AsyncIterator[Row]:
         from headrace._engine.rules.async_reading import Reader
 
-        if self._rows is None:
+        if is_first := self._rows is None:
             self._keeper = Keeper()  # A source may be bound to the thread that opened it.
         outcome = await runs.run_async(self._started, self._keeper)
-        if outcome.error is not None and self._rows is None:
+        if outcome.error is not None and is_first:
             self._keeper.finish()
         rows = _unwrapped(outcome)
         rows.reader = Reader(rows, None if self._keeper.is_claimed else self._keeper)

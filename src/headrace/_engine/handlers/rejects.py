@@ -95,7 +95,7 @@ class Rejects:
             region = self._opened.home
         with notes.Blaming(self._site.children[-1], region.run):
             try:
-                _refuse_overwriting(outputs, region)
+                _refuse_overwriting(outputs, region, self._opened.home)
             except WiringError as error:
                 commit.discard_all(outputs, error)
                 raise
@@ -140,8 +140,10 @@ class Rejects:
         return error
 
 
-def _refuse_overwriting(outputs: list[commit.Output], region: Region) -> None:
-    runs = [each for each in ledger.ledgers(region) if each.run is not OUTSIDE.run]
+def _refuse_overwriting(outputs: list[commit.Output], region: Region, home: Region) -> None:
+    # The reader may be generated code that is in no run.
+    around = *ledger.ledgers(home), *ledger.ledgers(region)
+    runs = [each for each in around if each.run is not OUTSIDE.run]
     written = runs[-1].rejects_written
     for output in outputs:
         if output.name is None or output.appends:

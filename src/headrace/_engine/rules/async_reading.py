@@ -185,6 +185,7 @@ class ThreadReader(AsyncIterator[Any]):
         self._is_closed, self._aborted = True, Stop(reason, why).why
         if self._is_pulling:
             self._token.cancel()
+            self._context = self._context.copy()  # The pull is in it, perhaps on another thread.
         call = self._call(partial(stop, self._guard, reason, why))
         self._keeper.finish()
         self._token.detach()
