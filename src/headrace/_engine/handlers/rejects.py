@@ -141,10 +141,10 @@ class Rejects:
 
 
 def _refuse_overwriting(outputs: list[commit.Output], region: Region, home: Region) -> None:
-    # The reader may be generated code that is in no run.
-    around = *ledger.ledgers(home), *ledger.ledgers(region)
-    runs = [each for each in around if each.run is not OUTSIDE.run]
-    written = runs[-1].rejects_written
+    # The reader may be in no run: generated code, or a task that has outlived its step.
+    around = [*ledger.ledgers(home), *ledger.ledgers(region)]
+    runs = [each for each in around if each.run is not OUTSIDE.run] or around
+    written = runs[-1].rejects_written if runs else set()
     for output in outputs:
         if output.name is None or output.appends:
             continue
