@@ -539,9 +539,9 @@ def test_a_step_that_runs_a_stream_keeps_its_handler_so_that_a_failure_closes_it
 
 
 def test_it_may_read_a_stream_with_rejects_that_another_run_has_returned():
-    aside = MemorySink()
+    aside = MemorySink(append=True)
     summing = Node(lambda held: sum(held[0])).with_retry()
     assert summing.run([[1]]) == summing.run([[1]])
     assert summing.run([each(int, rejects=aside).run("1x2")]) == 3
     assert summing.run([each(each(int, rejects=aside) >> sum).run(["1y2"])]) == 3
-    assert [row.item for row in aside.rows] == ["y"]
+    assert [row.item for row in aside.rows] == ["x", "y"]

@@ -229,6 +229,8 @@ class Schema:
         return self.make(*self.values(keys, self._match_keys(keys), list(row.values())))
 
     def value(self, field: Field, cell: Any) -> Any:
+        if type(cell) is field.kind is int:
+            return cell
         is_text = field.kind in (str, Any, object)
         if cell is None or (isinstance(cell, str) and not is_text and not cell.strip()):
             if field.optional:
