@@ -25,6 +25,8 @@ from headrace.io import (
     write_parquet,
     write_sql,
 )
+from headrace.io.formats import arrow_reading
+from headrace.io.records.build import Alike
 from tests.io.helpers import Sale, Status, failure, quick, rows
 
 OSLO = ZoneInfo("Europe/Oslo")
@@ -274,3 +276,14 @@ NANO, NOON = pa.timestamp("ns"), datetime(2024, 7, 1, 12)
 def test_nested_values_have_the_types_of_python_and_not_of_pandas(kind, value):
     table = pa.table({"v": pa.array([value], kind)})
     assert repr(rows(from_arrow(table))) == repr([{"v": value}])
+
+
+@pytest.mark.parametrize("kind", KINDS[:9], ids=range(9))
+@quick
+@given(data=st.data())
+def test_a_plain_column_knows_the_classes_of_its_values(kind, data):
+    values = data.draw(st.lists(st.none() | kind, min_size=1, max_size=4))
+    column = to_arrow().run([{"a": value} for value in values]).column("a").combine_chunks()
+    cells = arrow_reading._marked(arrow_reading._values, column)
+    assert type(cells) is Alike or pa.types.is_binary(column.type) or not any(values)
+    assert getattr(cells, "kinds", set(map(type, cells))) == set(map(type, cells))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias, get_args
 
@@ -15,7 +16,7 @@ from headrace.extend import Reading
 from headrace.io.errors import DataError
 from headrace.io.formats.arrow_types import Kind, declared
 from headrace.io.formats.header import repeated
-from headrace.io.records.build import Batch
+from headrace.io.records.build import Alike, Batch
 from headrace.io.records.columns import listed
 from headrace.io.records.tabular import BadCell, Flawed, Rows
 
@@ -96,7 +97,16 @@ def _cells(name: str, convert: Convert, column: Any) -> list[Any]:
 def _converter(rows: Rows, name: str) -> Convert:
     field = rows.schema and rows.schema.field_for(name)
     hints = (field.kind, *get_args(field.kind)) if field else ()
-    return _for_decimals if any(_has_decimals(declared(hint)) for hint in hints) else _values
+    convert = _for_decimals if any(_has_decimals(declared(hint)) for hint in hints) else _values
+    return partial(_marked, convert) if field else convert
+
+
+def _marked(convert: Convert, column: Any) -> list[Any]:
+    """Spares a record's field from looking at the class of each value."""
+    kind, is_a = column.type, pa.types
+    is_plain = is_a.is_primitive(kind) or is_a.is_string(kind) or is_a.is_decimal(kind)
+    values = convert(column)
+    return Alike(values, has_gaps=column.null_count > 0) if is_plain else values
 
 
 def _has_decimals(kind: Kind) -> bool:

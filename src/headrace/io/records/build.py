@@ -25,6 +25,15 @@ Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
 Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
 
 
+class Alike(list[Any]):
+    """A column whose values are known to be all of one class, or None."""
+
+    def __init__(self, values: list[Any], *, has_gaps: bool) -> None:
+        super().__init__(values)
+        first = next((value for value in values if value is not None), None)
+        self.kinds = {type(first), NoneType} if has_gaps else {type(first)}
+
+
 def records(
     schema: Schema,
     header: Sequence[str],
@@ -128,7 +137,7 @@ def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
 def _typed_column(
     schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]
 ) -> Sequence[Any]:
-    kinds, found = set(map(type, cells)), None
+    kinds, found = set(cells.kinds if type(cells) is Alike else map(type, cells)), None
     if has_gaps := field.optional and NoneType in kinds:
         kinds.remove(NoneType)
     if field.kind in (str, int, bool, Decimal, date, datetime) and kinds <= {field.kind}:
