@@ -66,7 +66,6 @@ def error_of(node, value, way):
         (Node(among_others) >> each(parse_later, workers=3) >> list, parse_later),
         (Node(among_others) >> validate(check) >> list, check),
     ],
-    ids=repr,
 )
 def test_it_is_what_the_step_was_given(rest, step, way):
     assert failed_input(error_of(Node(str.strip) >> rest, f" {SECRET} ", way), step) == SECRET
