@@ -396,7 +396,7 @@ def test_a_lazy_result_is_refused_in_the_name_of_resumable():
     "step",
     [
         same >> paid >> same,
-        (same >> paid).with_retry(),
+        (same >> paid).with_retry(initial_delay=0),
         (same >> Node(stamped).on_failure(lambda _: stamped(0)) >> same).checkpoint(version=1),
         Node(lambda x: Node(stamped).or_else(lambda _: stamped(0)).run(x)).checkpoint(version=1),
     ],
