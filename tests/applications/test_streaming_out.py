@@ -21,6 +21,7 @@ from headrace import (
     take,
     validate,
 )
+from headrace._engine.rules import closing
 from headrace.testing import MemorySink
 from tests.support import (
     PATIENCE,
@@ -351,3 +352,12 @@ def test_a_stream_that_was_made_on_the_thread_that_reads_it_is_closed_once_dropp
         source.log.clear()
         run_async(Node(source.plain) >> each(abs) >> first, 4)
         eventually(lambda: source.log == [0, "closed"])
+
+
+def test_closing_waits_for_a_generator_that_has_just_begun_to_close(source):
+    async def main():
+        await anext(rows := source.later(3))
+        await asyncio.gather(rows.aclose(), closing._aclose(rows))
+
+    asyncio.run(main())
+    assert source.log == [0, "closed"]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
+from time import monotonic
 from typing import Any
 
 from headrace._engine.rules.open_stream import close
 from headrace._engine.rules.stream import Demand
 from headrace._engine.runtime import blocking
-from headrace._engine.runtime.cancel import Token
+from headrace._engine.runtime.cancel import GRACE, Token
 from headrace._engine.runtime.effects import Await, Job
 from headrace._engine.runtime.region import Region, Run, Within
 from headrace._plan import one_shot
@@ -64,7 +65,14 @@ def _aclosed(rows: Any, region: Region) -> Job:
 
 
 async def _aclose(rows: Any) -> None:
-    await rows.aclose()
+    import asyncio
+
+    # While we came to the loop, the thread that read it may have begun to close it.
+    deadline = monotonic() + GRACE
+    while getattr(rows, "ag_running", False) and monotonic() < deadline:
+        await asyncio.sleep(0.001)
+    if _can_close(rows):
+        await rows.aclose()
 
 
 def soon(job: Job, run: Run) -> None:
