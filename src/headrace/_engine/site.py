@@ -60,11 +60,10 @@ class Site:
         self.step = step
         self.watch = watch
         self.repeats = repeats
-        self.level: int = 0 if parent is None else parent.level + 1
         self.prepared: dict[object, Any] = {}
         self._handler = _HANDLERS[type(plan)]
-        if type(plan) is r.Call and plan.passing == "value" and watch is None:
-            self.function = plan.fn
+        if type(plan) is r.Call and watch is None:
+            self.function = adapt(plan.fn, plan.passing)
         if step is not None and not isinstance(plan, r.Observed):
             self._handler = partial(watched, self._handler)
 
@@ -81,17 +80,22 @@ class Site:
         found: T = self.prepared[work_out]
         return found
 
-    @cached
+    @property  # Not `cached`, which would cost most sites a `__dict__`, and slow every read.
     def children(self) -> list[Site]:
-        per_item = self.plan.functions if isinstance(self.plan, r.Streaming) else 0
-        found: list[Site] = []
-        for index, plan in enumerate(members(self.plan)):
-            step, repeats = (
-                self.step and self.step._members[index],
-                self.repeats or index < per_item,
-            )
-            found.append(Site(plan, self, index, step, self.watch, repeats))
+        found: list[Site] | None = self.prepared.get(members)
+        if found is None:
+            plan, step, watch, found = self.plan, self.step, self.watch, []
+            per_item = plan.functions if isinstance(plan, r.Streaming) else 0
+            for index, member in enumerate(members(plan)):
+                repeats = self.repeats or index < per_item
+                own = step and step._members[index]
+                found.append(Site(member, self, index, own, watch, repeats))
+            found = self.prepared.setdefault(members, found)
         return found
+
+    @children.setter
+    def children(self, sites: list[Site]) -> None:
+        self.prepared[members] = sites
 
     @cached
     def function(self) -> Callable[..., Any]:
@@ -113,9 +117,9 @@ class Site:
         """Drop the members, whose references to us would keep all of it until a collection."""
         pending = [self]
         for site in pending:
-            if site.plan.parts:
+            if prepared := site.prepared:
                 site.prepared = {}
-                pending += site.__dict__.pop("children", ())
+                pending += prepared.get(members, ())
 
     @cached
     def role(self) -> str | None:

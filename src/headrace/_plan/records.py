@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from headrace._plan.functions import Passing, is_async, opens_async
+from headrace._plan.record import Record
 from headrace._values.errors import WiringError
-from headrace._values.frozen import Frozen
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -19,36 +19,39 @@ if TYPE_CHECKING:
 MAX_DEPTH = 100
 _ALL = 2**62
 
-#: For each graph that is being built, the records that have been made from its wires.
+#: For each graph that is being built, the records that have been made from its wires, in order.
 wired: dict[int, list[Plan]] = {}
 
 
-class Plan(Frozen):
-    """Facts about the whole subtree are worked out from `parts` at once, so no walk is needed."""
+class _Facts:
+    """What holds for a whole subtree. It is worked out from `parts` at once, so needs no walk."""
 
+    depth: int = 0
+    takes_input: bool = False
+    awaits: bool = False
+    has_sink: bool = False
+    replaced: str | None = None  # One of the targets that its sinks replace.
+    wires: frozenset[int] = frozenset()  # The keys of the graphs whose input it needs.
+
+
+class Plan(Record, _Facts):
     parts: tuple[Plan, ...]
     label: str | None
 
     kind: ClassVar[str]
-    depth: ClassVar[int] = 0
-    takes_input: ClassVar[bool] = False
     _given_input: ClassVar[int] = 1  # How many of its first parts are given its input.
-    awaits: ClassVar[bool] = False
-    has_sink: ClassVar[bool] = False
-    replaced: ClassVar[str | None] = None  # One of the targets that its sinks replace.
-    wires: ClassVar[frozenset[int]] = frozenset()  # The keys of the graphs whose input it needs.
 
     def __post_init__(self) -> None:
-        state, depth, wires = self.__dict__, 0, self.wires
-        for index, part in enumerate(state["parts"]):
+        depth, wires = 0, self.wires
+        for index, part in enumerate(self.parts):
             if part.depth >= depth:
                 depth = part.depth + self._nests(index)
             if part.takes_input and index < self._given_input:
-                state["takes_input"] = True
+                self.takes_input = True
             if part.awaits:
-                state["awaits"] = True
+                self.awaits = True
             if part.has_sink:
-                state["has_sink"], state["replaced"] = True, self.replaced or part.replaced
+                self.has_sink, self.replaced = True, self.replaced or part.replaced
             if (more := part.wires) and more is not wires:
                 wires = wires | more if wires else more
         if depth > MAX_DEPTH:
@@ -56,11 +59,10 @@ class Plan(Frozen):
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
                 "count once, so look for a loop that wraps a pipeline again and again."
             )
-        if wires:
-            state["wires"] = wires
-            if (made := wired.get(max(wires))) is not None:
-                made.append(self)
-        state["depth"] = depth
+        self.depth, self.wires = depth, wires
+        for key in wires:
+            if key in wired:
+                wired[key].append(self)
 
     def _nests(self, index: int) -> bool:
         return True
@@ -80,11 +82,10 @@ class Call(Plan):
     replaces: object = False  # True, or what tells the target from others of the same place.
 
     def __post_init__(self) -> None:
-        state = self.__dict__
-        state["takes_input"], state["awaits"] = self.passing != "nothing", is_async(self.fn)
+        self.takes_input, self.awaits = self.passing != "nothing", is_async(self.fn)
         if self.is_sink:
-            state["has_sink"] = True
-            state["replaced"] = (self.place or self.name) if self.replaces else None
+            self.has_sink = True
+            self.replaced = (self.place or self.name) if self.replaces else None
 
 
 class Constant(Plan):
@@ -139,7 +140,7 @@ class Bind(Plan):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["takes_input"] = self.takes_input or not self.parts[0].wires
+        self.takes_input = self.takes_input or not self.parts[0].wires
 
 
 class Branch(Plan):
@@ -162,9 +163,7 @@ class Graph(Plan):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if outer := self.wires - {self.key}:
-            wired.get(max(outer), []).append(self)
-        vars(self).update(takes_input=self.key in self.wires, wires=outer)
+        self.takes_input, self.wires = self.key in self.wires, self.wires - {self.key}
 
 
 class Input(Plan):
@@ -175,7 +174,7 @@ class Input(Plan):
     name: str
 
     def __post_init__(self) -> None:
-        vars(self)["wires"] = frozenset({self.key})
+        self.wires = frozenset({self.key})
         super().__post_init__()
 
 
@@ -198,7 +197,7 @@ class Using(Plan):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["awaits"] = opens_async(self.open)
+        self.awaits = opens_async(self.open)
 
 
 class Wrapper(Plan):
@@ -240,7 +239,7 @@ class OnLoop(Wrapper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["awaits"] = True  # So that whatever starts it does so in a task.
+        self.awaits = True  # So that whatever starts it does so in a task.
 
 
 class Timeout(Wrapper):
@@ -311,13 +310,13 @@ class Source(Rejecting):
     takes_input, _given_input = False, 0
 
 
-class RejectingSink(Call, Rejecting):
-    max_rejects: float | None
+class RejectingSink(Call, Rejecting):  # type: ignore[misc]  # mypy puts the fields in another order.
+    max_rejects: float | None = None
 
     def __post_init__(self) -> None:
         Plan.__post_init__(self)
         replaced = (self.place or self.name) if self.replaces else self.replaced
-        vars(self).update(awaits=is_async(self.fn), has_sink=True, replaced=replaced)
+        self.awaits, self.has_sink, self.replaced = is_async(self.fn), True, replaced
 
 
 class Each(Rejecting):

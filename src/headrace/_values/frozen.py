@@ -50,17 +50,8 @@ class Frozen:
         return {name: getattr(self, name) for name in self._fields}
 
     def __replace__(self, **changes: Any) -> Self:
-        copy = object.__new__(type(self))
-        state, own = copy.__dict__, self.__dict__
-        for name in self._fields:
-            if name in changes:
-                state[name] = changes.pop(name)
-            elif name in own:
-                state[name] = own[name]
-        if changes:
-            raise TypeError(f"{type(self).__name__} has no field {min(changes)!r}")
-        copy.__post_init__()
-        return copy
+        values = [changes.pop(n) if n in changes else getattr(self, n) for n in self._fields]
+        return type(self)(*values, **changes)
 
 
 class Value(Frozen):

@@ -11,10 +11,12 @@ from headrace._engine.observe.observer import report
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.bookmarks import note_lost_sink
 from headrace._engine.rules.catching import matches
-from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.cleanup import contained, succeed, unwind
 from headrace._engine.rules.ledger import Ledger, note_receipts
+from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.rules.recording import Recording
-from headrace._engine.runtime.effects import Job, Sleep
+from headrace._engine.runtime.cancel import TimeLimit
+from headrace._engine.runtime.effects import Job, Sleep, Together
 from headrace._engine.runtime.pacing import Pace, turn
 from headrace._engine.runtime.region import Region
 from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
@@ -26,9 +28,15 @@ from headrace._values.errors import StepTimeout
 
 
 def _attempt(body: Site, value: Any, region: Region) -> Job:
-    result = yield from body.execute(value, region)
-    if one_shot.iterators(result):
-        return (yield from with_first_items(result, value, body, region))
+    try:
+        result = yield from body.execute(value, region)
+        if one_shot.iterators(result):
+            result = yield from with_first_items(result, value, body, region)
+    except BaseException as error:
+        yield from unwind(region, error)
+        raise
+    if region.exits:
+        succeed(region)
     return result
 
 
@@ -62,7 +70,7 @@ def retry(site: Site, value: Any, region: Region) -> Job:
     while True:
         attempt = Ledger(region)
         try:
-            return (yield from contained(_attempt(body, value, attempt), attempt))
+            return (yield from _attempt(body, value, attempt))
         except Exception as error:
             failed += 1
             if not matches(config.on, error):
@@ -106,7 +114,7 @@ def recover(site: Site, value: Any, region: Region) -> Job:
     try:
         if repeats and site.plan.takes_input and not body.plan.takes_input:
             hand_over(value, body, region)
-        return (yield from contained(_attempt(body, value, attempt), attempt))
+        return (yield from _attempt(body, value, attempt))
     except Exception as error:
         if not matches(cast(r.Recover, site.plan).on, error):
             raise
@@ -143,7 +151,13 @@ def timeout(site: Site, value: Any, region: Region) -> Job:
 
 def _limited(site: Site, value: Any, region: Ledger) -> Job:
     seconds, (body,) = cast(r.Timeout, site.plan).seconds, site.children
-    outcomes = yield from groups.together([body], value, region, seconds)
+    timed = Region(region, token=(limit := TimeLimit(region.token, seconds)))
+    try:
+        # What the job opens once it has been abandoned, no region around it will close.
+        job = contained(body.execute(value, timed), timed)
+        outcomes = yield Together([job], timed, prefers_loop(body.plan, region), limit)
+    finally:
+        limit.detach()
     if outcomes and outcomes[0].error is None and not one_shot.iterators(outcomes[0].value):
         return outcomes[0].value
     with notes.Blaming(site, region.run):

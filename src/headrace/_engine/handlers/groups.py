@@ -13,7 +13,7 @@ from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.rules.on_loop import prefers_loop
-from headrace._engine.runtime.cancel import Cancelled, ChildToken, TimeLimit, interrupts
+from headrace._engine.runtime.cancel import Cancelled, ChildToken, interrupts
 from headrace._engine.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._engine.runtime.region import Region
 from headrace._engine.shortcut.code import Code, NeedsHandlers, writes
@@ -53,7 +53,7 @@ def group(site: Site, value: Any, region: Region, made: Made | None = None) -> J
         inside = Ledger(region)
         results = yield from contained(_until_one_fails(site, value, inside), inside)
     elif plan.executor is None:
-        results = values((yield from together(members, value, region)))
+        results = values((yield from _together(members, value, region)))
     else:
         results = yield from _remotely(plan.executor, members, value, region)
     if plan.flat:
@@ -133,22 +133,14 @@ def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:
     return result
 
 
-def together(
-    sites: Sequence[Site], value: Any, region: Region, seconds: float | None = None
-) -> Job:
-    """Run `sites` at once, and give their outcomes; or None, if `seconds` pass first."""
-    awaits = any(prefers_loop(site.plan, region) for site in sites)
-    if not awaits and seconds is None:
+def _together(sites: Sequence[Site], value: Any, region: Region) -> Job:
+    """Run `sites` at once, and give their outcomes."""
+    if not (awaits := any(prefers_loop(site.plan, region) for site in sites)):
         yield from off_loop(region)
-    limit = None if seconds is None else TimeLimit(region.token, seconds)
-    token = limit or ChildToken(region.token)
+    shared = Region(region, token=(token := ChildToken(region.token)))
     try:
-        shared, jobs = Region(region, token=token), []
-        for site in sites:
-            job = site.execute(value, Region(shared))
-            # What a timed job opens once it has been abandoned, no region around it will close.
-            jobs.append(contained(job, shared) if limit else job)
-        return (yield Together(jobs, shared, awaits, limit))
+        jobs = [site.execute(value, Region(shared)) for site in sites]
+        return (yield Together(jobs, shared, awaits))
     finally:
         token.detach()
 

@@ -47,7 +47,7 @@ class _Stretch(Site):
 
     def __init__(self, chain: Site, steps: list[Site]) -> None:
         super().__init__(r.Chain(tuple(step.plan for step in steps), None), repeats=chain.repeats)
-        vars(self)["children"] = steps
+        self.children = steps
 
 
 def _stretched(chain: Site, steps: list[Site], region: Region) -> Iterator[Site]:
@@ -195,6 +195,6 @@ def _plan_of(node: object, site: Site) -> r.Plan:
         )
     if node._plan.wires:
         raise build.outside_graph()
-    if site.level > r.MAX_DEPTH:
+    if len([*site.lineage()]) - 1 > r.MAX_DEPTH:
         raise WiringError(f"flat_map has nested this pipeline more than {r.MAX_DEPTH} deep")
     return node._plan

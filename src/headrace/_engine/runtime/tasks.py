@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.runtime import blocking, pacing, pool, shared_loop
 from headrace._engine.runtime.cancel import GRACE, Cancelled, Token, interrupts
@@ -61,9 +61,11 @@ async def drive(
     return state
 
 
-async def until(signal: Token, patience: float | None = None) -> None:
+async def until(
+    signal: Token, patience: float | None = None, loop: asyncio.AbstractEventLoop | None = None
+) -> None:
     """Wait until `signal` is cancelled, from any thread, or for `patience` seconds."""
-    loop = asyncio.get_running_loop()
+    loop = loop or asyncio.get_running_loop()  # On Python 3.11, that is a system call.
     future: asyncio.Future[None] = loop.create_future()
     wake = partial(_wake, future, threading.get_ident())
     signal.listen(wake)
@@ -127,38 +129,46 @@ async def _on_thread(job: Job, token: Token, keeper: Keeper | None) -> Effect | 
     return state
 
 
+class _Ended(Token):
+    """The signal that all the jobs of a `Together` have ended."""
+
+    __slots__ = ("_token", "running")
+
+    def __init__(self, token: Token, running: int) -> None:
+        Token.__init__(self)
+        self._token, self.running = token, running
+
+    def __call__(self, outcome: Outcome) -> None:
+        self.running -= 1
+        if outcome.error is not None and interrupts(outcome.error):
+            self._token.cancel()
+        if not self.running:
+            self.cancel()
+
+
 async def _together(effect: Together) -> list[Outcome] | None:
     jobs, region, _, limit, abandons = effect
-    token, ended = region.token, Token()
-    states: list[Any] = [None] * len(jobs)
-    running = set(range(len(jobs)))
-
-    def note_end(index: int, outcome: Outcome) -> None:
-        states[index] = outcome
-        running.remove(index)
-        if outcome.error is not None and interrupts(outcome.error):
-            token.cancel()
-        if not running:
-            ended.cancel()
-
-    for index, job in enumerate(jobs):
-        # One that ends without waiting for anything needs no task.
-        if type(state := (context := pool.branch_context()).run(resume, job, START)) is Outcome:
-            note_end(index, state)
+    loop, ended = asyncio.get_running_loop(), _Ended(token := region.token, len(jobs))
+    branches = []
+    for job in jobs:
+        branches.append(branch := _Branch(region, ended))
+        state = (context := pool.branch_context()).run(resume, job, START)
+        if isinstance(state, Outcome):  # It has waited for nothing, and so needs no task.
+            branch.end(state)
         else:
-            start(job, region, context, cast(Effect, state), partial(note_end, index))
+            branch.start(job, state, context, loop)
     try:
-        if running:
-            await until(ended, limit.seconds if limit else None)
+        if ended.running:
+            await until(ended, limit.seconds if limit else None, loop)
     except asyncio.CancelledError:
         token.cancel()
         await until(ended, GRACE)
         raise
-    if limit and running:
+    if limit and ended.running:
         limit.expire()
         await until(ended, GRACE)
     is_abandoned = limit.expired if limit else abandons and token.cancelled
-    return None if is_abandoned else states
+    return None if is_abandoned else [branch.outcome for branch in branches]
 
 
 def start(
@@ -175,7 +185,7 @@ def start(
 class _Branch:
     """It reports from inside its task, since a callback would cost a turn of the loop."""
 
-    __slots__ = ("_done", "_region", "_task")
+    __slots__ = ("_done", "_region", "_task", "outcome")
 
     def __init__(self, region: Region, done: Callable[[Outcome], object]) -> None:
         self._region, self._done = region, done
@@ -202,7 +212,7 @@ class _Branch:
         except Exception as error:  # No thread could be had.
             outcome = Outcome(None, error)
         token.unlisten(self._cancel)
-        self._end(outcome)
+        self.end(outcome)
         return outcome
 
     def _cancel(self) -> None:
@@ -210,9 +220,10 @@ class _Branch:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _never_began(self, task: asyncio.Task[Outcome]) -> None:
-        self._end(outcome_of(task))
+        self.end(outcome_of(task))
 
-    def _end(self, outcome: Outcome) -> None:
+    def end(self, outcome: Outcome) -> None:
+        self.outcome = outcome
         self._region.run.tasks.pop(self._task, None)
         self._done(outcome)
 

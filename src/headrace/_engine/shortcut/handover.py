@@ -106,7 +106,7 @@ class Handover:
         if site not in self._begun:
             return site
         begun = Once(site, handler_of(site.plan))
-        vars(begun)["children"] = [self._stand_in(child) for child in site.children]
+        begun.children = [self._stand_in(child) for child in site.children]
         return begun
 
 
