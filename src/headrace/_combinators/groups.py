@@ -282,4 +282,4 @@ def members(steps: tuple[object, ...], user: str) -> tuple[r.Plan, ...]:
         raise WiringError(f"{user} needs at least one step")
     if isinstance(steps[0], list | tuple):
         raise WiringError(f"{user} takes its steps one by one: write {user}(*steps)")
-    return tuple(build.step(step, user) for step in steps)
+    return tuple([build.step(step, user) for step in steps])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from headrace._engine.observe.step import Step
 from headrace._engine.observe.watch import Watch, watched
@@ -16,8 +16,15 @@ from headrace._plan import text
 from headrace._plan.functions import adapt
 from headrace._plan.walk import members
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    P = typing_extensions.TypeVar("P", bound=r.Plan, default=r.Plan, covariant=True)
+else:
+    P = TypeVar("P")
+
 T = TypeVar("T")
-Handler: TypeAlias = Callable[["Site", Any, Region], Job]
+Handler: TypeAlias = Callable[["Site[Any]", Any, Region], Job]
 H = TypeVar("H", bound=Handler)
 
 _HANDLERS: dict[type[r.Plan], Handler] = {}
@@ -37,7 +44,7 @@ def handler_of(plan: r.Plan) -> Callable[..., Job]:
     return _HANDLERS[type(plan)]
 
 
-class Site:
+class Site(Generic[P]):
     """Members are found on first use. Only in an observed run does a site have a `step`."""
 
     is_warm = False  # It has run before, so generating code for it may pay.
@@ -47,7 +54,7 @@ class Site:
 
     def __init__(
         self,
-        plan: r.Plan,
+        plan: P,
         parent: Site | None = None,
         index: int | None = None,
         step: Step | None = None,
@@ -62,7 +69,7 @@ class Site:
         self.repeats = repeats
         self.prepared: dict[object, Any] = {}
         self._handler = _HANDLERS[type(plan)]
-        if type(plan) is r.Call and watch is None:
+        if isinstance(plan, r.Call) and watch is None:
             self.function = adapt(plan.fn, plan.passing)
         if step is not None and not isinstance(plan, r.Observed):
             self._handler = partial(watched, self._handler)
@@ -84,12 +91,11 @@ class Site:
     def children(self) -> list[Site]:
         found: list[Site] | None = self.prepared.get(members)
         if found is None:
-            plan, step, watch, found = self.plan, self.step, self.watch, []
-            per_item = plan.functions if isinstance(plan, r.Streaming) else 0
-            for index, member in enumerate(members(plan)):
-                repeats = self.repeats or index < per_item
+            step, found = self.step, []
+            for member in members(self.plan):
+                repeats = (index := len(found)) < self.plan.functions or self.repeats
                 own = step and step._members[index]
-                found.append(Site(member, self, index, own, watch, repeats))
+                found.append(Site(member, self, index, own, self.watch, repeats))
             found = self.prepared.setdefault(members, found)
         return found
 

@@ -39,6 +39,7 @@ class Plan(Record, _Facts):
     label: str | None
 
     kind: ClassVar[str]
+    functions: ClassVar[int] = 0  # How many of its first parts are called per item of a stream.
     _given_input: ClassVar[int] = 1  # How many of its first parts are given its input.
 
     def __post_init__(self) -> None:
@@ -275,9 +276,8 @@ class Observed(Wrapper):
 
 
 class Streaming(Plan):
-    """A step that makes or reads a stream. Its first `functions` parts are called per item."""
+    """A step that makes or reads a stream."""
 
-    functions: ClassVar[int] = 0
     takes_input = True
 
     def __post_init__(self) -> None:

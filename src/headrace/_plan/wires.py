@@ -54,7 +54,7 @@ def _uses(made: list[r.Plan], result: r.Plan, key: int) -> tuple[dict[r.Plan, in
             own = 1
         for part in record.parts:
             uses[part] = 2 if part in uses else own
-        if isinstance(record, r.Streaming):
+        if record.functions:
             uses.update(dict.fromkeys(record.parts[: record.functions], 2))
     return uses, shared
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import CoroutineType, GeneratorType
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.rules import notes, on_loop
 from headrace._engine.rules.bookmarks import note_lost_sink
@@ -92,8 +92,8 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
 
 
 @writes(r.Call)
-def _write_call(code: Code, site: Site, given: str, into: str) -> None:
-    plan = cast(r.Call, site.plan)
+def _write_call(code: Code, site: Site[r.Call], given: str, into: str) -> None:
+    plan = site.plan
     if makes_generator(plan.fn) or usage(site.gave or object) not in REUSABLE:
         raise NeedsHandlers  # The code would stop here every time.
     function = code.bind(site.function if plan.passing == "optional" else plan.fn)
@@ -170,11 +170,11 @@ def _write_on_loop(code: Code, site: Site, given: str, into: str) -> None:
 
 
 @handles(r.Constant)
-def constant(site: Site, value: Any, region: Region) -> Job:
+def constant(site: Site[r.Constant], value: Any, region: Region) -> Job:
     yield from ()
-    return cast(r.Constant, site.plan).value
+    return site.plan.value
 
 
 @writes(r.Constant)
-def _write_constant(code: Code, site: Site, given: str, into: str) -> None:
-    code.assign(into, code.bind(cast(r.Constant, site.plan).value), is_reusable=True)
+def _write_constant(code: Code, site: Site[r.Constant], given: str, into: str) -> None:
+    code.assign(into, code.bind(site.plan.value), is_reusable=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.handlers import groups
 from headrace._engine.handlers.first_item import with_first_items
@@ -56,8 +56,8 @@ def _why_not_again(attempt: Ledger) -> str | None:
 
 
 @handles(r.Retry)
-def retry(site: Site, value: Any, region: Region) -> Job:
-    config, (body,) = cast(r.Retry, site.plan).config, site.children
+def retry(site: Site[r.Retry], value: Any, region: Region) -> Job:
+    config, (body,) = site.plan.config, site.children
     if body.plan.takes_input and one_shot.iterators(value):
         with notes.Blaming(site, region.run):
             refusals.refuse_rereading(
@@ -82,7 +82,7 @@ def retry(site: Site, value: Any, region: Region) -> Job:
                 notes.add_note(error, f"not retried: {reason}")
                 raise
             attempt.was_retried = True
-            delay = _delay(cast(r.Retry, site.plan), notes.original(error), failed)
+            delay = _delay(site.plan, notes.original(error), failed)
             report(site, "retrying", notes.original(error), delay)
             notes.forget(error, region.run)
         yield Sleep(delay, region)
@@ -100,7 +100,7 @@ def _delay(plan: r.Retry, error: Exception, failed: int) -> float:
 
 
 @handles(r.Recover, r.OrElse)
-def recover(site: Site, value: Any, region: Region) -> Job:
+def recover(site: Site[r.Recover | r.OrElse], value: Any, region: Region) -> Job:
     (body, fallback), repeats = site.children, isinstance(site.plan, r.OrElse)
     if (
         repeats
@@ -116,7 +116,7 @@ def recover(site: Site, value: Any, region: Region) -> Job:
             hand_over(value, body, region)
         return (yield from _attempt(body, value, attempt))
     except Exception as error:
-        if not matches(cast(r.Recover, site.plan).on, error):
+        if not matches(site.plan.on, error):
             raise
         if repeats and (reason := _why_not_again(attempt)):
             notes.add_note(error, f"or_else was not tried: {reason}")
@@ -144,13 +144,13 @@ def _write_first_attempt(code: Code, site: Site, given: str, into: str) -> None:
 
 
 @handles(r.Timeout)
-def timeout(site: Site, value: Any, region: Region) -> Job:
+def timeout(site: Site[r.Timeout], value: Any, region: Region) -> Job:
     inside = Ledger(region)
     return contained(_limited(site, value, inside), inside)
 
 
-def _limited(site: Site, value: Any, region: Ledger) -> Job:
-    seconds, (body,) = cast(r.Timeout, site.plan).seconds, site.children
+def _limited(site: Site[r.Timeout], value: Any, region: Ledger) -> Job:
+    seconds, (body,) = site.plan.seconds, site.children
     timed = Region(region, token=(limit := TimeLimit(region.token, seconds)))
     try:
         # What the job opens once it has been abandoned, no region around it will close.

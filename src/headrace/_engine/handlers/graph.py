@@ -24,9 +24,9 @@ _WAY_OUT = "Put `>> list` before the wire is shared, or read it once, with fork(
 class Values:
     """What one run of a graph has been given, and has worked out so far."""
 
-    def __init__(self, site: Site, given: Any, outer: Region) -> None:
+    def __init__(self, site: Site[r.Graph], given: Any, outer: Region) -> None:
         self.site, self.given, self.outer = site, given, outer.find(Values)
-        self.key = cast(r.Graph, site.plan).key
+        self.key = site.plan.key
         self.region = Region(outer).provide(self)
         self.was_read = self.has_ended = False
         self.work: dict[int, _Work] = {}
@@ -113,8 +113,8 @@ def _worked_out(site: Site, region: Region) -> Job:
 
 
 @handles(r.Graph)
-def graph(site: Site, value: Any, region: Region) -> Job:
-    plan, values = cast(r.Graph, site.plan), Values(site, value, region)
+def graph(site: Site[r.Graph], value: Any, region: Region) -> Job:
+    plan, values = site.plan, Values(site, value, region)
     if plan.rereads_input:
         with notes.Blaming(site, region.run):
             refusals.refuse_rereading(value, "each use of the graph's input", _WAY_OUT)
@@ -133,11 +133,11 @@ def graph(site: Site, value: Any, region: Region) -> Job:
 
 
 @writes(r.Graph)
-def _write_graph(code: Code, site: Site, given: str, into: str) -> None:
+def _write_graph(code: Code, site: Site[r.Graph], given: str, into: str) -> None:
     *definitions, result = site.children
     code.expect_reusable(given)
     wires = [(each, code.variable()) for each in definitions]
-    code.graphs[cast(r.Graph, site.plan).key] = _Written(given, wires, set())
+    code.graphs[site.plan.key] = _Written(given, wires, set())
     code.assign(into, code.part(result, "None"))
 
 
@@ -160,8 +160,8 @@ def _end(values: Values) -> Job:
                 cleanup.fail(work.region, Cancelled())
 
 
-def _values_of(site: Site, region: Region) -> Values:
-    values, key = region.find(Values), cast("r.Input | r.Shared", site.plan).key
+def _values_of(site: Site[r.Input | r.Shared], region: Region) -> Values:
+    values, key = region.find(Values), site.plan.key
     while values is not None and values.key != key:
         values = values.outer
     if values is None:
@@ -171,7 +171,7 @@ def _values_of(site: Site, region: Region) -> Values:
 
 
 @handles(r.Input)
-def given(site: Site, value: Any, region: Region) -> Job:
+def given(site: Site[r.Input], value: Any, region: Region) -> Job:
     yield from ()
     values = _values_of(site, region)
     if values.was_read and one_shot.iterators(values.given):
@@ -182,13 +182,13 @@ def given(site: Site, value: Any, region: Region) -> Job:
 
 
 @writes(r.Input)
-def _write_input(code: Code, site: Site, given: str, into: str) -> None:
-    code.assign(into, code.graphs[cast(r.Input, site.plan).key].given)
+def _write_input(code: Code, site: Site[r.Input], given: str, into: str) -> None:
+    code.assign(into, code.graphs[site.plan.key].given)
 
 
 @handles(r.Shared)
-def shared(site: Site, value: Any, region: Region) -> Job:
-    values, index = _values_of(site, region), cast(r.Shared, site.plan).index
+def shared(site: Site[r.Shared], value: Any, region: Region) -> Job:
+    values, index = _values_of(site, region), site.plan.index
     while True:
         work = values.work.get(index)  # First, since the graph's end leaves only the result.
         if index in values.results:
@@ -205,8 +205,8 @@ def shared(site: Site, value: Any, region: Region) -> Job:
 
 
 @writes(r.Shared)
-def _write_shared(code: Code, site: Site, given: str, into: str) -> None:
-    plan = cast(r.Shared, site.plan)
+def _write_shared(code: Code, site: Site[r.Shared], given: str, into: str) -> None:
+    plan = site.plan
     written: _Written = code.graphs[plan.key]
     definition, variable = written.wires[plan.index]
     if definition not in written.worked_out:

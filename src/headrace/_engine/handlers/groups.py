@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from headrace._engine.handlers.scope import SinkWatch
 from headrace._engine.rules import notes, refusals
@@ -32,8 +32,8 @@ _WIDEST = 50  # Python's parser takes only so many nested brackets.
 
 
 @handles(r.Group)
-def group(site: Site, value: Any, region: Region, made: Made | None = None) -> Job:
-    plan, members = cast(r.Group, site.plan), site.children
+def group(site: Site[r.Group], value: Any, region: Region, made: Made | None = None) -> Job:
+    plan, members = site.plan, site.children
     if made is not None and made.trial is not None:
         made.trial.moved_into(region).returned = True
         members = made.outcome.unwrap().stand_ins(members)
@@ -65,8 +65,8 @@ def group(site: Site, value: Any, region: Region, made: Made | None = None) -> J
 
 
 @writes(r.Group)
-def _write_group(code: Code, site: Site, given: str, into: str) -> None:
-    plan = cast(r.Group, site.plan)
+def _write_group(code: Code, site: Site[r.Group], given: str, into: str) -> None:
+    plan = site.plan
     if plan.executor or plan.fail_fast:
         raise NeedsHandlers
     code.expect_reusable(given)
@@ -152,8 +152,8 @@ def _remotely(executor: Executor, sites: Sequence[Site], value: Any, region: Reg
     return values(remote.run_all(executor, sites, value, region))
 
 
-def _until_one_fails(site: Site, value: Any, region: Ledger) -> Job:
-    executor, errors = cast(r.Group, site.plan).executor, list[BaseException]()
+def _until_one_fails(site: Site[r.Group], value: Any, region: Ledger) -> Job:
+    executor, errors = site.plan.executor, list[BaseException]()
     shared = Region(region, token=(token := ChildToken(region.token)))
 
     def branch(member: Site, own: Region) -> Job:
@@ -197,8 +197,8 @@ def _only_follows(error: BaseException) -> bool:
 
 
 @handles(r.Unnest)
-def unnest(site: Site, value: Any, region: Region) -> Job:
-    width = cast(r.Unnest, site.plan).width
+def unnest(site: Site[r.Unnest], value: Any, region: Region) -> Job:
+    width = site.plan.width
     rest = yield from site.children[0].execute(value, region)
     flat = []
     for found in range(1, width):
@@ -211,8 +211,8 @@ def unnest(site: Site, value: Any, region: Region) -> Job:
 
 
 @writes(r.Unnest)
-def _write_unnest(code: Code, site: Site, given: str, into: str) -> None:
-    (body,), width = site.children, cast(r.Unnest, site.plan).width
+def _write_unnest(code: Code, site: Site[r.Unnest], given: str, into: str) -> None:
+    (body,), width = site.children, site.plan.width
     pairs, members = code.part(body, given), [code.variable() for _ in range(width)]
     is_group = type(plan := body.plan) is r.Group and plan.operator != "then" and not plan.flat
     for depth in range(len(body.children) - 1 if is_group else 0, width - 1):

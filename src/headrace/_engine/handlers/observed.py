@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.observe.observer import Observer
 from headrace._engine.observe.step import Step
@@ -15,8 +15,8 @@ from headrace._plan import records as r
 
 
 @handles(r.Observed)
-def observed(site: Site, value: Any, region: Region) -> Job:
-    plan, step, outer = cast(r.Observed, site.plan), site.step, site.watch
+def observed(site: Site[r.Observed], value: Any, region: Region) -> Job:
+    plan, step, outer = site.plan, site.step, site.watch
     observers = plan.observers
     if step is None:
         step = Step(plan, None, site.path())

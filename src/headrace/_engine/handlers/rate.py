@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.handlers.reuse import reused
 from headrace._engine.runtime.effects import Job
@@ -13,8 +13,8 @@ from headrace._plan import records as r
 
 
 @handles(r.Limited)
-def limited(site: Site, value: Any, region: Region) -> Job:
-    limit = cast(r.Limited, site.plan).rate
+def limited(site: Site[r.Limited], value: Any, region: Region) -> Job:
+    limit = site.plan.rate
     for result in reused(site.children[0], value, region) if region.provided else ():
         return result
     yield from turn(limit, region)

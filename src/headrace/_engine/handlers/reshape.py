@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.handlers import items, row_loop
 from headrace._engine.rules import closing, notes
@@ -20,9 +20,9 @@ from headrace._values.errors import WiringError
 
 
 @handles(r.Reshape)
-def reshape(site: Site, value: Any, region: Region) -> Job:
+def reshape(site: Site[r.Reshape], value: Any, region: Region) -> Job:
     yield from ()
-    plan = cast(r.Reshape, site.plan)
+    plan = site.plan
     if plan.takes_pair:
         with notes.Blaming(site, region.run):
             _check_pair(value, plan.kind)

@@ -52,7 +52,7 @@ class Relay:
 
 
 @handles(r.Resumable)
-def resumable(site: Site, value: Any, region: Region) -> Job:
+def resumable(site: Site[r.Resumable], value: Any, region: Region) -> Job:
     from headrace._engine.rules.session import Session
     from headrace._plan.resuming import inside_scope
 
@@ -61,7 +61,7 @@ def resumable(site: Site, value: Any, region: Region) -> Job:
         if region.find(commit.Scope):
             raise inside_scope()
         region.token.check()
-        inside = Resuming(region, session := Session(cast(r.Resumable, site.plan)))
+        inside = Resuming(region, session := Session(site.plan))
     # Also for a timeout around this, which may leave us inside a call that never returns.
     failure = Cleanup(own := Region(region), partial(session.fail, inside.receipts))
     result = yield from contained(in_scope(partial(_whole, site, value), site, inside), own)

@@ -66,8 +66,8 @@ class Bookmarked(Frozen):
 
 
 @handles(r.Source)
-def source(site: Site, value: Any, region: Region) -> Job:
-    plan = cast(r.Source, site.plan)
+def source(site: Site[r.Source], value: Any, region: Region) -> Job:
+    plan = site.plan
     if not isinstance(plan.fn, Bookmarked):
         return stream(site, region, partial(_read, site, plan.fn))
     # Now, and not at the first row: a sink may ask for the bookmark before it reads.

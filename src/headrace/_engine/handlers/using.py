@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from headrace._engine.handlers.reshape import passed_on
 from headrace._engine.rules import closing, notes, on_loop, open_stream, refusals
@@ -23,7 +23,7 @@ from headrace._values.errors import WiringError
 
 
 @handles(r.Using)
-def using(site: Site, value: Any, region: Region) -> Job:
+def using(site: Site[r.Using], value: Any, region: Region) -> Job:
     use = _Use(site, value, region)
     with notes.Blaming(site, region.run):
         if site.plan.awaits:
@@ -46,9 +46,9 @@ def using(site: Site, value: Any, region: Region) -> Job:
 class _Use:
     """One run's use of a resource."""
 
-    def __init__(self, site: Site, value: Any, region: Region) -> None:
+    def __init__(self, site: Site[r.Using], value: Any, region: Region) -> None:
         self.site, self.value, self.region = site, value, region
-        self.plan = cast(r.Using, site.plan)
+        self.plan = site.plan
         self.held = closing.Held(region.run)
         self._body: Site | None = None
 
@@ -231,26 +231,26 @@ class _InTask:
             self._left.cancel()
 
     async def _entered(self) -> None:
-        from headrace._engine.runtime import tasks
+        from headrace._engine.runtime.tasks import drive, until
 
         use, region = self._use, closing.unstoppable(self._use.region)
         self._token.check()
         manager = use.plan.open() if self._manager is None else self._manager
         config = await manager.__aenter__()
-        self._outcome = await tasks.drive(use.steps(config, self._token), self._token)
+        self._outcome = await drive(use.steps(config, self._token), self._token)
         self._may_cancel, (result, error) = False, self._outcome
         if error is None and (kept := use.kept_open(result, self._leave)) is not None:
             self._outcome, kept = kept, None
             self._delivered.cancel()
             try:
-                await tasks.until(self._released)
+                await until(self._released)
                 error = self._reason
             except BaseException as cancelled:  # By the resource itself, or as the loop closes.
                 error = cancelled
         elif error is not None:
-            await tasks.drive(closing.finished(region), region.token)
+            await drive(closing.finished(region), region.token)
 
         def exit_(*told: object) -> Job:
             return ask(Await(manager.__aexit__(*told), region))
 
-        (await tasks.drive(use.left(error, exit_), region.token)).unwrap()
+        (await drive(use.left(error, exit_), region.token)).unwrap()

@@ -29,9 +29,10 @@ _FRAMELESS = (map, filter, starmap)
 class Located(Protocol):
     """A record at its place in a pipeline."""
 
-    plan: Plan
     repeats: bool
 
+    @property
+    def plan(self) -> Plan: ...
     def path(self) -> str: ...
 
 

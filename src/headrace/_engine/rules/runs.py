@@ -41,7 +41,7 @@ async def run_async(
 ) -> Outcome:
     import asyncio
 
-    from headrace._engine.runtime import tasks
+    import headrace._engine.runtime.tasks as tasks
 
     region = _begin(asyncio.get_running_loop(), since)
     try:

@@ -83,9 +83,9 @@ def start_apart(job: Job, region: Region, *, on_loop: bool) -> Token:
     """Start a job in a region with a token of its own. Gives the signal of its driver's end."""
     let_go = Token()
     if on_loop:
-        from headrace._engine.runtime import tasks
+        from headrace._engine.runtime.tasks import launch
 
-        tasks.launch(job, None, region, pool.branch_context(), lambda _: let_go.cancel())
+        launch(job, None, region, pool.branch_context(), lambda _: let_go.cancel())
     else:
         crew = Crew(region)
         crew.on_report = let_go.cancel

@@ -21,7 +21,7 @@ from headrace._plan.functions import underlying
 Place: TypeAlias = Literal["bare", "block", "loop", "on_loop"]
 
 #: Writes the lines that take a site from the first variable to the second. They may be the same.
-Writer: TypeAlias = Callable[["Code", Site, str, str], None]
+Writer: TypeAlias = Callable[["Code", Site[Any], str, str], None]
 W = TypeVar("W", bound=Writer)
 
 _WRITERS: dict[type[r.Plan], Writer] = {}
