@@ -23,6 +23,7 @@ Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
 
 # Converts a whole column if every cell has its usual form. Otherwise it gives None or raises.
 Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
+_MOST_KNOWN = 5000
 
 
 class Alike(list[Any]):
@@ -227,7 +228,7 @@ def _shortcut(field: Field, notation: Notation) -> Shortcut:
         return partial(_dates, kind)
     is_enum = isinstance(kind, type) and issubclass(kind, Enum)
     if is_enum or kind in (bool, date, datetime) or get_origin(kind) is Literal:
-        return partial(_repeating, field.parse)
+        return _Repeating(field.parse)
     return lambda cells: None
 
 
@@ -257,6 +258,18 @@ def _dates(kind: type[date], cells: Sequence[str]) -> list[date] | None:
     return list(map(kind.fromisoformat, cells)) if is_usual else None
 
 
-def _repeating(parse: Callable[[str], Any], cells: Sequence[str]) -> list[Any]:
-    known = {text: parse(text) for text in set(cells) if text.strip()}
-    return list(map(known.__getitem__, cells))
+class _Repeating(dict[str, Any]):
+    """The shortcut for a column that has few texts, each of which is parsed once."""
+
+    def __init__(self, parse: Callable[[str], Any]) -> None:
+        self._parse = parse
+
+    def __call__(self, cells: Sequence[str]) -> list[Any]:
+        if len(self) > _MOST_KNOWN:
+            self.clear()
+        return list(map(self.__getitem__, cells))
+
+    def __missing__(self, text: str) -> Any:
+        if not text.strip():
+            raise KeyError(text)
+        return self.setdefault(text, self._parse(text))

@@ -114,7 +114,8 @@ class Rows:
             names.append(self.file_column)
             batches = ((lines, [*columns, [file] * len(lines)]) for lines, columns in batches)
         if self.schema is None:
-            return (Block(names, columns) for _, columns in batches)
+            types = [str] * len(names) if is_text else None
+            return (Block(names, columns, types) for _, columns in batches)
         positions = match(self.schema, names)
         return records(self.schema, names, positions, batches, refuse_row, is_text=is_text)
 

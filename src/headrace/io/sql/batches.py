@@ -30,7 +30,7 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
 
 def each_is(pattern: str, text: str) -> bool:
     """Whether every cell of a joined column is empty or fits the pattern."""
-    return re.fullmatch(f"(?:(?:{pattern})?+{CUT})*+", text + CUT, re.ASCII) is not None
+    return re.fullmatch(f"{CUT}*+(?:(?:{pattern}){CUT}++)*+", text + CUT, re.ASCII) is not None
 
 
 # Texts whose kind shows without reading them.
@@ -54,8 +54,10 @@ class Cells:
     of_type: type | None = None
 
     @classmethod
-    def of(cls, column: Collection[Any]) -> Cells:
-        """Raises what `plain` does."""
+    def of(cls, column: Collection[Any], declared: object = None) -> Cells:
+        """`declared` is the column's entry in a block's `types`. Raises what `plain` does."""
+        if declared is str and (cells := cls._of_strings(column)):
+            return cells
         if isinstance(column, Spelled):
             kind = next((kind for kind in _PARSERS if _PARSERS[kind] == column.parse), None)
             if kind and (cells := cls._of_texts(column.texts, kind)):
@@ -64,13 +66,21 @@ class Cells:
         if not (types := set(map(type, values))) <= PLAIN:
             values = list(map(plain, values))
             types = set(map(type, values))
-        if types == {str} and (text := CUT.join(values)).count(CUT) < len(values):
-            return cls(text, {"text"}, str)
+        if types == {str} and (cells := cls._of_strings(values)):
+            return cells
         if len(given := types - {NoneType}) == 1 and given <= {Decimal, date, datetime}:
             texts = ["" if value is None else str(value) for value in values]
             if cells := cls._of_texts(texts, *given):
                 return cells
         return cls(values, kinds_of(values, types))
+
+    @classmethod
+    def _of_strings(cls, values: Collection[str]) -> Cells | None:
+        try:
+            text = CUT.join(values)
+        except TypeError:
+            return None
+        return cls(text, {"text"}, str) if text.count(CUT) < len(values) else None
 
     @classmethod
     def _of_texts(cls, texts: Sequence[str], kind: type) -> Cells | None:

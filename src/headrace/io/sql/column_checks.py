@@ -56,15 +56,18 @@ def from_texts(cells: Cells, kind: ColumnType, family: Family) -> Collection[Any
         return None
     is_sqlite = family == "sqlite"
     pattern_for, parse = _FORMS[kind.holds]
-    if not (pattern := pattern_for(kind, is_sqlite)) or not each_is(pattern, text):
+    pattern = pattern_for(kind, is_sqlite)
+    if not pattern or not each_is(pattern.replace(r"\d", "[0-9]"), text):  # which is quicker
         return None
-    texts = text.replace("T", " ").split(CUT)
+    texts = (text.replace("T", " ") if kind.holds == "datetime" else text).split(CUT)
     if kind.holds in ("date", "datetime"):
         try:
             list(map(parse, filter(None, texts)))
         except ValueError:
             return None
-        return [each or None for each in texts] if is_sqlite else Spelled(texts, parse)
+        if is_sqlite:
+            return texts if all(texts) else [each or None for each in texts]
+        return Spelled(texts, parse)
     if kind.holds == "int" and not _is_in_range(texts, kind.size):
         return None
     is_inexact = kind.holds == "float" or (is_sqlite and kind.holds == "decimal")

@@ -206,7 +206,7 @@ class Spool:
         count, found = len(columns[0]), []
         for name, column in zip(names, columns, strict=True):
             try:
-                found.append(Cells.of(column))
+                found.append(Cells.of(column, types.get(name)))
             except (ValueError, RecursionError) as error:
                 lists = list(map(list, columns))
                 if count > 1:
