@@ -282,3 +282,10 @@ def test_date_formats(cell, pattern):
     moment = datetime(2024, 1, 1, tzinfo=UTC if "%z" in pattern else None)
     [record] = rows(cell(datetime, moment.strftime(pattern), date_format=pattern))
     assert record.value == moment
+
+
+def test_a_column_of_more_dates_than_are_remembered(save):
+    days = [date.fromordinal(700_000 + n % 6000) for n in range(15_000)]
+    path = save("value\n" + "".join(f"{day:%d/%m/%Y}\n" for day in days))
+    found = rows(read_csv(path, into=holder(date), date_format="%d/%m/%Y"))
+    assert [record.value for record in found] == days

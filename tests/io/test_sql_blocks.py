@@ -132,6 +132,20 @@ def test_columns_are_written_as_rows_would_be(database, tmp_path, monkeypatch):
     shortcuts.each_was_taken_and_declined(2)
 
 
+def test_a_column_declared_as_text_is_joined_without_a_look_at_each_cell(save):
+    (block,) = blocks(read_csv(save("a,b\n1,x\n")).run())
+    assert block.types == [str, str]
+    random, ways = Random(0), set()
+    for _ in range(200):
+        column = random.choices(["", "a", " ", "12", "\x1f", None, 3], k=random.randint(1, 3))
+        with patch("headrace.io.sql.batches.map", side_effect=map, create=True) as looked:
+            quick = Cells.of(column, str)
+        assert quick == Cells.of(column)
+        assert looked.called == (quick.of_type is not str)
+        ways.add(looked.called)
+    assert ways == {True, False}
+
+
 def test_a_file_of_usual_cells_needs_no_rule_and_no_row(database, save, monkeypatch):
     execute(database, "CREATE TABLE t (id INTEGER PRIMARY KEY, n DECIMAL(6, 2), d DATE, s TEXT)")
     file = save(

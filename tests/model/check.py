@@ -31,6 +31,7 @@ def check_seed(seed, folder):
     seen.update([f"fault {fault and fault.kind}", f"ends in {type(model.error).__name__}"])
     seen.update(published=bool(model.published))
     seen.update(f"streamed {part['streamed']}" for part in plan.walk() if part["streamed"])
+    seen.update(f"excerpt by {part['excerpt']}" for part in plan.walk() if part["excerpt"])
     noted = {}
     for paths, ways in WAYS:
         with ExitStack() as stack:

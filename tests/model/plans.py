@@ -63,7 +63,10 @@ class Generator:
         self.numbers = count()
 
     def part(self, kind, *parts, **options):
-        return Part(kind, f"{kind}{next(self.numbers)}", list(parts), options)
+        number = next(self.numbers)
+        if kind == "chain" and number % 4 == 0:  # It is cut out of a longer pipeline.
+            options["excerpt"] = "until" if number % 8 else "step"
+        return Part(kind, f"{kind}{number}", list(parts), options)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -174,7 +177,11 @@ class Generator:
         if end.kind == "gather" and self.random.random() < 0.4:
             is_async = "loop" in where or self.pick(True, False)  # There `with` could not await.
             return self.part("flow", source, *steps, end, streamed="async" if is_async else "plain")
-        return self.part("flow", source, *steps, end)
+        flow = self.part("flow", source, *steps, end)
+        stages = any(part.kind in ("save", "sink") or part["rejects"] for part in flow.walk())
+        if end.kind == "list" and len(steps) % 2 and not stages and "loop" not in where:
+            flow.options["streamed"] = "head"
+        return flow
 
     def rejects(self):
         if self.random.random() < 0.5:

@@ -42,6 +42,11 @@ def generated(frame):
     return frame.f_code.co_filename.rpartition(" ")[0]
 
 
+@Node
+def left_out(value):
+    raise AssertionError("this step is no part of the excerpt")
+
+
 class World:
     """What one run did. `cancel` is how to cancel it from outside, if there is a way."""
 
@@ -144,6 +149,11 @@ class Builder:
         return self.leaf(part, finish)
 
     def chain(self, part, a, b):
+        if part["excerpt"] == "step":
+            return (left_out >> (a >> b).named(part.name) >> left_out).step(part.name)
+        if part["excerpt"] == "until":
+            last = combine(left_out, b.with_rate(1e9).named(part.name)).on_failure(left_out)
+            return (a >> last >> left_out).until(part.name)
         return a >> b
 
     def then(self, part, a, b):
@@ -237,6 +247,9 @@ class Builder:
     def flow(self, part, *steps):
         if part["streamed"]:
             steps = steps[:-1]
+        count = 99
+        if part["streamed"] == "head" and part.parts[-2].kind == "take":
+            steps, count = steps[:-1], part.parts[-2]["count"]
         flow = reduce(lambda a, b: self.retry(part, a) if b is None else a >> b, steps)
 
         def read(value):
@@ -247,7 +260,8 @@ class Builder:
             async with flow.stream(value) as rows:
                 return [row async for row in rows]
 
-        return {None: flow, "plain": Node(read), "async": Node(read_async)}[part["streamed"]]
+        readers = {"plain": read, "async": read_async, "head": lambda x: flow.head(count, x)}
+        return Node(readers[part["streamed"]]) if part["streamed"] else flow
 
     branch = flow
 

@@ -16,7 +16,8 @@ class Block:
     [{'item': 'Tea', 'on_hand': 12}, {'item': 'Rye', 'on_hand': 0}]
 
     A source may yield blocks among its rows. Steps see only rows, unless they call `blocks`.
-    `types` is what the source knows of each column beyond its values, for a sink that can use it.
+    `types` is what the source knows of each column beyond its values, for a sink that can use it:
+    `str` says that every cell is plain text.
     A reader may keep a block, so a source must not change one that it has yielded.
     """
 
