@@ -3,6 +3,8 @@ import pickle
 import threading
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import count
+from unittest.mock import patch
 
 import pytest
 
@@ -20,6 +22,7 @@ from headrace import (
     stage,
     when,
 )
+from headrace._plan import wires
 from headrace.testing import MemorySink, no_delays
 from tests.support import PATIENCE, every_way, notes, raises, run_async, time_out_now
 
@@ -350,3 +353,21 @@ def test_text_and_diagrams_show_the_true_graph():
     trace = flow.trace("a b")
     assert (trace["split"].attempts, trace["split"].status) == (1, "ok")
     assert "wire1 = chain" in repr(trace)
+
+
+def test_a_graph_pickled_by_another_process_can_be_part_of_a_graph():
+    with patch.object(wires, "_keys", count()):  # As each process counts from the start.
+        saved = pickle.dumps(graph(lambda x: combine(shared := x >> abs, shared)))
+    with patch.object(wires, "_keys", count()):
+        outer = graph(lambda x: x >> pickle.loads(saved))
+    assert repr(pickle.loads(saved)) in repr(outer)
+    assert outer.run(-2) == (2, 2)
+
+
+def test_an_outer_wire_in_an_inner_graph_is_not_taken_for_a_loose_step():
+    @graph
+    def outer(x):
+        size = x >> abs
+        return combine(size, graph(lambda nothing: nothing.then(size)))
+
+    assert outer.run(-2) == (2, 2)

@@ -27,7 +27,9 @@ def receivers(plan: r.Plan) -> Iterator[r.Call | r.Streaming]:
             pending += [
                 each.parts[-1]
                 for each in walk(current)
-                if isinstance(each, r.Chain) and isinstance(each.parts[0], r.Input)
+                if isinstance(each, r.Chain)
+                and isinstance(each.parts[0], r.Input)
+                and each.parts[0].key == current.key
             ][::-1]
         else:
             pending += current.parts[:1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count
+from os import urandom
 
 from headrace._plan import build, functions, text
 from headrace._plan import records as r
@@ -15,7 +16,8 @@ _keys = count()
 
 def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
     """`join` calls the user's `function` with a node for the input."""
-    name, key = functions.name_of(function), next(_keys)
+    # An inner graph has the higher key, and one that another process pickled has none of ours.
+    name, key = functions.name_of(function), next(_keys) << 48 | int.from_bytes(urandom(6))
     parameters = getattr(getattr(function, "__code__", None), "co_varnames", ())
     r.wired[key] = made = list[r.Plan]()
     try:
@@ -26,7 +28,7 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
         advice = (
             "Build the graph inside a Reader's function, and provide its steps there."
             if hasattr(result, "provide")
-            else "For several results, return combine(a, b)."
+            else "To apply a step, write `wire >> step`. For several results, return combine(a, b)."
         )
         raise WiringError(
             f"graph needs a function that returns a wire, but {name} returned a value of type "

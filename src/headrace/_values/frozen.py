@@ -51,7 +51,9 @@ class Frozen:
 
     def __replace__(self, **changes: Any) -> Self:
         values = [changes.pop(n) if n in changes else getattr(self, n) for n in self._fields]
-        return type(self)(*values, **changes)
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {min(changes)!r}")
+        return type(self)(*values)
 
 
 class Value(Frozen):
