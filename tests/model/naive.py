@@ -188,7 +188,7 @@ class Model:
                     self.undecided |= bool(region.appended)
                     return self.run(second, value)
             case "fail_fast":
-                return self.until_one_fails(part, value)
+                return self.until_one_fails(part, [partial(self.run, p, value) for p in part.parts])
             case "graph":
                 return self.graph(part, value)
             case "limited" | "using":
@@ -225,14 +225,14 @@ class Model:
             self.faulty = StepTimeout()
             raise self.faulty from None
 
-    def until_one_fails(self, part, value):
+    def until_one_fails(self, part, members):
         results, errors = [], []
         with self.region("attempt"):
-            for member in part.parts:
+            for member in members:
                 try:
-                    results.append(self.run(member, value))
+                    results.append(member())
                 except BaseException as error:
-                    errors.append(error)
+                    errors += [error] * (error not in errors)  # A shared wire fails only once.
             if errors:
                 self.undecided |= len(errors) > 1 or too_many(errors[0])
                 self.loosen(part, by_the_fault=self.is_the_fault(errors[0]))
@@ -277,6 +277,8 @@ class Model:
 
         left = partial(getattr(self, part["guard"]), attempt) if part["guard"] else attempt
         members = left, lambda: self.run(third, shared())
+        if part["fail_fast"]:
+            return self.until_one_fails(part, members)
         return self.at_once(part, members) if part["at_once"] else (left(), members[1]())
 
     def retry(self, attempt):

@@ -138,7 +138,9 @@ class Generator:
                 # The first part is shared by the other two, of which one may be tried again.
                 guard = self.pick(None, "retry", "recover", "timeout")
                 parts = inner(*before), inner(), inner()
-                return self.part(kind, *parts, at_once=self.pick(True, False), guard=guard)
+                graph = self.part(kind, *parts, at_once=self.pick(True, False), guard=guard)
+                graph.options["fail_fast"] = graph["at_once"] and int(graph.name[5:]) % 2 == 0
+                return graph
             case "using":
                 return self.part(kind, inner(), style=self.pick("plain", "async"))
             case "on_loop":

@@ -208,7 +208,9 @@ class Builder:
         def join(given):
             shared = given >> a
             left = getattr(self, part["guard"])(part, shared >> b) if part["guard"] else shared >> b
-            return (parallel if part["at_once"] else combine)(left, shared >> c)
+            if part["at_once"]:
+                return parallel(left, shared >> c, fail_fast=part["fail_fast"] or False)
+            return combine(left, shared >> c)
 
         return graph(join)
 

@@ -38,16 +38,19 @@ class _Work:
 
     outcome: Outcome | None = None
 
-    def __init__(self, values: Values, index: int, asker: Region) -> None:
-        self._values, self._index = values, index
+    def __init__(self, values: Values, use: Site[r.Shared], asker: Region) -> None:
+        self._values, self._index = values, use.plan.index
         # A stream that the graph returned may ask after the graph's own region has ended.
         home = asker if values.has_ended else values.region
         # Any other token may be cancelled while another branch still wants the result. That
         # cannot happen in the midst of plain calls on the loop.
-        is_instant = stays_on_loop(home) and not values.site.plan.parts[index].awaits
-        self.is_apart = asker.token is not home.token and not is_instant
-        token = ChildToken(home.token) if self.is_apart else None
-        self.region = ledger.Ledger(home, token=token)
+        is_instant = stays_on_loop(home) and not use.plan.awaits
+        may_be_cancelled = asker.token is not home.token and not is_instant
+        # Nor where the asker is cancelled only because the whole graph is failing.
+        self._is_vital = may_be_cancelled and _is_vital(use, values.site)
+        self.is_apart = may_be_cancelled and not self._is_vital
+        token = asker.token if self._is_vital else home.token
+        self.region = ledger.Ledger(home, token=ChildToken(token) if self.is_apart else token)
         self.over = self.unwound = Token()  # Work apart is over as soon as it is abandoned.
         self.askers: set[Region] = set()
 
@@ -66,7 +69,9 @@ class _Work:
                 region.run.shared_errors.add(id(error))
                 self.outcome = Outcome(None, error)
         finally:
-            self._finish()
+            # Others who wait for it would begin it again. They are about to be cancelled too.
+            if self.outcome is not None or not self._is_vital:
+                self._finish()
 
     def _finish(self) -> None:
         if self.is_apart:
@@ -91,6 +96,16 @@ class _Work:
     def abandon(self) -> None:
         self.region.token.cancel(grace=0)
         self._finish()
+
+
+def _is_vital(site: Site, graph: Site) -> bool:
+    """Whether nothing in the graph goes on after a failure here, or in a branch beside this."""
+    while (parent := site.parent) is not None and parent is not graph:
+        plan, site = parent.plan, parent
+        stops = type(plan) is r.Group and (plan.fail_fast or plan.operator != "|")
+        if not (stops or type(plan) is r.Chain):
+            return False
+    return site is graph.children[-1]
 
 
 class _Written(NamedTuple):
@@ -195,7 +210,7 @@ def shared(site: Site[r.Shared], value: Any, region: Region) -> Job:
             return values.results[index]
         if work is None or work.outcome is None:
             region.token.check()
-            new = _Work(values, index, region) if work is None else None
+            new = _Work(values, site, region) if work is None else None
             work = work or values.work.setdefault(index, cast(_Work, new))
             yield from _wait_for(work, work is new, site, region)
         if work.outcome is not None:
