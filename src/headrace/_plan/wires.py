@@ -40,7 +40,7 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
             f"{text.subject(lost[-1])!r} is connected to a wire of {name}, but never reaches its "
             "result, so it would not run. To run it for its effect, return `that.then(result)`."
         )
-    if loose := needing_input(result._plan):
+    if result._plan.takes_input and (loose := needing_input(result._plan)):
         raise WiringError(f"{loose!r} is connected to no wire of {name}: write `wire >> {loose}`")
     parts = _defined_once(filter(uses.get, made), result._plan, shared, key)
     return r.Graph(parts, name, key, uses.get(made[0], 0) > 1)
