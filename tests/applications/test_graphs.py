@@ -22,6 +22,7 @@ from headrace import (
     stage,
     when,
 )
+from headrace._engine.runtime import blocking
 from headrace._plan import wires
 from headrace.testing import MemorySink, no_delays
 from tests.support import PATIENCE, every_way, notes, raises, run_async, time_out_now
@@ -371,3 +372,49 @@ def test_an_outer_wire_in_an_inner_graph_is_not_taken_for_a_loose_step():
         return combine(size, graph(lambda nothing: nothing.then(size)))
 
     assert outer.run(-2) == (2, 2)
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_shared_wire_is_begun_once_though_fail_fast_cancels_its_asker(recovers):
+    async def main():
+        log, begun, awaited, recovered = [], asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def slow(x):
+            log.append("begun")
+            begun.set()
+            try:
+                await recovered.wait()
+            except asyncio.CancelledError:
+                log.append("cancelled")
+                raise
+            return x
+
+        async def fail(x):
+            await begun.wait()
+            await awaited.wait()
+            raise ValueError
+
+        async def go_on(x):
+            await begun.wait()
+            awaited.set()
+
+        async def recover(error):
+            recovered.set()
+
+        @graph
+        def flow(x):
+            first = x >> slow
+            # It is worked out apart from the branches, so it outlives them, and waits for `first`.
+            second = (x >> go_on).then(first)
+            racing = parallel(first, second.with_timeout(PATIENCE), x >> fail, fail_fast=True)
+            return (racing.on_failure(recover) if recovers else racing).then(combine(first, second))
+
+        return await flow.safe_run_async(7), log
+
+    with patch.object(blocking, "start_apart", wraps=blocking.start_apart) as apart:
+        result, log = asyncio.run(main())
+    if recovers:
+        assert (result.value, log, apart.call_count) == ((7, 7), ["begun"], 2)
+    else:
+        assert type(result.error) is ValueError
+        assert (log, apart.call_count) == (["begun", "cancelled"], 1)

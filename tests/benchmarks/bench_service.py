@@ -80,7 +80,8 @@ async def compare(other, settings, work, callers, path, item, target=""):
                 spent.append((process_time() - began) / 20)
     times = [*map(median, rounds)]
     assert not [thread for thread in threading.enumerate() if thread.name == "headrace"]
-    detail = f"{times[1] * 1000:.2f} ms and {times[0] * 1000:.2f} ms"
+    by_means = sum(rounds[1]) / sum(rounds[0])  # With the rounds that hold a full collection.
+    detail = f"{times[1] * 1000:.2f} ms and {times[0] * 1000:.2f} ms; {by_means:.2f} by the means"
     return Figure(
         f"{work}, {callers} at a time: CPU ÷ that by hand", times[1] / times[0], target, detail
     )
