@@ -11,7 +11,7 @@ from headrace._engine.observe.observer import report
 from headrace._engine.rules import notes, refusals
 from headrace._engine.rules.bookmarks import note_lost_sink
 from headrace._engine.rules.catching import matches
-from headrace._engine.rules.cleanup import contained, succeed, unwind
+from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.rules.on_loop import prefers_loop
 from headrace._engine.rules.recording import Recording
@@ -28,15 +28,9 @@ from headrace._values.errors import StepTimeout
 
 
 def _attempt(body: Site, value: Any, region: Region) -> Job:
-    try:
-        result = yield from body.execute(value, region)
-        if one_shot.iterators(result):
-            result = yield from with_first_items(result, value, body, region)
-    except BaseException as error:
-        yield from unwind(region, error)
-        raise
-    if region.exits:
-        succeed(region)
+    result = yield from body.execute(value, region)
+    if one_shot.iterators(result):
+        return (yield from with_first_items(result, value, body, region))
     return result
 
 
@@ -70,7 +64,7 @@ def retry(site: Site[r.Retry], value: Any, region: Region) -> Job:
     while True:
         attempt = Ledger(region)
         try:
-            return (yield from _attempt(body, value, attempt))
+            return (yield from contained(_attempt(body, value, attempt), attempt))
         except Exception as error:
             failed += 1
             if not matches(config.on, error):
@@ -114,7 +108,7 @@ def recover(site: Site[r.Recover | r.OrElse], value: Any, region: Region) -> Job
     try:
         if repeats and site.plan.takes_input and not body.plan.takes_input:
             hand_over(value, body, region)
-        return (yield from _attempt(body, value, attempt))
+        return (yield from contained(_attempt(body, value, attempt), attempt))
     except Exception as error:
         if not matches(site.plan.on, error):
             raise

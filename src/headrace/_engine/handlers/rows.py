@@ -34,9 +34,6 @@ def fuse(chain: Site) -> list[Site]:
     segments: list[Segment] = []
     last = None
     for site in chain.children:
-        if last is None and not isinstance(site.plan, r.Streaming):
-            heads.append(site)
-            continue
         if last is not None and _is_lister(last, site):
             last.lister, last = site, None
         elif not isinstance(site.plan, _ROW_STEPS):

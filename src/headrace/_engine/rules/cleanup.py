@@ -15,23 +15,14 @@ def contained(job: Job, region: Region) -> Job:
     try:
         result = yield from job
     except BaseException as error:
-        yield from unwind(region, error)
+        if region.exits and not isinstance(error, GeneratorExit):
+            yield from off_loop(region)
+        fail(region, error)
         raise
     if region.exits:
-        succeed(region)
+        for problem in region.exit(None):
+            raise problem
     return result
-
-
-def succeed(region: Region) -> None:
-    for problem in region.exit(None):
-        raise problem
-
-
-def unwind(region: Region, error: BaseException) -> Job:
-    """`fail`, from a thread that may block."""
-    if region.exits and not isinstance(error, GeneratorExit):
-        yield from off_loop(region)
-    fail(region, error)
 
 
 def fail(region: Region, error: BaseException) -> None:

@@ -1,4 +1,4 @@
-"""The one place where source is generated."""
+"""The one place where the engine and the extras generate source."""
 
 from __future__ import annotations
 

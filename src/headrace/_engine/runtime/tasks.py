@@ -61,11 +61,9 @@ async def drive(
     return state
 
 
-async def until(
-    signal: Token, patience: float | None = None, loop: asyncio.AbstractEventLoop | None = None
-) -> None:
+async def until(signal: Token, patience: float | None = None) -> None:
     """Wait until `signal` is cancelled, from any thread, or for `patience` seconds."""
-    loop = loop or asyncio.get_running_loop()  # On Python 3.11, that is a system call.
+    loop = asyncio.get_running_loop()
     future: asyncio.Future[None] = loop.create_future()
     wake = partial(_wake, future, threading.get_ident())
     signal.listen(wake)
@@ -159,7 +157,7 @@ async def _together(effect: Together) -> list[Outcome] | None:
             branch.start(job, state, context, loop)
     try:
         if ended.running:
-            await until(ended, limit.seconds if limit else None, loop)
+            await until(ended, limit.seconds if limit else None)
     except asyncio.CancelledError:
         token.cancel()
         await until(ended, GRACE)
