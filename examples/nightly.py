@@ -32,6 +32,7 @@ def rows_of(path: str) -> Iterator[dict[str, Any]]:
 orders = read_new(
     lambda since: read_sql(SHOP, QUERY, {"since": since}, into=Order),
     cursor=lambda order: order.placed_at,
+    key=lambda order: order.item,
     start=datetime(2024, 1, 1),
     lag=timedelta(hours=1),
     name="orders",

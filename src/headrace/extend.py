@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args, get_origin, overload
 
 from headrace._combinators.etl import Extract, Load
 from headrace._combinators.reader import Reader
+from headrace._combinators.spill import Sorter
 from headrace._engine.handlers.sink import Writing
 from headrace._engine.handlers.source import Bookmarked, Reading
 from headrace._engine.rules.block import Block
@@ -33,6 +34,7 @@ __all__ = [
     "RejectsSink",
     "Request",
     "SharedTargetError",
+    "Sorter",
     "Writing",
     "blocks",
     "bookmarked_source",
@@ -47,6 +49,7 @@ __all__ = [
     "shared_by_split",
     "sink",
     "source",
+    "source_place",
     "stage",
     "step_needing_input",
 ]
@@ -90,7 +93,7 @@ def bookmarked_source(
     """A source that goes on where its last successful run ended, as `io.read_new` does.
 
     `begin` gives each run's `Bookmark`, when the node runs. That must be in a commit scope, which
-    refuses to publish if the rows were not all read, or if a sink lost its output to a failure.
+    refuses to publish unless all the rows were read, and a declared sink has taken them.
     """
     return holding(Extract, r.Source((), None, None, Bookmarked(begin), name, place, True))
 
@@ -160,6 +163,13 @@ def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
     if isinstance(rows, Stream):
         rows.opened.takes_blocks = True
     return iter(rows)
+
+
+def source_place(node: Node[Any, Any], /) -> str | None:
+    """The place of the source that `node` begins with, if it has one."""
+    from headrace._plan.first_step import first_step
+
+    return first.place if isinstance(first := first_step(node._plan), r.Source) else None
 
 
 def step_needing_input(node: Node[Any, Any], /) -> str | None:

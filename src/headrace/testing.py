@@ -167,5 +167,7 @@ def _collect(target: list[A], append: bool, rows: Iterable[A]) -> int:
     def publish() -> None:
         target[len(target) if append else 0 :] = draft
 
-    stage(publish=publish, discard=draft.clear, name=f"memory_sink {id(target):x}", appends=append)
+    name = f"memory_sink {id(target):x}"
+    # It may stand in for any kind of sink.
+    stage(publish=publish, discard=draft.clear, name=name, appends=append, upserts=None)
     return len(draft)

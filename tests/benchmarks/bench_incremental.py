@@ -1,6 +1,6 @@
 """`read_new` over 100,000 rows of 8 columns on SQLite, beside `read_sql` for the same rows.
 
-SQLite is the quickest source, so there `read_new` counts for the most.
+SQLite is the quickest source, so there `read_new` counts for the most. The rows are shuffled.
 """
 
 import sqlite3
@@ -10,7 +10,9 @@ from contextlib import closing
 from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
+from random import Random
 
+from headrace import Load
 from headrace.io import read_new, read_sql
 from tests.benchmarks.bench_io import NAMES, Sale, make_rows
 from tests.benchmarks.harness import Figure, best
@@ -26,9 +28,10 @@ def counted(rows):
 
 def figures(into: type | None, rows: int, folder: str) -> Iterator[Figure]:
     shop, state = Path(folder, "shop.db"), Path(folder, "state.db")
+    Random(0).shuffle(shuffled := list(make_rows(rows)))
     with closing(sqlite3.connect(shop)) as connection, connection:
         connection.execute(f"CREATE TABLE sales ({', '.join(NAMES)})")
-        connection.executemany(f"INSERT INTO sales VALUES ({'?, ' * 7}?)", make_rows(rows))
+        connection.executemany(f"INSERT INTO sales VALUES ({'?, ' * 7}?)", shuffled)
     names = map(str, count())
 
     def source(since):
@@ -37,9 +40,12 @@ def figures(into: type | None, rows: int, folder: str) -> Iterator[Figure]:
     def cursor(sale):
         return sale.sold_at if into else datetime.fromisoformat(sale["sold_at"])
 
+    def key(sale):
+        return sale.id if into else sale["id"]
+
     def load(lag, name, expected):
-        new = read_new(source, cursor=cursor, start=START, lag=lag, name=name, state=state)
-        assert (new >> counted).atomic().run() == expected
+        new = read_new(source, cursor=cursor, key=key, start=START, lag=lag, name=name, state=state)
+        assert (new >> Load(counted)).atomic().run() == expected
 
     load(YEAR, again := next(names), rows)
     plain, *times = best(
@@ -52,7 +58,7 @@ def figures(into: type | None, rows: int, folder: str) -> Iterator[Figure]:
     cases = "60 rows inside lag", "all rows inside lag", "all inside lag, and loaded before"
     for case, time in zip(cases, times, strict=True):
         work = f"read_new / read_sql, {'records' if into else 'dicts'}, {case}"
-        yield Figure(work, time / plain, "<= 2.5", f"{time / rows * 1e6:.1f} µs a row")
+        yield Figure(work, time / plain, "<= 3", f"{time / rows * 1e6:.1f} µs a row")
 
 
 def measure() -> Iterator[Figure]:

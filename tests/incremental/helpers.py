@@ -1,5 +1,10 @@
+from operator import itemgetter
+
+from headrace import Load
 from headrace.io import read_new
 from tests.servers import execute
+
+ID = itemgetter("id")
 
 
 class Feed:
@@ -17,15 +22,15 @@ class Feed:
         return [dict(row) for row in self.rows if row["id"] >= since]
 
     def new(self, **options):
-        usual = {"start": 0, "lag": 5, "name": "feed", "state": self.state}
-        return read_new(self.since, cursor=lambda row: row["id"], **usual | options)
+        usual = {"key": ID, "start": 0, "lag": 5, "name": "feed", "state": self.state}
+        return read_new(self.since, cursor=ID, **usual | options)
 
     def waiting(self, **options):
         """The ids that a run would get."""
         return ids(self.new(**options).head(1000))
 
     def load(self, **options):
-        return ids((self.new(**options) >> list).atomic().run())
+        return ids((self.new(**options) >> Load(list)).atomic().run())
 
 
 def ids(rows):

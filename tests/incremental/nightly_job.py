@@ -57,6 +57,7 @@ def run(shop, warehouse, folder, test, typed, stage=None, chance=0.0, meetings=(
     new = read_new(
         lambda since: read_sql(shop, query, {"since": since}, into=Order if typed else None),
         cursor=lambda row: row.updated_at if typed else with_time(row)["updated_at"],
+        key=lambda row: row.id if typed else row["id"],
         start=START,
         lag=LAG,
         name="orders",

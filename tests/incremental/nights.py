@@ -54,7 +54,7 @@ class Shop:
 
     def _happen(self, event):
         serial, statements = next(self.serials), []
-        if event == "new":
+        if event in ("new", "update"):
             self.now += STEP * self.chance.randint(1, 4)
         row = Order(serial, f"n{serial}", self.now)
         if event == "late":

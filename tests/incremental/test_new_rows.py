@@ -6,7 +6,6 @@ import shutil
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from itertools import product
 from operator import itemgetter
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -15,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from headrace import Extract, each, flatten
+from headrace import Extract, Load, WiringError, each, flatten
 from headrace.extend import Block, source
 from headrace.io import (
     DataError,
@@ -31,31 +30,27 @@ from headrace.io import (
     write_sql,
 )
 from headrace.io.incremental import positions
-from headrace.io.incremental.digests import digest, digests
-from tests.incremental.helpers import Feed, ids, stored
+from headrace.io.incremental.digests import digest
+from tests.incremental.helpers import ID, Feed, stored
 from tests.io.helpers import Status
 from tests.servers import execute
 
 HOUR, NOON = timedelta(hours=1), datetime(2020, 1, 1, 12)
 
 
-def load(rows, state, start=0, lag=5, cursor=itemgetter("at"), name="n"):
-    new = read_new(lambda since: rows, cursor=cursor, start=start, lag=lag, name=name, state=state)
-    return (new >> list).atomic().run()
+def load(rows, state, start=0, lag=5, key=itemgetter("at"), name="n"):
+    options = {"start": start, "lag": lag, "name": name, "state": state}
+    new = read_new(lambda since: rows, cursor=itemgetter("at"), key=key, **options)
+    return (new >> Load(list)).atomic().run()
 
 
 def test_ties_twins_and_late_rows_come_once(database):
     feed = Feed(database, 1, 10, 10)
     assert feed.load() == [1, 10, 10]
     feed.add(10, 6, 5, 11)
-    assert feed.load() == [10, 6, 11]  # 5 is later than the lag allows
+    assert feed.load() == [6, 10, 11]  # 5 is later than the lag allows
     assert feed.load() == []
     assert feed.asked == [0, 5, 6]
-
-
-def test_a_row_that_changes_at_a_tie_is_new(state):
-    load([{"at": 1, "paid": False}], state)
-    assert load([{"at": 1, "paid": True}], state) == [{"at": 1, "paid": True}]
 
 
 def test_rows_at_start_come_once_if_the_source_gives_them(state):
@@ -75,8 +70,8 @@ def test_a_longer_lag_or_an_earlier_start_doubles_nothing(feed):
 
 def test_a_step_may_change_its_rows(state):
     blocks = source(lambda reading: [Block(["id", "tags"], [[1], [["a"]]])], name="blocks")
-    new = read_new(lambda _: blocks, cursor=itemgetter("id"), start=0, lag=5, name="n", state=state)
-    flow = (new >> each(lambda row: row["tags"].append("b")) >> list).atomic()
+    new = read_new(lambda _: blocks, cursor=ID, key=ID, start=0, lag=5, name="n", state=state)
+    flow = (new >> each(lambda row: row["tags"].append("b")) >> Load(list)).atomic()
     assert (flow.run(), flow.run()) == ([None], [])
 
 
@@ -87,11 +82,11 @@ def test_a_long_load_keeps_only_the_window(state, size):
             yield {"id": n} if size == 1 else Block(["id"], [range(n, n + size)])
 
     rows = source(read, name="rows")
-    new = read_new(lambda _: rows, cursor=itemgetter("id"), start=0, lag=150, name="n", state=state)
-    flow = (new >> list).atomic()
+    new = read_new(lambda _: rows, cursor=ID, key=ID, start=0, lag=150, name="n", state=state)
+    flow = (new >> Load(list)).atomic()
     assert len(flow.run()) == 12_000
     [(seen,)] = execute(state, "SELECT seen FROM headrace_positions")
-    assert json.loads(seen)["cursors"] == list(range(11_850, 12_000))
+    assert json.loads(seen)["by_key"][0] == list(range(11_850, 12_000))
     assert flow.trace()["read_new"].skipped == {"old": 12_000}
 
 
@@ -113,12 +108,13 @@ def test_dates(state):
     new = read_new(
         lambda since: asked.append(since) or [day],
         cursor=lambda row: row,
+        key=str,
         start=date.min,
         lag=timedelta(days=2),
         name="n",
         state=state,
     )
-    assert [(new >> list).atomic().run() for _ in range(2)] == [[day], []]
+    assert [(new >> Load(list)).atomic().run() for _ in range(2)] == [[day], []]
     assert asked == [date.min, date(2020, 1, 2)]
 
 
@@ -150,11 +146,11 @@ def test_a_bad_cursor_is_refused(state, cursor, words, in_a_block):
     assert len(load([{"at": NOON}], state, NOON, HOUR)) == 1
 
 
-def test_a_fraction_is_no_cursor_and_an_opaque_row_is_refused(state):
+def test_a_fraction_is_no_cursor_and_an_opaque_key_is_refused(state):
     with pytest.raises(DataError, match=r"1\.5, but start is an integer"):
         load([{"at": 1.5}], state)
-    with pytest.raises(DataError, match=r"row 1: it cannot be compared.*type object"):
-        load([{"at": 1, "client": object()}], state)
+    with pytest.raises(DataError, match=r"a key cannot be compared.*type object"):
+        load([{"at": 1, "client": object()}], state, key=itemgetter("client"))
 
 
 @pytest.mark.parametrize(
@@ -168,6 +164,7 @@ def test_a_fraction_is_no_cursor_and_an_opaque_row_is_refused(state):
         ({"start": NOON.date(), "lag": 36 * HOUR}, "whole days"),
         ({"start": "2020-01-01"}, "a datetime, a date or an integer"),
         ({"cursor": "at"}, r"lambda row: row\['at'\]"),
+        ({"key": "id"}, r"key is a function of a row: lambda row: row\['id'\]"),
         ({"cursor": None}, "or a node with none of them"),
         ({"name": ""}, "name is text"),
         ({"source": "orders"}, "lambda since: read_sql"),
@@ -182,8 +179,8 @@ def test_a_slip_is_refused_while_building(options, words):
 
 def test_a_node_may_take_since_or_ignore_it(state):
     for name, node in ("a", Extract(lambda since: range(since, 3))), ("b", Extract([0, 1, 2])):
-        new = read_new(node, cursor=abs, start=1, lag=1, name=name, state=state)
-        assert [(new >> list).atomic().run() for _ in range(2)] == [[1, 2], []]
+        new = read_new(node, cursor=abs, key=abs, start=1, lag=1, name=name, state=state)
+        assert [(new >> Load(list)).atomic().run() for _ in range(2)] == [[1, 2], []]
 
 
 def test_another_kind_of_cursor_is_refused(state):
@@ -195,9 +192,7 @@ def test_another_kind_of_cursor_is_refused(state):
 def test_a_table_is_copied_with_its_types(database):
     execute(database, "CREATE TABLE s (id INTEGER, n INTEGER)", "INSERT INTO s VALUES (1, NULL)")
     whole = read_sql(database, "s")
-    new = read_new(
-        lambda _: whole, cursor=itemgetter("id"), start=0, lag=5, name="n", state=database
-    )
+    new = read_new(lambda _: whole, cursor=ID, key=ID, start=0, lag=5, name="n", state=database)
     flow = (new >> write_sql(database, "t")).atomic()
     flow.run()
     execute(database, "INSERT INTO s VALUES (2, 7)")
@@ -221,7 +216,7 @@ def test_a_paged_api(web, state):
             f"{url}?since={since}", at="items", next_page=lambda b, _: {"at": b["next"]}
         )
 
-    new = read_new(pages, cursor=itemgetter("id"), start=0, lag=3, name="n", state=state)
+    new = read_new(pages, cursor=ID, key=ID, start=0, lag=3, name="n", state=state)
     flow = (new >> write_jsonl("{batch}.jsonl")).atomic()
     counts = [flow.run().rows]
     rows += [{"id": 2}, {"id": 4}]
@@ -264,7 +259,7 @@ def test_an_inbox_and_batches_in_s3(bucket, state):
 
 
 def test_it_pickles(state):
-    new = read_new(range, cursor=abs, start=3, lag=1, name="n", state=state)
+    new = read_new(range, cursor=abs, key=abs, start=3, lag=1, name="n", state=state)
     flow = (new >> write_lines("{batch}.txt")).atomic()
     assert pickle.loads(pickle.dumps(flow)).run().location == "000001.txt"
 
@@ -298,25 +293,6 @@ def test_what_a_digest_ignores_and_what_it_does_not():
     assert len({digest({"a": value}) for value in values}) == len(values)
 
 
-def test_a_block_has_the_digests_of_its_rows():
-    values = [
-        None,
-        1,
-        True,
-        -0.0,
-        float("nan"),
-        "é\ud800",
-        *("", "plain", '"', "\\", "\n", "\x7f"),
-        NOON,
-        Decimal("1.0"),
-        [1],
-        Status.SHIPPED,
-    ]
-    for rows in product(product(values, [1], [None]), product(values, [None], [None])):
-        block = Block(["b", "a b", "a"], list(zip(*rows, strict=True)))
-        assert list(digests(block)) == list(map(digest, block))
-
-
 # What positions-v1.sqlite has seen. Neither may ever change: every release must open that file.
 KEPT = {
     "at": NOON,
@@ -334,12 +310,35 @@ def test_a_position_of_version_1_opens(state):
     inbox = read_new(Extract(["inbox/a.csv", "inbox/b.csv"]), name="inbox", state=state)
     assert (inbox >> write_lines("{batch}.txt")).atomic().run().rows == 1
     assert Path("000002.txt").read_text() == "inbox/b.csv\n"
-    assert ids(Feed(state, 4, 5, 6, 10, 11).new().head()) == [6, 11]
+    assert load([KEPT | {"more": 1}] * 3, state, NOON - 9 * HOUR, HOUR, name="orders") == []
+    feed = Feed(state, 4, 5, 6, 11)  # 10 is left out for a night, and so stays listed whole.
+    assert feed.load() == [6, 11]
+    feed.add(10, 10)
+    assert [feed.load(), feed.load()] == [[10], []]
+
+
+def test_a_position_of_version_1_serves_an_upsert_and_refuses_a_changed_row(state):
+    shutil.copy(Path(__file__).with_name("positions-v1.sqlite"), "state.db")
+    with pytest.raises(WiringError, match="cannot tell if that is new"):
+        load([KEPT | {"text": "edited"}], state, NOON - 9 * HOUR, HOUR, name="orders")
+    new = Feed(state, 4, 5, 6, 10, 11).new(key=None)
+    (new >> write_sql(state, "t", "upsert", "id")).atomic().run()
+    assert stored(state) == [6, 10, 11]
+
+
+def test_a_position_of_version_2_opens(state):
+    """It has loaded 1, 6 and 10 into t by key, and the same into u with none."""
+    shutil.copy(Path(__file__).with_name("positions-v2.sqlite"), "state.db")
+    feed = Feed(state, 1, 6, 7, 10, 10)
+    assert (feed.new() >> write_sql(state, "t")).atomic().run().rows == 2
+    new = feed.new(key=None, name="all")
+    assert (new >> write_sql(state, "u", "upsert", "id")).atomic().run().rows == 4
+    assert (stored(state), stored(state, "u")) == ([1, 6, 7, 10, 10], [1, 6, 7, 10])
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [("version = 2", "version 2 of its format.*upgrade"), ("seen = '{'", "damaged; restore it")],
+    [("version = 3", "version 3 of its format.*upgrade"), ("seen = '{'", "damaged; restore it")],
 )
 def test_a_position_that_cannot_be_read_is_refused(database, change, words):
     (feed := Feed(database, 1)).load()

@@ -10,6 +10,7 @@ import pytest
 
 from headrace import (
     Extract,
+    Load,
     Node,
     StepTimeout,
     TooManyRejects,
@@ -117,7 +118,7 @@ def test_a_branch_that_stops_early_is_refused(feed):
 def test_another_source_may_stop_early(feed):
     write_jsonl("other.jsonl").run([{"id": 8}, {"id": 9}])
     other = read_jsonl("other.jsonl") >> take(1) >> list
-    ((feed.new() >> fork(list, Extract(1))) & other).atomic().run()
+    ((feed.new() >> fork(Load(list), Extract(1))) & other).atomic().run()
     assert feed.waiting() == []
 
 
@@ -195,8 +196,9 @@ def test_split_by(feed):
 
 
 def test_an_upsert_may_go_to_another_database(feed):
-    (feed.new() >> write_sql("sqlite:///other.db", "t", "upsert", "id")).atomic().run()
-    assert (stored("sqlite:///other.db"), feed.waiting()) == ([1, 2, 3], [])
+    (feed.new(key=None) >> write_sql("sqlite:///other.db", "t", "upsert", "id")).atomic().run()
+    assert (stored("sqlite:///other.db"), feed.waiting(key=None)) == ([1, 2, 3], [1, 2, 3])
+    assert execute(feed.state, "SELECT highest FROM headrace_positions") == [("3",)]
 
 
 def test_a_file_that_cannot_be_published_holds_back_the_table(database, tmp_path, monkeypatch):
@@ -292,8 +294,9 @@ def test_a_failure_that_takes_the_position_along_may_be_recovered(feed):
 
 
 def test_a_sink_that_failed_has_no_say_in_a_later_position(feed):
-    feed.load(name="other")
     sink = write_jsonl("{batch}.jsonl")
+    (feed.new(name="other") >> sink).atomic().run()
+    Path("000001.jsonl").unlink()
     broken = feed.new() >> each(not_two) >> sink
     assert broken.or_else(feed.new(name="other") >> sink).atomic().run().location == "000002.jsonl"
 
@@ -304,7 +307,7 @@ def test_a_timeout_moves_nothing(feed, is_inside):
     with pytest.raises(StepTimeout):
         (flow.with_timeout(99).atomic() if is_inside else flow.atomic().with_timeout(99)).run()
     assert feed.waiting() == [1, 2, 3]
-    (feed.new() >> keep(bool) >> list).with_timeout(99).atomic().run()
+    (feed.new() >> keep(bool) >> Load(list)).with_timeout(99).atomic().run()
     assert feed.waiting() == []
 
 
@@ -312,7 +315,7 @@ def test_a_timeout_moves_nothing(feed, is_inside):
 def test_the_loser_of_an_overlap_can_be_retried(database, earlier_runs):
     feed, errors = Feed(database), []
     for _ in range(earlier_runs):
-        feed.load()
+        (feed.new() >> write_sql(database, "t")).atomic().run()
     feed.add(1, 2)
     both_have_read = threading.Barrier(2)
 
@@ -339,4 +342,4 @@ def test_the_loser_of_an_overlap_can_be_retried(database, earlier_runs):
 def test_head_moves_nothing_and_a_step_may_follow(feed):
     assert ids(feed.new().head(2)) == [1, 2]
     assert not Path("state.db").exists()
-    assert (feed.new() >> list >> len).atomic().run() == 3
+    assert (feed.new() >> Load(list) >> len).atomic().run() == 3

@@ -43,6 +43,7 @@ def time_or_none(order: Order) -> datetime | None:
 new = read_new(
     lambda since: read_sql(DB, QUERY, {"since": since}, into=Order),
     cursor=lambda order: order.updated_at,
+    key=lambda order: order.id,
     start=T0,
     lag=HOUR,
     name="orders",
@@ -84,6 +85,7 @@ read_new(after_time, cursor=time_of, start=T0, lag=60, name="n", state=DB)  # ty
 read_new(after_time, cursor=item_of, start=T0, lag=HOUR, name="n", state=DB)  # type: ignore
 read_new(after_time, cursor=time_or_none, start=T0, lag=HOUR, name="n", state=DB)  # type: ignore
 read_new(after_id, cursor=time_of, start=T0, lag=HOUR, name="n", state=DB)  # type: ignore
+read_new(after_id, cursor=id, key=abs, start=0, lag=9, name="n", state=DB)  # type: ignore
 read_new(after_time, name="n", state=DB)  # type: ignore
 # gap in pyrefly, ty: A lambda that follows a lambda
 read_new(

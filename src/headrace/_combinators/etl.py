@@ -1,4 +1,4 @@
-"""Nodes that state what a step is for. They differ only in what `Extract` accepts."""
+"""Nodes that state what a step is for."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
 
 from headrace._node.node import In, Node, Out, holding
 from headrace._plan import build
+from headrace._plan import records as r
 
 if TYPE_CHECKING:
     from datetime import date
@@ -73,4 +74,10 @@ class Transform(Node[In, Out]):
 
 
 class Load(Node[In, Out]):
-    """A node that delivers data somewhere."""
+    """A node that delivers data somewhere. A `read_new` takes such a function for a sink."""
+
+    def __init__(self, fn: Wrapped[In, Out], /) -> None:
+        plan = build.step(fn, "Load")
+        if isinstance(plan, r.Call) and not plan.is_sink:
+            plan = plan.__replace__(is_load=True)
+        self._hold(plan, fn)

@@ -8,15 +8,15 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from operator import itemgetter
 from random import Random
 from types import FunctionType, ModuleType
-from typing import IO, Any
+from typing import Any
 
 from headrace._combinators.snapshot import snapshot
 
-Pair = tuple[Any, Any]  # a key and its row
+Entry = tuple[Any, ...]  # a key, its row, and whatever else goes with them
 
 RUN_BYTES = 64 * 2**20
 _PIECE_BYTES = 128 * 2**10  # The merge holds one piece of each run.
@@ -24,29 +24,68 @@ _LONG = 4096
 _KEY = itemgetter(0)
 
 
-def in_order(pairs: Iterable[Pair], *, reverse: bool = False) -> Generator[Pair, None, None]:
-    with ExitStack() as stack:
-        spill: _Spill | None = None
-        runs: list[Iterator[Pair]] = []
-        held: list[Pair] = []
-        weight, weigh = 0, _scales()
+class Sorter:
+    """Takes entries, and then iterates over them in order of their keys. Close it afterwards.
+
+    >>> sorter = Sorter()
+    >>> sorter.add(2, "rye"), sorter.extend([(2, "oats"), (1, "tea")])
+    (None, None)
+    >>> list(sorter), sorter.close()
+    ([(1, 'tea'), (2, 'rye'), (2, 'oats')], None)
+    """
+
+    def __init__(self, *, reverse: bool = False) -> None:
+        self._reverse = reverse
+        self._spill: _Spill | None = None
+        self._runs: list[Iterator[Entry]] = []
+        self._held: list[Entry] = []
+        self._weight, self._weigh = 0, _scales()
+
+    def add(self, key: Any, row: Any, *rest: Any) -> None:
+        """Its dicts and lists are copied, so the caller may go on to change them."""
+        self._held.append(entry := (snapshot(key), snapshot(row), *rest))
+        self._weight += self._weigh(entry)
+        if self._weight >= RUN_BYTES:
+            self._put_aside()
+
+    def extend(self, entries: list[Entry]) -> None:
+        """Take entries of much the same size, which nobody is going to change."""
+        if entries:
+            self._held += entries
+            self._weight += _weight(entries[len(entries) // 2]) * len(entries)
+        if self._weight >= RUN_BYTES:
+            self._put_aside()
+
+    def _put_aside(self) -> None:
+        self._spill = self._spill or _Spill()
+        self._held.sort(key=_KEY, reverse=self._reverse)
+        self._runs.append(self._spill.put(self._held))
+        self._held, self._weight = [], 0
+
+    def __iter__(self) -> Iterator[Entry]:
+        self._held.sort(key=_KEY, reverse=self._reverse)
+        if not self._runs:
+            return iter(self._held)
+        return iter(heapq.merge(*self._runs, self._held, key=_KEY, reverse=self._reverse))
+
+    def close(self) -> None:
+        self._held = []
+        if self._spill is not None:
+            self._spill.file.close()
+
+
+def in_order(pairs: Iterable[Entry], *, reverse: bool = False) -> Generator[Entry, None, None]:
+    with closing(Sorter(reverse=reverse)) as sorter:
         for key, row in pairs:
-            held.append(pair := (snapshot(key), snapshot(row)))
-            weight += weigh(pair)
-            if weight >= RUN_BYTES:
-                spill = spill or _Spill(stack.enter_context(tempfile.TemporaryFile()))
-                held.sort(key=_KEY, reverse=reverse)
-                runs.append(spill.put(held))
-                held, weight = [], 0
-        held.sort(key=_KEY, reverse=reverse)
-        yield from heapq.merge(*runs, held, key=_KEY, reverse=reverse)
+            sorter.add(key, row)
+        yield from sorter
 
 
-def _scales() -> Callable[[Pair], int]:
+def _scales() -> Callable[[Entry], int]:
     """Weighing is slow, so one row answers for the few before it, unless it holds a long text."""
     chance, waiting, stride = Random(0), 0, 1
 
-    def weigh(pair: Pair) -> int:
+    def weigh(pair: Entry) -> int:
         nonlocal waiting, stride
         for part in (pair[1], *gc.get_referents(pair[1])):
             if (type(part) is str or type(part) is bytes) and len(part) > _LONG:
@@ -73,7 +112,7 @@ def _weight(value: object) -> int:
     return total
 
 
-def _pieces(pairs: list[Pair]) -> Iterator[list[Pair]]:
+def _pieces(pairs: list[Entry]) -> Iterator[list[Entry]]:
     """Weighed again, since sorting may have brought the large rows together."""
     start, weight, weigh = 0, 0, _scales()
     for end, pair in enumerate(pairs, 1):
@@ -85,16 +124,16 @@ def _pieces(pairs: list[Pair]) -> Iterator[list[Pair]]:
 class _Spill:
     """Classes stay in memory, so that rows of one that was defined in a function can spill too."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
         self._classes: dict[int, type] = {}
 
-    def put(self, pairs: list[Pair]) -> Iterator[Pair]:
+    def put(self, pairs: list[Entry]) -> Iterator[Entry]:
         """Write a run now, and give an iterator that reads it back."""
         starts = []
         for piece in _pieces(pairs):
-            starts.append(self._file.tell())
-            pickler = _Pickler(self._file, pickle.HIGHEST_PROTOCOL)
+            starts.append(self.file.tell())
+            pickler = _Pickler(self.file, pickle.HIGHEST_PROTOCOL)
             pickler.classes = self._classes
             try:
                 pickler.dump(piece)
@@ -104,10 +143,10 @@ class _Spill:
                 ) from error
         return self._read(starts)
 
-    def _read(self, starts: list[int]) -> Iterator[Pair]:
+    def _read(self, starts: list[int]) -> Iterator[Entry]:
         for start in starts:
-            self._file.seek(start)
-            unpickler = _Unpickler(self._file)
+            self.file.seek(start)
+            unpickler = _Unpickler(self.file)
             unpickler.classes = self._classes
             yield from unpickler.load()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from headrace._engine.observe.step import Step
 from headrace._engine.observe.watch import Watch, watched
+from headrace._engine.rules.bookmarks import call_load
 from headrace._engine.runtime.cached import cached
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
@@ -44,6 +45,11 @@ def handler_of(plan: r.Plan) -> Callable[..., Job]:
     return _HANDLERS[type(plan)]
 
 
+def _function_of(plan: r.Call) -> Callable[..., Any]:
+    function = adapt(plan.fn, plan.passing)
+    return partial(call_load, plan, function) if plan.is_load else function
+
+
 class Site(Generic[P]):
     """Members are found on first use. Only in an observed run does a site have a `step`."""
 
@@ -70,7 +76,7 @@ class Site(Generic[P]):
         self.prepared: dict[object, Any] = {}
         self._handler = _HANDLERS[type(plan)]
         if isinstance(plan, r.Call) and watch is None:
-            self.function = adapt(plan.fn, plan.passing)
+            self.function = _function_of(plan)
         if step is not None and not isinstance(plan, r.Observed):
             self._handler = partial(watched, self._handler)
 
@@ -107,7 +113,7 @@ class Site(Generic[P]):
     def function(self) -> Callable[..., Any]:
         """A call's function, taking its input as exactly one argument."""
         assert isinstance(self.plan, r.Call)
-        function = adapt(self.plan.fn, self.plan.passing)
+        function = _function_of(self.plan)
         return function if self.watch is None else self.watch.surround(function, self)
 
     @cached

@@ -22,7 +22,7 @@ from headrace._plan.walk import members
 # These decide whether and when a result comes, and not what it is. No fallback's answer is kept.
 _NO_CHANGE = r.Retry | r.Timeout | r.Limited | r.OnLoop | r.Observed | r.Recover
 _IGNORED_FIELDS = frozenset(
-    {"parts", "label", "name", "fn", "key", "package"}
+    {"parts", "label", "name", "fn", "key", "package", "is_load"}
     | {"workers", "rate", "executor", "chunk_size", "fail_fast"}
 )
 _DECLARATIONS = ("_fields", "_member_map_", "__pydantic_fields__", "model_fields", "model_config")

@@ -81,6 +81,7 @@ class Call(Plan):
     is_sink: bool = False
     place: str | None = None
     replaces: object = False  # True, or what tells the target from others of the same place.
+    is_load: bool = False  # The user has said that it delivers its input, though it stages nothing.
 
     def __post_init__(self) -> None:
         self.takes_input, self.awaits = self.passing != "nothing", is_async(self.fn)

@@ -50,7 +50,7 @@ def _same(record: r.Plan, wanted: r.Plan) -> bool:
     if type(record) is not type(wanted) or wanted.label not in (None, record.label):
         return False
     ours, theirs = record._values(), wanted._values()
-    return all(ours[field] is theirs[field] for field in ours if field != "label")
+    return all(ours[field] is theirs[field] for field in ours if field not in ("label", "is_load"))
 
 
 def _stand_in(record: r.Plan, fake: object) -> r.Plan:
@@ -60,4 +60,6 @@ def _stand_in(record: r.Plan, fake: object) -> r.Plan:
         plan = build.step(fake, "replace")
     else:
         plan = build.source(fake)
+    if isinstance(record, r.Call) and record.is_load and isinstance(plan, r.Call):
+        plan = plan.__replace__(is_load=not plan.is_sink)
     return build.named(plan, record.label) if record.label else plan

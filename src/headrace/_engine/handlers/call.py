@@ -6,8 +6,9 @@ from types import CoroutineType, GeneratorType
 from typing import Any
 
 from headrace._engine.rules import notes, on_loop
-from headrace._engine.rules.bookmarks import note_lost_sink
+from headrace._engine.rules.bookmarks import note_lost_sink, note_sink
 from headrace._engine.rules.closing import Held
+from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.blocking import ON_LOOP
 from headrace._engine.runtime.effects import Await, Job, LeaveLoop, off_loop
@@ -27,7 +28,9 @@ _COLLECTORS = (list, tuple, set, frozenset, dict, sorted)
 
 
 @handles(r.Call)
-def call(site: Site, value: Any, region: Region, *more: object, made: Made | None = None) -> Job:
+def call(
+    site: Site[r.Call], value: Any, region: Region, *more: object, made: Made | None = None
+) -> Job:
     run, plan = region.run, site.plan
     if made is not None:
         pass
@@ -74,13 +77,16 @@ def call(site: Site, value: Any, region: Region, *more: object, made: Made | Non
     except Exception as error:
         notes.blame(error, site, run, value)
         notes.advise(error, value, run)
-        if plan.has_sink:
+        if plan.has_sink or plan.is_load:
             note_lost_sink(repr(text.name(plan)), region)
         raise
     finally:
         inside.returned = True
         if run.inner_streams != streams_before:  # Only a run closes them if the step fails.
             site.gave = Stream
+    if (scope := region.find(Scope)) and (plan.is_sink or scope.count(inside)):
+        with notes.Blaming(site, run):
+            note_sink(plan, inside)
     if usage(type(result)) in REUSABLE or result is value:
         return result
     if any(isinstance(each, Stream) for each in one_shot.iterators(value)):
@@ -96,8 +102,11 @@ def _write_call(code: Code, site: Site[r.Call], given: str, into: str) -> None:
     plan = site.plan
     if makes_generator(plan.fn) or usage(site.gave or object) not in REUSABLE:
         raise NeedsHandlers  # The code would stop here every time.
-    function = code.bind(site.function if plan.passing == "optional" else plan.fn)
-    arguments = {"nothing": "", "spread": f"*{given}"}.get(plan.passing, given)
+    if plan.passing == "optional" or (plan.is_load and code.place != "bare"):
+        function, arguments = code.bind(site.function), given
+    else:
+        function = code.bind(plan.fn)
+        arguments = {"nothing": "", "spread": f"*{given}"}.get(plan.passing, given)
     # Until a step is known to give ordinary values, its input is kept for the handlers.
     result = "fresh" if given == into and site.gave is None else into
     code.call(f"{function}({arguments})", result, site.gave, awaits=plan.awaits)

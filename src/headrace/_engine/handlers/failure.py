@@ -9,7 +9,7 @@ from headrace._engine.handlers.first_item import with_first_items
 from headrace._engine.handlers.sequence import hand_over
 from headrace._engine.observe.observer import report
 from headrace._engine.rules import notes, refusals
-from headrace._engine.rules.bookmarks import note_lost_sink
+from headrace._engine.rules.bookmarks import delivers, kept_in, note_lost_sink
 from headrace._engine.rules.catching import matches
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
@@ -115,7 +115,7 @@ def recover(site: Site[r.Recover | r.OrElse], value: Any, region: Region) -> Job
         if repeats and (reason := _why_not_again(attempt)):
             notes.add_note(error, f"or_else was not tried: {reason}")
             raise
-        if body.plan.has_sink:
+        if kept_in(region) and delivers(body.plan):
             note_lost_sink(repr(text.subject(body.plan)), attempt)
         report(site, "recovered", notes.original(error))
         if call := region.find(Recording):

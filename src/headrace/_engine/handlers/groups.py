@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace._engine.handlers.scope import SinkWatch
 from headrace._engine.rules import notes, refusals
+from headrace._engine.rules.bookmarks import for_member
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.rules.on_loop import prefers_loop
@@ -41,19 +42,20 @@ def group(site: Site[r.Group], value: Any, region: Region, made: Made | None = N
         with notes.Blaming(site, region.run):
             refusals.refuse_sharing(value, f"two members of `{plan.operator}`")
     if plan.operator == "then":
-        return (yield from _in_turn(members, value, region))
+        return (yield from _in_turn(site, members, value, region))
     if plan.replaced and (target := site.once(_replaced_twice)):
         with notes.Blaming(site, region.run):
             raise SharedTargetError(f"two sinks write {target}; give each a location of its own")
     if plan.operator == "&":
         results: list[Any] = [None] * len(members)
         for index in site.once(_order) if plan.wires else range(len(members)):
-            results[index] = yield from members[index].execute(value, region)
+            own = _for_member(site, region, index) if region.provided else region
+            results[index] = yield from members[index].execute(value, own)
     elif plan.fail_fast:
         inside = Ledger(region)
         results = yield from contained(_until_one_fails(site, value, inside), inside)
     elif plan.executor is None:
-        results = values((yield from _together(members, value, region)))
+        results = values((yield from _together(site, members, value, region)))
     else:
         results = yield from _remotely(plan.executor, members, value, region)
     if plan.flat:
@@ -121,25 +123,33 @@ def _replaced_twice(site: Site) -> str | None:
     return next((place for (place, _), count in counts.items() if place and count > 1), None)
 
 
-def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:
+def _for_member(site: Site, region: Region, index: int) -> Region:
+    """Through a shared wire, the rows of one member do reach another."""
+    return region if site.plan.wires else for_member(region, site.plan, index)
+
+
+def _in_turn(site: Site, members: Sequence[Site], value: Any, region: Region) -> Job:
     sinks = SinkWatch(region)
-    for member in members:
+    for index, member in enumerate(members):
         with notes.Blaming(member, region.run):
             if not member.plan.has_sink:
                 sinks.admit(member)
-            result = yield from member.execute(value, region)
+            result = yield from member.execute(value, _for_member(site, region, index))
             if member is not members[-1]:
                 refusals.refuse_dropping(result, "then drops this step's result")
     return result
 
 
-def _together(sites: Sequence[Site], value: Any, region: Region) -> Job:
+def _together(group: Site, sites: Sequence[Site], value: Any, region: Region) -> Job:
     """Run `sites` at once, and give their outcomes."""
     if not (awaits := any(prefers_loop(site.plan, region) for site in sites)):
         yield from off_loop(region)
     shared = Region(region, token=(token := ChildToken(region.token)))
     try:
-        jobs = [site.execute(value, Region(shared)) for site in sites]
+        jobs = [
+            site.execute(value, _for_member(group, Region(shared), index))
+            for index, site in enumerate(sites)
+        ]
         return (yield Together(jobs, shared, awaits))
     finally:
         token.detach()
@@ -168,7 +178,10 @@ def _until_one_fails(site: Site[r.Group], value: Any, region: Ledger) -> Job:
             raise
 
     awaits = any(prefers_loop(member.plan, region) for member in site.children)
-    jobs = [branch(member, Region(shared)) for member in site.children]
+    jobs = [
+        branch(member, _for_member(site, Region(shared), index))
+        for index, member in enumerate(site.children)
+    ]
     try:
         outcomes = yield Together(jobs, shared, awaits, abandons=True)
     finally:

@@ -66,8 +66,9 @@ def _fuses(last: Segment, site: Site) -> bool:
 
 
 def _is_lister(last: Segment, site: Site) -> bool:
-    is_list = type(plan := site.plan) is r.Call and plan.fn is list and plan.passing == "value"
-    return is_list and not plan.has_sink and _fuses(last, site)
+    if type(plan := site.plan) is not r.Call or plan.is_sink or plan.is_load:
+        return False
+    return plan.fn is list and plan.passing == "value" and _fuses(last, site)
 
 
 def _is_loop(plan: r.Plan) -> bool:

@@ -14,7 +14,6 @@ from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
 from headrace._plan import build
 from headrace._plan import records as r
-from headrace._values.errors import WiringError
 
 
 class SinkWatch:
@@ -36,20 +35,10 @@ def atomic(site: Site, value: Any, region: Region) -> Job:
     return in_scope(partial(site.children[0].execute, value), site, region)
 
 
-def _is_before_a_sink(site: Site) -> bool:
-    while (parent := site.parent) is not None:
-        if isinstance(parent.plan, r.Chain) and site.index is not None:
-            later = parent.children[site.index + 1 :]
-            if any(each.plan.has_sink for each in later):
-                return True
-        site = parent
-    return False
-
-
 def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
     """Run a job in a commit scope. Inside another, it leaves the publishing to that one."""
     own = None if region.find(commit.Scope) else commit.Scope(region)
-    bookmarks = Bookmarks(own)
+    bookmarks = Bookmarks(own, site.plan)
     inside = own.region.provide(bookmarks) if own else Region(region)
 
     def job() -> Job:
@@ -59,12 +48,6 @@ def in_scope(start: Callable[[Region], Job], site: Site, region: Region) -> Job:
         yield from closing.finished(region)
         region.run.raise_late_error()
         bookmarks.refuse_losses()
-        if bookmarks.begun and own and not own.count(inside) and _is_before_a_sink(site):
-            raise WiringError(
-                f"{next(iter(bookmarks.begun)).name} would move at the end of this .atomic(), "
-                "before the sink after it has the rows, so a failure there would lose them. Put "
-                "the sink inside: (new >> ... >> sink).atomic()."
-            )
         if own and (bookmarks.begun or not own.is_empty):
             yield from off_loop(region)
         if own and (outputs := [*map(commit.as_output, bookmarks.close()), *own.close()]):

@@ -52,7 +52,7 @@ class Writing:
 
 
 @handles(r.RejectingSink)
-def rejecting_sink(site: Site, value: Any, region: Region) -> Job:
+def rejecting_sink(site: Site[r.RejectingSink], value: Any, region: Region) -> Job:
     result = yield from call(site, value, region, Writing(site))
     scope, execution = region.find(Scope), region.find(Execution)
     if scope and execution and execution.site is site:

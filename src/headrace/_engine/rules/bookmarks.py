@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from headrace._engine.rules.block import Block
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.ledger import Ledger
 from headrace._engine.runtime.region import Region, Run, Within, current
+from headrace._plan import records as r
+from headrace._plan import text
+from headrace._plan.walk import walk
 from headrace._values.errors import WiringError
 
 Row = TypeVar("Row", covariant=True)
@@ -25,6 +29,11 @@ _LOST_SINK = (
     "were not written. Nothing is published. Put on_failure or or_else around the .atomic(), use "
     "with_retry, or set bad items aside with rejects=."
 )
+_NO_SINK = (
+    "no sink in this .atomic() has taken the rows, so {bookmark} would move past them. Put the "
+    "sink inside: (new >> ... >> sink).atomic(). If it is a function of yours, declare it with "
+    "Load(function). To look at the rows without moving on, use head()."
+)
 
 
 class Bookmark(ABC, Generic[Row]):
@@ -37,7 +46,14 @@ class Bookmark(ABC, Generic[Row]):
 
     name: str
     transaction: Hashable
-    may_repeat = True  # Until a sink says that it would hold a row twice if given it again.
+    has_rows = True  # False once it is known to have given none, so that it needs no sink.
+    sinks: Set[str] = frozenset()  # By `prepare`, the steps of its scope that took its rows.
+
+    def check_sink(self, name: str, upserts: bool) -> None:
+        """Refuse, by raising, a sink that its rows do not suit."""
+
+    def check_steps(self, names: Set[str]) -> None:
+        """Called before the first sink takes its rows, with the name or place of every step."""
 
     @abstractmethod
     def read(self, reading: Any) -> Iterable[Row | Block]:
@@ -97,17 +113,43 @@ class _Doubt(NamedTuple):
         return bool(failed) and (not isinstance(failed[-1], Ledger) or failed[-1].was_retried)
 
 
+class Branches(dict[object, int]):
+    """Provided inside groups: for each, the index of the member that we are in."""
+
+
+def for_member(region: Region, group: object, index: int) -> Region:
+    """The members of a group share an input, but none is given the rows of a source in another."""
+    if Bookmarks not in region.provided:
+        return region
+    return Region(region).provide(Branches({**(region.find(Branches) or {}), group: index}))
+
+
+def _are_apart(one: Region, other: Region) -> bool:
+    ours, theirs = one.find(Branches) or Branches(), other.find(Branches) or Branches()
+    return any(theirs.get(group, index) != index for group, index in ours.items())
+
+
+class _Sink(NamedTuple):
+    name: str
+    upserts: bool | None  # None if any rows suit it.
+    is_step: bool  # Whether `name` is that of a step, and not of an output that one has staged.
+
+
 class Bookmarks:
     """Those of one commit scope. A region that fails takes the ones that began in it along."""
 
-    def __init__(self, scope: object) -> None:
-        self.scope = scope
+    def __init__(self, scope: object, plan: r.Plan) -> None:
+        self.scope, self._plan = scope, plan
         self.begun: dict[Bookmark[Any], Cleanup] = {}
         self.runs: set[Run] = set()  # Those in which one began, and those around them.
         self._checks: list[tuple[Callable[[Bookmark[Any]], object], Region]] = []
         self._doubts: dict[object, _Doubt] = {}
+        self._homes: dict[Bookmark[Any], Region] = {}
+        self._sinks: dict[_Sink, Region] = {}
+        self._fed: dict[Bookmark[Any], dict[_Sink, Region]] = {}
 
     def add(self, bookmark: Bookmark[Any], region: Region) -> None:
+        self._homes[bookmark], self._fed[bookmark] = region, {}
         self.begun[bookmark] = Cleanup(region, lambda error: self.begun.pop(bookmark, None))
         self.runs.update(each.run for each in region.lineage())
         if [each.name for each in list(self.begun)].count(bookmark.name) > 1:
@@ -115,9 +157,34 @@ class Bookmarks:
                 f"{bookmark.name} is read twice in one commit scope, and each would give the same "
                 "rows. Read it once and fork the stream, or give each a name of its own."
             )
-        for check, sink in self._checks.copy():
-            if not any(each.failed for each in sink.lineage()):
+        for check, where in self._checks.copy():
+            if not _has_failed(where):
                 check(bookmark)
+        for sink, where in self._sinks.copy().items():
+            if not where.returned and not _are_apart(region, where):  # It is pulling our rows.
+                self._feed(bookmark, sink, where)
+
+    def feeding(self, region: Region) -> list[Bookmark[Any]]:
+        """Those whose rows may reach a step in `region`."""
+        return [each for each in list(self.begun) if not _are_apart(self._homes[each], region)]
+
+    def add_sink(self, sink: _Sink, region: Region) -> None:
+        self._sinks[sink] = region
+        for bookmark in self.feeding(region):
+            self._feed(bookmark, sink, region)
+
+    def _feed(self, bookmark: Bookmark[Any], sink: _Sink, region: Region) -> None:
+        fed = self._fed[bookmark]
+        if sink not in fed:
+            if sink.upserts is not None:
+                bookmark.check_sink(sink.name, sink.upserts)
+            bookmark.check_steps(self._steps)
+        if sink not in fed or _has_failed(fed[sink]):
+            fed[sink] = region
+
+    @cached_property
+    def _steps(self) -> set[str]:
+        return {_name(step) for step in walk(self._plan) if isinstance(step, r.Call)}
 
     def require(self, check: Callable[[Bookmark[Any]], object], sink: Region) -> None:
         self._checks.append((check, sink))
@@ -141,6 +208,29 @@ class Bookmarks:
             at_stake = [each for each in doubt.bookmarks if each in self.begun]
             if at_stake and not doubt.is_made_good():
                 raise WiringError(doubt.message.format(step=doubt.step, bookmark=at_stake[0].name))
+        for bookmark in list(self.begun):
+            fed = [sink for sink, where in self._fed[bookmark].items() if not _has_failed(where)]
+            if bookmark.has_rows and not fed and not _has_sink_for_each_row(self._plan):
+                raise WiringError(_NO_SINK.format(bookmark=bookmark.name))
+            # What a step's own code runs may be another sink on every run.
+            bookmark.sinks = self._steps.intersection(sink.name for sink in fed if sink.is_step)
+
+
+def _has_failed(region: Region) -> bool:
+    return any(each.failed for each in region.lineage())
+
+
+def _name(step: r.Call) -> str:
+    return step.place or text.name(step)
+
+
+def delivers(plan: r.Plan) -> bool:
+    return plan.has_sink or any(isinstance(each, r.Call) and each.is_load for each in walk(plan))
+
+
+def _has_sink_for_each_row(plan: r.Plan) -> bool:
+    """Such a sink is never called if the steps before it leave every row out."""
+    return any(isinstance(each, r.Each) and delivers(each.parts[0]) for each in walk(plan))
 
 
 def kept_in(region: Region) -> Bookmarks | None:
@@ -155,9 +245,28 @@ def note_lost_sink(name: str, region: Region) -> None:
         found._doubts[object()] = _Doubt(_LOST_SINK, name, region, list(found.begun))
 
 
+def note_output(name: str | None, upserts: bool | None, region: Region) -> None:
+    """A step in `region` is about to stage an output."""
+    if found := kept_in(region):
+        found.add_sink(_Sink(name or "this sink", upserts, is_step=False), region)
+
+
+def note_sink(step: r.Call, region: Region) -> None:
+    """The step is one of our sinks, or has staged an output."""
+    if found := kept_in(region):
+        found.add_sink(_Sink(_name(step), None, is_step=True), region)
+
+
+def call_load(step: r.Call, function: Callable[..., Any], *arguments: object) -> Any:
+    """A `Load` acts at once, so the bookmarks hear of it before it is called."""
+    if (region := current()).provided and (found := kept_in(region)):
+        found.add_sink(_Sink(_name(step), False, is_step=True), region)
+    return function(*arguments)
+
+
 def bookmarks() -> list[Bookmark[Any]]:
-    """Those that have begun in the commit scope around the calling step."""
-    return list(found.begun) if (found := current().find(Bookmarks)) else []
+    """Those that have begun in the commit scope around the calling step, and may feed it."""
+    return found.feeding(region) if (found := (region := current()).find(Bookmarks)) else []
 
 
 def check_bookmarks(check: Callable[[Bookmark[Any]], object], /) -> None:

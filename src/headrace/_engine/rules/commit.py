@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace._engine.rules import ledger, notes
-from headrace._engine.rules.bookmarks import Bookmark, check_bookmarks, note_lost_sink
+from headrace._engine.rules.bookmarks import Bookmark, check_bookmarks, note_lost_sink, note_output
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.runtime.cancel import interrupts
 from headrace._engine.runtime.region import OUTSIDE, Outlived, Region, Within, current
@@ -120,6 +120,7 @@ def stage(
     prepare: Callable[[dict[Any, Any]], object] | None = None,
     name: str | None = None,
     appends: bool = False,
+    upserts: bool | None = False,
     first: bool = False,
     last: bool = False,
     transaction: Hashable = None,
@@ -151,6 +152,9 @@ def stage(
     others; appends do so anyway. Say `last=True` for what must appear only once the others have,
     such as a marker file. `name` identifies the target, also in errors, so keep secrets out of it.
 
+    Say `upserts=True` if a row takes the place of an earlier one with its key, so that `read_new`
+    may give it rows again, or None if that makes no difference to it.
+
     Say `may_reject=True` if `prepare` uses the sink's `Writing`. The outputs of the scope's rejects
     sinks are then prepared in a later round, with the same dict, and published with the rest.
     """
@@ -159,12 +163,13 @@ def stage(
         raise ValueError("an output is published first or last, not both")
     phase = _LAST if last else _FIRST if first or appends else _NORMAL
     output = Output(name, publish, discard, prepare, appends, phase, transaction, may_reject)
-    if appends or last:
-        try:
+    try:
+        if appends or last:
             check_bookmarks(partial(_refuse_apart_from, name, last, transaction))
-        except WiringError as error:
-            discard_all([output], error)
-            raise
+        note_output(name, upserts, current())
+    except WiringError as error:
+        discard_all([output], error)
+        raise
     submit([output], current())
 
 
@@ -182,7 +187,6 @@ def _refuse_apart_from(
             "a crash between the two would double its rows. Append to a table through the "
             "same URL as state=, or upsert, or write a file with {batch} in its name."
         )
-    bookmark.may_repeat = False
 
 
 def as_output(bookmark: Bookmark[Any]) -> Output:

@@ -23,21 +23,21 @@ def write_numbered(write: Callable[..., T], location: Location, *arguments: obje
     if _MARK not in str(location):
         check_bookmarks(partial(_refuse_replacing, location))
         return write(*arguments)
-    if not (begun := [each for each in bookmarks() if hasattr(each, "batch")]):
+    if not (begun := [each for each in bookmarks() if hasattr(each, "number")]):
         raise WiringError(
             f"{location} has {_MARK} in its name, but no read_new has begun that could number it. "
             "Put one before this sink, in the same .atomic(), or give the file another name."
         )
     first: Any = begun[0]
     check_bookmarks(partial(_refuse_other_number, location, first))
-    numbered = _numbered(location, first.batch)
+    numbered = _numbered(location, first.number)
     first.outputs.add(output := sha256(ascii(location.identity).encode()).hexdigest()[:16])
     # A file that is there should be that of a run which died before its position moved.
     with suppress(PermissionError):
         if numbered.exists():
-            if other := first.position.other_writer(output, first.batch):
+            if other := first.position.other_writer(output, first.number):
                 raise _taken(numbered, first, f"the position {other!r}")
-            if _numbered(location, first.batch + 1).exists():
+            if _numbered(location, first.number + 1).exists():
                 raise _taken(numbered, first, "a load that has got further")
     # Each format keeps the location in its own way, and a copy finds it wherever it is.
     return deepcopy(write, {id(location): numbered})(*arguments)
@@ -63,9 +63,8 @@ def _refuse_replacing(location: Location, bookmark: Bookmark[Any]) -> None:
 
 
 def _refuse_other_number(location: Location, first: Any, other: Bookmark[Any]) -> None:
-    if (getattr(other, "batch", None), other.transaction) != (first.batch, first.transaction):
+    if (getattr(other, "number", None), other.transaction) != (first.number, first.transaction):
         raise WiringError(
             f"{_MARK} in {location} could be the number of {first.name} or of {other.name}, which "
             "do not move in step. Give each read_new an .atomic() of its own."
         )
-    other.may_repeat = False

@@ -62,6 +62,10 @@ class Scale:
             return [(t.days * 86_400 + t.seconds) * 1_000_000 + t.microseconds for t in offsets]
         return list(map(index, map(floordiv, offsets, repeat(self._unit))))
 
+    def units_in(self, seconds: float) -> int:
+        """How far the cursors of a source move on in so long. Of integers, nobody knows."""
+        return 0 if self.kind == "integer" else int(timedelta(seconds=seconds) // self._unit)
+
     def cursor(self, number: int) -> Any:
         if number == self.start:
             return self._start

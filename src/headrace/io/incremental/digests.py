@@ -1,14 +1,13 @@
-"""A digest of a whole row that is the same in every process. It is part of the stored format.
+"""A digest of a key or a row that is the same in every process. It is part of the stored format.
 
-The order of a row's fields, its class, and fields that are None make no difference. So a source
-may reorder its keys or gain an empty column, and no row seems new.
+The order of a record's fields, its class, and fields that are None make no difference.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -16,46 +15,23 @@ from functools import lru_cache
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as quoted
 from operator import getitem
-from types import NoneType
 from typing import Any
 
-from headrace.extend import Block, generate
 from headrace.io.records.render import as_text, field_names, from_numpy, is_missing
 
-_UNESCAPED = bytes(set(range(32, 127)).difference(b'"\\'))
+
+class NoDigest(ValueError):
+    """A value has no text that another process would give it too."""
 
 
-def digest(row: object) -> str:
-    return sha256(_text(row).encode()).hexdigest()[:32]
+def digest(value: object) -> str:
+    try:
+        return sha256(_text(value).encode()).hexdigest()[:32]
+    except ValueError as error:
+        raise NoDigest(str(error)) from None
 
 
-def digests(block: Block) -> Iterator[str]:
-    """The `digest` of each row as it is now. The work is put off where no value can change."""
-    by_name = dict(zip(block.names, block.columns, strict=True))
-    before, columns, after = [], [], "{"
-    for label, name in _labels(*by_name):
-        opening, column, closing = _member(label, by_name[name])
-        before.append(after + opening)
-        columns.append(column)
-        after = closing
-    return _digester(len(columns))(before, columns, after + "}")
-
-
-@lru_cache(maxsize=32)
-def _digester(width: int) -> Callable[..., Iterator[str]]:
-    """An f-string is much quicker than `join`."""
-    before, cells = ("".join(f"{letter}{n}, " for n in range(width)) for letter in "bc")
-    text = "".join(f"{{b{n}}}{{c{n}}}" for n in range(width))
-    source = (
-        "def digests(before, columns, end):\n"
-        f"    {before} = before\n"
-        f"    for {cells} in zip(*columns):\n"
-        f"        yield sha256(f'{text}{{end}}'.encode()).hexdigest()[:32]\n"
-    )
-    return generate("digests", source, {"sha256": sha256})
-
-
-def fields_of(row: Any) -> Mapping[Any, Any] | None:
+def _fields_of(row: Any) -> Mapping[Any, Any] | None:
     """Those of a dict or a record that are compared. None for anything else."""
     if isinstance(row, dict | Mapping):
         return row
@@ -83,30 +59,6 @@ def _compared_names(kind: type) -> tuple[str, ...] | None:
     if hasattr(kind, "__attrs_attrs__"):
         return tuple(field.name for field in kind.__attrs_attrs__ if field.eq)
     return field_names(kind)
-
-
-def _member(label: str, values: Collection[Any]) -> tuple[str, Iterable[object], str]:
-    """A column's part of each row's text: what comes before, what to format, and what follows."""
-    kinds = set(map(type, values))
-    if kinds == {int} or kinds == {float}:
-        return label, values, ""
-    if kinds == {str} and _needs_no_escapes("".join(values)):
-        return f'{label}"', values, '"'
-    if kinds == {str, NoneType} and _needs_no_escapes("".join(filter(None, values))):
-        return "", ("" if each is None else f'{label}"{each}"' for each in values), ""
-    if kinds == {int, NoneType} or kinds == {float, NoneType}:
-        return "", ("" if each is None else f"{label}{each}" for each in values), ""
-    has_gaps = NoneType in kinds
-    kinds.discard(NoneType)
-    text = _PLAIN.get(next(iter(kinds)), _text) if len(kinds) == 1 else _text
-    if not has_gaps and text is not _text:
-        return label, map(text, values), ""
-    members = ("" if each is None else label + text(each) for each in values)
-    return "", members if kinds <= _PLAIN.keys() else list(members), ""
-
-
-def _needs_no_escapes(text: str) -> bool:
-    return text.isascii() and not text.encode().translate(None, _UNESCAPED)
 
 
 def _text(value: Any) -> str:
@@ -146,7 +98,7 @@ def _other(value: Any) -> str:
         return f"[{','.join(sorted(items) if isinstance(value, Set) else items)}]"
     if isinstance(value, bytearray | memoryview):
         return _text(bytes(value))
-    if (fields := fields_of(value)) is not None:
+    if (fields := _fields_of(value)) is not None:
         return _text(fields)
     if hasattr(value, "get_secret_value"):  # pydantic's, whose str is a row of stars
         return _text(value.get_secret_value())

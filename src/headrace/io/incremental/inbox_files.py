@@ -1,4 +1,4 @@
-"""What was in each file of an inbox, so that one with a known name and new rows is noticed."""
+"""What was in each file of an inbox, so that a changed one and a renamed one are noticed."""
 
 from __future__ import annotations
 
@@ -11,34 +11,46 @@ from headrace.io.errors import StoreError
 from headrace.io.incremental.digests import digest
 from headrace.io.locations.s3 import S3Object
 
-# By the digest of an item: that of its absolute path, its size and time, and that of its content.
+# By the digest of an item: that of its absolute path, its size and time, that of its content, and
+# the path itself, which version 1 did not keep.
 Files: TypeAlias = dict[str, list[str]]
 
 
 class Inbox:
-    def __init__(self, old: Files) -> None:
+    def __init__(self, old: Files, items: list[object]) -> None:
+        """`items` is all that the source has given to this run."""
         self.files, self._old = dict(old), old
         self._by_path = {known[0]: known for known in old.values()}
+        self._by_version: dict[tuple[str, ...], list[list[str]]] = {}
+        for known in old.values():
+            self._by_version.setdefault(tuple(known[1:3]), []).append(known)
+        self._listed = {digest(path) for path in map(_path_of, items) if path}
         self._tags: dict[tuple[str, str], dict[str, str]] = {}
 
-    def has_had(self, item: object, item_digest: str) -> bool:
-        """Whether it is a file that was loaded, however it was spelled. Refuses a changed one."""
-        name = os.fspath(item) if isinstance(item, os.PathLike) else item
-        if not isinstance(name, str):
+    def has_had(self, item: object) -> bool:
+        """Whether it is a file that was loaded, under any name. Refuses a changed one."""
+        if (path := _path_of(item)) is None:
             return False
-        is_remote = name.startswith("s3://")
-        path = name if is_remote else os.path.abspath(name)
-        known = self._old.get(item_digest) or self._by_path.get(digest(path))
+        known = self._old.get(digest(item)) or self._by_path.get(digest(path))
+        is_remote = path.startswith("s3://")
         if not (found := self._in_s3(path) if is_remote else _on_disk(path, known)):
             return False
         if known and known[2] != found[1]:
             raise StoreError(
-                f"{name} has changed since read_new loaded it, so skipping it could lose rows and "
+                f"{item} has changed since read_new loaded it, so skipping it could lose rows and "
                 "loading it could double them. Give it a new name to load it whole, or move it "
                 "away. To load every version of a file, have the node give (path, size, modified)."
             )
-        self.files[item_digest] = [digest(path), *found]
-        return bool(known)
+        self.files[digest(item)] = entry = [digest(path), *found, path]
+        return bool(known) or (not is_remote and self._was_renamed(entry))
+
+    def _was_renamed(self, entry: list[str]) -> bool:
+        """Whether loaded files had its content and time, and none of them is there any more."""
+        if (alike := self._by_version.get(tuple(entry[1:3]))) is None:
+            return False
+        is_copy = any(old[0] in self._listed or any(map(os.path.exists, old[3:])) for old in alike)
+        alike.append(entry)
+        return not is_copy
 
     def _in_s3(self, url: str) -> list[str] | None:
         """A folder is listed once, which spares a request for each of its files."""
@@ -53,6 +65,13 @@ class Inbox:
         return ["", tags[key]] if tags and key in tags else None
 
 
+def _path_of(item: object) -> str | None:
+    name = os.fspath(item) if isinstance(item, os.PathLike) else item
+    if not isinstance(name, str):
+        return None
+    return name if name.startswith("s3://") else os.path.abspath(name)
+
+
 def _on_disk(path: str, known: list[str] | None) -> list[str] | None:
     """A file is read only if it is new or has been touched. One that cannot be is left to fail."""
     with suppress(OSError):
@@ -60,7 +79,7 @@ def _on_disk(path: str, known: list[str] | None) -> list[str] | None:
             status = os.stat(path)
             stamp = f"{status.st_size} {status.st_mtime_ns}"
             if known and known[1] == stamp:
-                return known[1:]
+                return known[1:3]
             with open(path, "rb") as file:
                 return [stamp, file_digest(file, "sha256").hexdigest()[:32]]
     return None

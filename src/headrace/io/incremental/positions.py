@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any, NamedTuple
 
 from headrace.io.errors import StoreError
+from headrace.io.incremental.job import Job
 from headrace.io.sql.database import Database
 from headrace.io.sql.filling import Target
 from headrace.io.sql.transaction import Transaction
@@ -13,30 +16,60 @@ from headrace.io.sql.transaction import Transaction
 TABLE = "headrace_positions"
 LONGEST_NAME = 200
 
-_VERSION = 1
+_VERSION = 2
 _PART = 1_000_000  # characters, so that a statement fits MariaDB's max_allowed_packet
 _COLUMNS = (
     "name VARCHAR({0}) NOT NULL, part INTEGER NOT NULL, version INTEGER NOT NULL, "
-    "batch BIGINT NOT NULL, highest TEXT, fields {1}, outputs {1}, seen {1} NOT NULL, "
+    "batch BIGINT NOT NULL, highest TEXT, outputs {1}, seen {1} NOT NULL, "
     "PRIMARY KEY (name, part)"
 )
 
 
+class Listed(NamedTuple):
+    """Loaded rows, with an entry in both lists for each. Twins stand twice."""
+
+    cursors: list[int]
+    digests: list[str]
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[int, str]]) -> Listed:
+        listed = list(pairs)
+        return cls([cursor for cursor, _ in listed], [digest for _, digest in listed])
+
+    def above(self, floor: int) -> Listed:
+        kept = list(map(floor.__lt__, self.cursors))
+        return Listed(list(compress(self.cursors, kept)), list(compress(self.digests, kept)))
+
+
 class Seen(NamedTuple):
-    """All rows up to `floor` are done with. Each loaded row above it is listed, twins twice."""
+    """All rows up to `floor` are done with. If it `lists_rows`, each loaded one above is listed."""
 
     kind: str
     start: int
     floor: int
-    cursors: list[int]
-    digests: list[str]
-    files: dict[str, list[str]]
+    highest: int | None = None
+    lists_rows: bool = False
+    by_key: Listed = Listed([], [])
+    by_row: Listed = Listed([], [])
+    files: dict[str, list[str]] = {}  # noqa: RUF012  # Never changed in place.
+    job: Job = Job()
 
     def as_json(self) -> str:
-        """Hex digits need no escaping, and `json` would look at each of millions."""
-        rest = {key: value for key, value in self._asdict().items() if key != "digests"}
-        listed = '"{}"'.format('","'.join(self.digests)) if self.digests else ""
-        return f'{json.dumps(rest, separators=(",", ":"))[:-1]},"digests":[{listed}]}}'
+        return json.dumps(self._asdict() | {"job": self.job._asdict()}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str, version: int) -> Seen:
+        found: dict[str, Any] = json.loads(text)
+        if version == 1:
+            by_row = found.pop("cursors"), found.pop("digests")
+            found |= {"by_key": ([], []), "by_row": by_row, "job": {}, "lists_rows": True}
+            found["highest"] = max(by_row[0], default=None)
+        for name in ("by_key", "by_row"):
+            found[name] = listed = Listed(*found[name])
+            if len(listed.cursors) != len(listed.digests):
+                raise ValueError
+        found["job"] = Job(**found["job"])
+        return cls(**found)
 
 
 class State(NamedTuple):
@@ -44,7 +77,6 @@ class State(NamedTuple):
 
     batch: int
     highest: str | None
-    fields: dict[str, list[str]] | None
     outputs: list[str]
     seen: Seen
 
@@ -67,19 +99,16 @@ class Position:
         # Every column, since another version may have other ones.
         if not (parts := self.table.select("*", "WHERE name = ?", self.name)):
             return None
-        if (version := parts[0].get("version")) != _VERSION:
+        if (version := parts[0].get("version")) not in (1, _VERSION):
             raise StoreError(
                 f"{self} is in version {version} of its format, and this headrace knows only "
-                f"version {_VERSION}; upgrade headrace"
+                f"those up to {_VERSION}; upgrade headrace"
             )
         try:
             in_order = sorted(parts, key=lambda part: part["part"])
-            seen = Seen(**json.loads("".join(part["seen"] for part in in_order)))
-            if len(seen.cursors) != len(seen.digests):
-                raise ValueError
+            seen = Seen.from_json("".join(part["seen"] for part in in_order), version)
             first = in_order[0]
-            fields, outputs = json.loads(first["fields"] or "null"), json.loads(first["outputs"])
-            return State(first["batch"], first["highest"], fields, outputs, seen)
+            return State(first["batch"], first["highest"], json.loads(first["outputs"]), seen)
         except (ValueError, TypeError, KeyError):
             raise StoreError(f"{self} is damaged; restore it or, {self.how_to_reset}") from None
 
@@ -106,14 +135,14 @@ class Position:
                 raise self._overtaken()
             if is_same:
                 return
-        columns = "name, part, version, batch, highest, fields, outputs, seen"
-        insert = f"INSERT INTO {TABLE} ({columns}) VALUES ({', '.join([mark] * 8)})"
+        columns = "name, part, version, batch, highest, outputs, seen"
+        insert = f"INSERT INTO {TABLE} ({columns}) VALUES ({', '.join([mark] * 7)})"
         text = state.seen.as_json()
-        about = state.highest, json.dumps(state.fields), json.dumps(state.outputs)
+        about = state.highest, json.dumps(state.outputs)
         try:
             for part, at in enumerate(range(0, len(text), _PART)):
                 key = self.name, part, _VERSION, state.batch
-                once = (None, None, None) if part else about
+                once = (None, None) if part else about
                 dialect.change(insert, (*key, *once, text[at : at + _PART]))
         except IntegrityError:
             raise self._overtaken() from None

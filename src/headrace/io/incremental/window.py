@@ -1,120 +1,75 @@
-"""The rows within `lag` of the highest cursor, which the next run will be given again."""
+"""The loaded rows above the floor, which the source will give again."""
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import compress
+from collections import Counter
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import Any
 
-from headrace.io.incremental.positions import Seen
-
-_MOST_BLOCKS = 8  # that wait undigested, in the hope of falling behind the window
+from headrace.io.incremental.digests import digest
+from headrace.io.incremental.positions import Listed
 
 
 class Window:
-    """Rows up to `floor` are old. Above it, a row is old as often as earlier runs loaded it."""
+    """Tells a row that was loaded from a new one, by its cursor and the digest of its key.
 
-    def __init__(self, seen: Seen, lag: int) -> None:
+    A position of version 1 listed the digests of whole rows. Each of those is listed by its key
+    from the first time that the source gives it again.
+    """
+
+    def __init__(self, by_key: Listed, by_row: Listed, key: Callable[[Any], object]) -> None:
+        self._key = key
         # A row that the source leaves out for a night stays listed, lest it be doubled later.
-        self._old, self._lag = seen, lag
-        self._cursors: list[int] = []
-        self._digests: list[str] = []
-        self._blocks: deque[tuple[int, list[int], Iterable[str]]] = deque()
-        self._relisted: dict[str, list[str]] = {}
-        self._revisited: set[int] = set()
-        self._prune_at, self._most_blocks = 10_000, _MOST_BLOCKS
-        self._in_order = self.matched = 0
-        self.has_new = False
-        self.highest = self.old_highest = max(seen.cursors, default=seen.floor)
-        # Another `lag` or `start` does not move it: lower would double rows, and higher lose some.
-        self.floor = seen.floor
+        self._listed = Listed(list(by_key.cursors), list(by_key.digests))
+        self._missing_keys = dict(Counter(zip(*by_key, strict=True)))
+        self._missing_rows = dict(Counter(zip(*by_row, strict=True)))
+        self._cursors = {*by_key.cursors, *by_row.cursors}
+        self._given_at = dict.fromkeys(by_key.digests, -inf)  # The latest cursor of each key.
+        self._revisited: set[int] = set()  # Listed cursors at which an unknown row has come.
 
-    @cached_property
-    def _unmatched(self) -> dict[str, int]:
-        left, self._in_order = self._old.digests[self._in_order :], -1
-        return dict(Counter(left))  # which is quicker to change
-
-    def matches(self, digest: str) -> bool:
-        """Whether an earlier run loaded such a row, and this one has not yet been given it."""
-        if left := self._unmatched.get(digest):
-            self._unmatched[digest] = left - 1
-            self.matched += 1
-        return bool(left)
-
-    def matches_all(self, digests: list[str]) -> bool:
-        """A quick way for rows that come in the same order as before. If not, none is matched."""
-        at = self._in_order
-        if at < 0 or self._old.digests[at : at + len(digests)] != digests:
+    def has_had(self, cursor: int, row: Any) -> bool:
+        """Whether the row was loaded. Each listed row answers for one, so twins are counted."""
+        if not self._cursors:
             return False
-        self._in_order += len(digests)
-        self.matched += len(digests)
-        return True
-
-    def unmatch(self, digest: str) -> None:
-        self._unmatched[digest] += 1
-        self.matched -= 1
-
-    def relist(self, old: str, new: str) -> None:
-        """A row that was loaded has another digest from now on."""
-        self._relisted.setdefault(old, []).append(new)
-
-    def add(self, cursor: int, digest: str) -> None:
-        self.has_new = True
-        if cursor > self.highest:
-            self.highest = cursor
-        elif cursor <= self.old_highest:
+        key = digest(self._key(row))
+        if self._given_at.get(key, inf) < cursor:
+            self._given_at[key] = cursor
+        if _take(self._missing_keys, (cursor, key)):
+            return True
+        if cursor in self._cursors:
+            if self._missing_rows and _take(self._missing_rows, (cursor, digest(row))):
+                self.add([cursor], [row])
+                return True
             self._revisited.add(cursor)
-        self._cursors.append(cursor)
-        self._digests.append(digest)
-        if len(self._cursors) > self._prune_at:
-            self._prune()
+        return False
 
-    def add_later_rows(self, top: int, cursors: list[int], digests: Iterable[str]) -> None:
-        """Those above `old_highest`. In a long load, most need never be digested."""
-        self._blocks.append((top, cursors, digests))
-        self.highest, self.has_new = max(self.highest, top), True
-        if len(self._blocks) > self._most_blocks and self._blocks[0][0] > self._next_floor:
-            self._most_blocks = 0  # The window is wide, and rows are quicker to digest when fresh.
-        while self._blocks and (
-            len(self._blocks) > self._most_blocks or self._blocks[0][0] <= self._next_floor
-        ):
-            self._settle_block()
+    def in_doubt(self) -> set[int]:
+        """The cursors at which a listed row is missing, and an unknown one may be that row.
 
-    def has_changed_rows(self) -> bool:
-        """Whether a loaded row is gone, and a new one has its cursor."""
-        old = zip(self._old.cursors, self._old.digests, strict=True)
-        return any(cursor in self._revisited and self._unmatched.get(row) for cursor, row in old)
+        A row whose key has come with a later cursor was updated, and is not missing.
+        """
+        missing = {cursor for cursor, key in self._missing_keys if self._given_at[key] <= cursor}
+        return self._revisited & missing.union(cursor for cursor, _ in self._missing_rows)
 
-    def seen(self) -> Seen:
-        old, floor = self._old, self._next_floor
-        if not (self.has_new or self._relisted or floor > old.floor):
-            return old
-        while self._blocks:
-            self._settle_block()
-        digests = old.digests
-        if relisted := self._relisted:
-            digests = [relisted[each].pop() if relisted.get(each) else each for each in digests]
-        self._cursors, self._digests = old.cursors + self._cursors, digests + self._digests
-        self._prune()
-        return old._replace(floor=floor, cursors=self._cursors, digests=self._digests)
+    def add(self, cursors: Iterable[int], rows: Iterable[Any]) -> None:
+        self._listed.cursors.extend(cursors)
+        self._listed.digests.extend(map(digest, map(self._key, rows)))
 
-    @property
-    def _next_floor(self) -> int:
-        return max(self.floor, self.highest - self._lag)
+    def forget_missing(self, cursors: set[int]) -> None:
+        """The user has said what became of them, and is not to be asked again."""
+        gone = {pair: count for pair, count in self._missing_keys.items() if pair[0] in cursors}
+        pairs = zip(*self._listed, strict=True)
+        self._listed = Listed.of(pair for pair in pairs if not _take(gone, pair))
+        self._missing_rows = {p: n for p, n in self._missing_rows.items() if p[0] not in cursors}
 
-    def _settle_block(self) -> None:
-        top, cursors, digests = self._blocks.popleft()
-        if top > self._next_floor:
-            self._cursors += cursors
-            self._digests += digests
-            if len(self._cursors) > self._prune_at:
-                self._prune()
+    def above(self, floor: int) -> tuple[Listed, Listed]:
+        """What the next run must know: the rows listed by key, and those still listed whole."""
+        by_row = Listed.of(Counter(self._missing_rows).elements())
+        return self._listed.above(floor), by_row.above(floor)
 
-    def _prune(self) -> None:
-        floor = self._next_floor
-        if min(self._cursors, default=floor) <= floor:
-            kept = [cursor > floor for cursor in self._cursors]
-            self._cursors = list(compress(self._cursors, kept))
-            self._digests = list(compress(self._digests, kept))
-        self._prune_at = max(self._prune_at, 2 * len(self._cursors))
+
+def _take(counts: dict[tuple[int, str], int], pair: tuple[int, str]) -> bool:
+    if (count := counts.pop(pair, 0)) > 1:
+        counts[pair] = count - 1
+    return count > 0

@@ -35,6 +35,9 @@ class Target:
     def __str__(self) -> str:
         return f"{self.database}, table {self.table}"
 
+    def exists(self) -> bool:
+        return bool(self.select("count(*)", "WHERE 1 = 0"))
+
     def holds_rows(self) -> bool:
         return bool(self.select("1", "LIMIT 1"))
 

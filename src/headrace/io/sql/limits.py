@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -16,16 +15,27 @@ _LIMIT = re.compile(r"\b(?:limit(?:\s+:?\w+\s*,)?|fetch\s+(?:first|next)|top)[\s
 _FARTHEST_WEST = timezone(timedelta(hours=-12))
 
 
-def for_any_zone(params: dict[str, object], since: object) -> dict[str, object]:
-    """SQLite compares times as text. Written thus, `since` is before every later one."""
-    if isinstance(since, datetime) and since.utcoffset() is not None:
-        with suppress(OverflowError):
-            west = since.astimezone(_FARTHEST_WEST)
-            return {name: west if _is_at(value, west) else value for name, value in params.items()}
-    return params
+def for_any_zone(
+    query: Any, params: dict[str, object], since: object, family: Family
+) -> dict[str, object]:
+    """The parameters, with a `since` that has a zone written so that no later row is missed.
+
+    SQLite compares times as text, and PostgreSQL drops the offset of a text that it compares with
+    a `timestamp`. On a clock at UTC-12, `since` is before every later time, whatever its zone.
+    """
+    if family not in ("sqlite", "postgresql") or not _is_at(since, since):
+        return params
+    assert isinstance(since, datetime)
+    try:
+        west = since.astimezone(_FARTHEST_WEST)
+    except OverflowError:
+        return params
+    given = params if isinstance(query, str) else {**(query.compile().params or {}), **params}
+    written = west if family == "sqlite" else west.isoformat(" ")
+    return params | {name: written for name, value in given.items() if _is_at(value, since)}
 
 
-def _is_at(value: object, moment: datetime) -> bool:
+def _is_at(value: object, moment: Any) -> bool:
     # Not ==, which never holds between zones for a time in the hour that clocks repeat.
     return isinstance(value, datetime) and value.utcoffset() is not None and not value - moment
 

@@ -104,7 +104,7 @@ def _read(
     tally = None
     if request := reading.request:
         tally = Tally(request, query, params, database.family)
-        params = for_any_zone(params, request.since) if database.family == "sqlite" else params
+        params = for_any_zone(query, params, request.since, database.family)
     with (
         closing(tally) if tally else nullcontext(),
         database.connect(to_write=False) as connection,

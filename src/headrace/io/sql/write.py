@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, get_args
 
 from headrace import Load, WiringError
-from headrace.extend import Bookmark, RejectsSink, Writing, check_bookmarks, sink, stage
+from headrace.extend import Bookmark, RejectsSink, Writing, bookmarks, check_bookmarks, sink, stage
 from headrace.io.errors import refuse_emptying
 from headrace.io.output import Written, first_and_all
 from headrace.io.records.columns import Columns, column_names
@@ -81,6 +81,9 @@ def _write(
         spool.fill(first_and_all(rows, target)[1])
         if target.mode == "replace" and not spool.rows:
             refuse_emptying(target, target.holds_rows)
+        for bookmark in bookmarks():
+            if hasattr(bookmark, "note_table"):
+                bookmark.note_table(target, has_rows=spool.rows > 0)
     except BaseException:
         spool.close()
         raise
@@ -92,6 +95,7 @@ def _write(
         discard=output.discard,
         name=str(target),
         appends=target.mode == "append",
+        upserts=target.mode == "upsert",
         first=True,
         transaction=Transaction.key(target.database),
         may_reject=writing is not None,

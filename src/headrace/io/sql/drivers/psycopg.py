@@ -30,8 +30,8 @@ def adapt(connection: Any, *, is_direct: bool) -> None:
     from psycopg.pq import Format
 
     adapters = connection.adapters
-    loads = dict.fromkeys(("date", "time", "timetz", "timestamp", "timestamptz"), _moment)
-    loads["interval"] = _interval
+    loads = dict.fromkeys(("date", "time", "timetz", "timestamp"), _moment)
+    loads |= {"timestamptz": _instant, "interval": _interval}
     for kind in list(adapters.types):
         array = _json_array if kind.name in ("json", "jsonb") else _array
         for oid, load in ((kind.oid, loads.get(kind.name)), (kind.array_oid, array)):
@@ -44,6 +44,14 @@ def adapt(connection: Any, *, is_direct: bool) -> None:
 
 def _moment(usual: Callable[[Any], Any], data: Any) -> object:
     return usual(data)
+
+
+def _instant(usual: Callable[[Any], Any], data: Any) -> object:
+    """With a fixed offset, since Python compares two times of one `ZoneInfo` by the wall clock."""
+    try:
+        return datetime.fromisoformat(str(data, "ascii"))
+    except ValueError:  # Such as infinity.
+        return usual(data)
 
 
 def _text(usual: Callable[[Any], Any], data: Any) -> object:
