@@ -38,7 +38,7 @@ def test_an_unreliable_api_is_upserted_on_two_days(tmp_path, database, monkeypat
         finally:
             server.terminate()
         log = server.stderr.read()
-    assert (printed, '" 429' in log, '" 500' in log) == (["5 rows", "4 rows"], True, True)
+    assert (printed, '" 429' in log, '" 500' in log) == (["5 rows", "6 rows"], True, True)
     assert execute(database, "SELECT id, credit, tier FROM customers ORDER BY id") == [
         *((n, 100, None) for n in (1, 2, 3)),
         *((n, 100.5, "gold") for n in (4, 5, 6, 7)),

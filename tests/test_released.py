@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace.io import DataError, read_csv, read_jsonl, read_lines, read_sql, write_sql
+from headrace.io import read_csv, read_jsonl, read_lines, read_sql, write_sql
 from tests.released.samples import BLOBS, LINES, NOTES, SACKS, YEARS, Sack
 
 FOLDER = Path(__file__).parent / "released" / "0.1.0"
@@ -52,10 +52,8 @@ def test_one_column_keeps_its_empty_cell():
     assert rows(read_csv(FOLDER / "one-column.csv")) == [{"note": note} for note in NOTES]
 
 
-def test_a_header_of_numbers_needs_the_option_that_the_changelog_gives():
-    with pytest.raises(DataError, match="header=True"):
-        rows(read_csv(FOLDER / "years.csv"))
-    assert rows(read_csv(FOLDER / "years.csv", header=True)) == YEARS
+def test_a_header_of_years():
+    assert rows(read_csv(FOLDER / "years.csv")) == YEARS
 
 
 def test_rejects():

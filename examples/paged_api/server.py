@@ -10,7 +10,7 @@ LATER = [
     {"id": n, "credit": 100.5, "tier": "gold", "changed": "2024-03-02T09:00:00"}
     for n in range(4, 8)
 ]
-DAYS = {"/day/1": FIRST, "/day/2": FIRST[:3] + LATER}
+DAYS = {"1": FIRST, "2": FIRST[:3] + LATER}
 STATUSES = itertools.cycle([200, 429, 200, 500, 200, 200])
 
 
@@ -18,7 +18,7 @@ class Customers(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url, status = urlsplit(self.path), next(STATUSES)
         query = dict(parse_qsl(url.query))
-        rows = [row for row in DAYS[url.path] if str(row["changed"]) >= query["since"]]
+        rows = [row for row in DAYS[query["day"]] if str(row["changed"]) >= query["since"]]
         start = int(query.get("cursor", 0))
         page = {
             "data": {"items": rows[start : start + 2]},
@@ -32,5 +32,7 @@ class Customers(BaseHTTPRequestHandler):
 
 
 with HTTPServer(("127.0.0.1", 0), Customers) as server:
-    print(*(f"http://127.0.0.1:{server.server_port}{day}" for day in DAYS), flush=True)
+    print(
+        *(f"http://127.0.0.1:{server.server_port}/customers?day={day}" for day in DAYS), flush=True
+    )
     server.serve_forever()

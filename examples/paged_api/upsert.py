@@ -13,7 +13,7 @@ from headrace.io import read_json, read_new, write_sql
 api, database = sys.argv[1:]
 customers = read_new(
     lambda since: read_json(
-        f"{api}?since={since.isoformat()}",
+        f"{api}&since={since.isoformat()}",
         at="data.items",
         next_page=lambda body, url: {"cursor": body["next"]},
     ),

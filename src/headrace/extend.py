@@ -16,7 +16,7 @@ from headrace._engine.rules.block import Block
 from headrace._engine.rules.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
 from headrace._engine.rules.cleanup import discard_on_failure
 from headrace._engine.rules.commit import stage
-from headrace._engine.rules.empty_input import empty_source
+from headrace._engine.rules.inputs import empty_source, noted
 from headrace._engine.rules.siblings import shared_by_split
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime.codegen import generate
@@ -45,6 +45,7 @@ __all__ = [
     "empty_source",
     "generate",
     "input_types",
+    "noted",
     "require",
     "shared_by_split",
     "sink",

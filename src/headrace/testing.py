@@ -17,7 +17,8 @@ from headrace._node.options import Member, Rows
 from headrace._plan import build, functions, text
 from headrace._plan import records as r
 from headrace._values import checks
-from headrace.extend import sink
+from headrace._values.errors import TooManyRejects
+from headrace.extend import noted, sink
 
 __all__ = ["InjectedFault", "MemorySink", "Spy", "fail_at_row", "fail_first", "no_delays"]
 
@@ -163,6 +164,8 @@ def _before(effect: Callable[[Any], object], step: object, name: str) -> r.Plan:
 
 def _collect(target: list[A], append: bool, rows: Iterable[A]) -> int:
     draft = list(rows)
+    if target and not (draft or append) and (rejected := noted(TooManyRejects)) is not None:
+        raise TooManyRejects(f"the sink is not emptied, since {rejected}")
 
     def publish() -> None:
         target[len(target) if append else 0 :] = draft

@@ -108,14 +108,14 @@ def test_it_is_left_after_a_timeout(run, resource):
 
     with pytest.raises(StepTimeout):
         run(resource.around(Node(stalls)).with_timeout(PATIENCE))
-    eventually(lambda: resource.log == ["open", "stopped"])
+    eventually(lambda: resource.log == ["open", "StepTimeout"])
 
 
 @every_way
 def test_a_step_that_returns_after_its_timeout_commits_nothing(run, resource):
     with pytest.raises(StepTimeout):
         run(resource.around(Node(lambda _: time_out_now())).with_timeout(PATIENCE))
-    eventually(lambda: resource.log == ["open", "stopped"])
+    eventually(lambda: resource.log == ["open", "StepTimeout"])
 
 
 async def first(rows):

@@ -91,7 +91,7 @@ def test_a_long_load_keeps_only_the_window(state, size):
 
 
 def test_a_large_position_is_stored_in_parts(database, monkeypatch):
-    monkeypatch.setattr(positions, "_PART", 50)
+    monkeypatch.setattr(positions, "_PART", 25)
     feed = Feed(database, *range(30))
     assert (len(feed.load(lag=100)), feed.load(lag=100)) == (30, [])
     assert execute(database, "SELECT count(*) FROM headrace_positions")[0][0] > 10

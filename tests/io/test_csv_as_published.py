@@ -284,7 +284,6 @@ def test_a_number_that_its_comma_cuts_in_two_is_refused(save, text):
     [
         '{\n  "error": "unauthorized"\n}\n',
         '[{"id": 1},\n{"id": 2}]',
-        "ERROR:  no such table\nLINE 1: SELECT\n",
         '<form action="/in">\nName\n',
         "<b>Warning</b>: no connection\nat line 3\n",
         "<Error>\n<Code>AccessDenied</Code>\n</Error>\n",

@@ -101,17 +101,13 @@ def test_no_option_lets_a_page_through(save, page, header):
     [
         '{\n  "error": "unauthorized"\n}\n',
         "[\n1,\n2\n]\n",
-        "ERROR: no a, b\nLINE 1: SELECT a, b\n",
-        'Traceback (most recent call last):\n  File "a.py", line 1\n',
     ],
 )
-def test_nor_json_or_an_error_that_no_sink_would_write(save, text):
+def test_nor_json_that_no_sink_would_write(save, text):
     assert "not a table" in str(failure(read_csv(save(text), header=True), DataError))
 
 
-@pytest.mark.parametrize(
-    "text", ["<h1>Forbidden</h1>\n", "[\n]\n", "{\n", "ERROR: no such table\n"]
-)
+@pytest.mark.parametrize("text", ["<h1>Forbidden</h1>\n", "[\n]\n", "{\n"])
 def test_what_could_be_either_is_refused_also_by_a_mapping_job(save, tmp_path, text):
     path = save(text)
     assert "header=True" in str(failure(read_csv(path), DataError))

@@ -118,7 +118,19 @@ def test_a_failed_write_loses_nothing_and_adds_no_column(stock, mode):
     with pytest.raises(DataError, match="table t, row 2"):
         sinks.run([{"id": 2, "n": 0.5, "new": "x"}] * 2)
     assert (table(stock), table(stock, "a")) == ([(1, 100)], [(0,)])
-    assert (types(stock) == before) is not stock.startswith("mariadb")
+    assert types(stock) == before
+
+
+@pytest.mark.parametrize("has_good_row", [False, True])
+def test_a_row_that_only_the_database_refuses_changes_nothing(stock, has_good_row):
+    before, bad = types(stock), []
+    given = [{"id": 1, "n": 0.5, "new": "x"}] + [{"id": 2, "n": 3, "kept": "y"}] * has_good_row
+    write_sql(stock, "t", evolve=True, rejects=bad.extend, max_rejects=1).run(given)
+    assert [each.item["id"] for each in bad] == [1]
+    if has_good_row:
+        assert table(stock) == [(1, 100, None), (2, 3, "y")]
+        execute(stock, "ALTER TABLE t DROP COLUMN kept")
+    assert types(stock) == before
 
 
 def test_a_timeout_and_a_retry_leave_each_row_once(stock):

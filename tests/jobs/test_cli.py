@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib import metadata
 from importlib.metadata import version
 from pathlib import Path
 
@@ -303,3 +304,31 @@ def test_a_sink_is_not_shown_as_the_place_of_an_earlier_steps_error(headrace, wr
     ran = headrace("run", ingest(write, "VALIDATE refuse", "SINK save"))
     assert "refuse at j.ingest:2" in ran.err
     assert "ops.py" not in ran.err
+
+
+def test_a_failed_run_says_what_it_published(headrace, write):
+    job = (
+        "from headrace import Extract\nfrom headrace.io import read_csv, write_sql\n"
+        "job = (Extract([{'a': 1}]) >> write_sql('sqlite:///w.db', 't')) & (read_csv('no') >> list)"
+    )
+    Path("appending.py").write_text(job)
+    status, _, err = headrace("run", "appending.py:job")
+    assert (status, "published: sqlite:///w.db, table t" in err) == (1, True)
+
+
+def test_a_name_that_the_terminal_cannot_show_fails_no_job():
+    job = "from headrace import Extract\nfrom headrace.io import write_lines\n"
+    Path("j.py").write_text(job + "job = Extract(['a']) >> write_lines('Łódź.txt')", "utf-8")
+    command = [sys.executable, "-m", "headrace", "run", "j.py:job"]
+    done = subprocess.run(
+        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert (done.returncode, done.stdout.strip()) == (0, b"\\u0141\xf3d\\u017a.txt")
+
+
+def test_it_needs_no_package_metadata(headrace, monkeypatch):
+    def missing(name):
+        raise metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(metadata, "version", missing)
+    assert headrace("--version")[:2] == (0, "headrace (version unknown)\n")

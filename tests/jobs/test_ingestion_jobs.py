@@ -225,13 +225,14 @@ def test_ready_made_json_follows_a_cursor(job, web):
 
     assert read("meta.next") == [{"n": 1}, {"n": 2}]
     assert web.requests[-1][0] == "/?after=c"
-    with pytest.raises(JobError, match=r"did you mean 'meta\.next'"):
+    with pytest.raises(JobError, match=r"has no 'next'; correct that or.*optional = true"):
         read("next")
 
 
 def test_ready_made_json_leaves_the_cursor_of_a_last_page(job, web):
     page = '{"rows": [{"n": 1}], "meta": {"has_more": false, "next": "c"}}'
-    block = {"at": "rows", "next_page": {"at": "meta.next", "parameter": "after"}}
+    paging = {"at": "meta.next", "parameter": "after", "more": "meta.has_more"}
+    block = {"at": "rows", "next_page": paging}
     config = {"f": {"input": {"path": web.serve("/", page), **block}}}
     rows = job("SINK(ops.keep)", config, f'SOURCE USING "{READY}.read_json" AS "f"').run()
     assert (rows, len(web.requests)) == ([{"n": 1}], 1)

@@ -9,6 +9,8 @@ from random import Random
 from traceback import extract_tb
 from unittest.mock import patch
 
+import anyio
+
 from headrace import Failure, StepTimeout, WiringError
 from headrace._engine.handlers import items, rows
 from headrace._engine.rules.notes import blames
@@ -44,6 +46,8 @@ def check_seed(seed, folder):
                 assert "after a sink" in str(error)  # noqa: PT017
                 return Counter(plans=1, unbuilt=1)
             for way in ways:
+                if way is in_anyio_scope and not (fault and fault.kind == "halt"):
+                    continue
                 builder.world = world = World(fault, hangs)
                 world.file_sinks = {part.name for part in plan.walk() if part["style"] == "file"}
                 try:
@@ -135,9 +139,39 @@ def awaited(node, value, world):
         try:
             return await node.run_async(value)
         finally:
-            world.over.set()
-            while pool.busy():  # As in a server, the loop outlives the work that was abandoned.
-                await asyncio.sleep(0.001)
+            await outlive(world)
+
+    return asyncio.run(main())
+
+
+async def outlive(world):
+    """As in a server, the loop outlives the work that was abandoned."""
+    end_run(world)
+    while pool.busy() or world.resources:
+        await asyncio.sleep(0.001)
+
+
+def end_run(world):
+    """Only a timeout and Ctrl-C return before a resource is left."""
+    is_ctrl_c = world.fault and world.fault.kind == "halt" and not world.cancel
+    may_be_open = is_ctrl_c or (world.fault and world.fault.kind == "timeout")
+    if world.resources and not (may_be_open or world.over.is_set()):
+        world.misuses.append("the run returned before a resource was left")
+    world.over.set()
+
+
+def in_anyio_scope(node, value, world):
+    """Such a scope cancels its task again at every await."""
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        try:
+            with anyio.CancelScope() as scope:
+                world.cancel = lambda: loop.call_soon_threadsafe(scope.cancel)
+                return await node.run_async(value)
+            raise asyncio.CancelledError
+        finally:
+            await outlive(world)
 
     return asyncio.run(main())
 
@@ -152,7 +186,7 @@ def traced(node, value, world):
 # The second plain run meets the classes that the first has learnt.
 WAYS = [
     (fast_paths_off, [sync, awaited, traced]),
-    (as_shipped, [sync, sync, awaited, traced]),
+    (as_shipped, [sync, sync, awaited, traced, in_anyio_scope]),
     (generated_at_once, [sync, awaited]),
 ]
 
@@ -168,7 +202,7 @@ def observe(way, node, value, world, folder):
             result = way(node, value, world)
         except (Exception, Halt, KeyboardInterrupt, asyncio.CancelledError) as raised:
             error = raised
-        world.over.set()
+        end_run(world)
         eventually(lambda: not (pool.busy() or asyncio.all_tasks(loop)))
     files = {}
     for path in folder.iterdir():
@@ -178,7 +212,7 @@ def observe(way, node, value, world, folder):
     assert open_descriptors() <= descriptors
     assert [fate for fate in world.fates if len(fate) != 1] == []
     assert (warnings_given := [str(each.message) for each in warned]) == [], warnings_given
-    assert world.resources == []
+    assert (world.resources, world.misuses) == ([], []), world.misuses
     assert [part.name for part in world.open_sources if part["closed"]] == []
     return result, error, files
 

@@ -389,7 +389,9 @@ class Model:
                 self.stage(Staged(part.name, tuple(rejected), part["rejects"] == "appends", True))
             if error is None and rejected and repr(limit) != "1.0":
                 share = len(rejected) / seen
-                if share == 1 or (isinstance(limit, float) and share > limit):
+                if not isinstance(limit, int) and (
+                    share == 1 or share > (1 if limit is None else limit)
+                ):
                     raise TooManyRejects
 
         def cut_short(error):

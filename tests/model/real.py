@@ -3,8 +3,10 @@
 import asyncio
 import sys
 import threading
+import time
 from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
+from copy import copy
 from functools import reduce
 
 from headrace import (
@@ -53,7 +55,7 @@ class World:
     def __init__(self, fault, hangs):
         self.fault, self.hangs, self.chances = fault, hangs, [True]
         self.calls, self.published, self.fates, self.open_sources = [], [], [], []
-        self.paths, self.resources = Counter(), []
+        self.paths, self.resources, self.misuses = Counter(), [], []
         self.over = threading.Event()
         self.cancel = None
 
@@ -75,13 +77,15 @@ class World:
             raise (NameError if self.fault.kind == "bug" else Boom)(part.name)
         return token
 
-    def visit(self, part, value):
+    def visit(self, part, value, is_awaited=False):
+        """A call that somebody `is_awaited` by cannot hang, but it lingers."""
         if token := self.call(part, value):
             if asyncio._get_running_loop():
                 return  # On the loop, which has to go on for anything to be cancelled.
             token.listen((cancelled := threading.Event()).set)
-            is_stuck = self.hangs and self.fault.kind == "timeout"
+            is_stuck = self.hangs and self.fault.kind == "timeout" and not is_awaited
             assert (self.over if is_stuck else cancelled).wait(PATIENCE)
+            time.sleep(0.005 * is_awaited)
 
     async def visit_async(self, part, value):
         await asyncio.sleep(0)
@@ -96,6 +100,48 @@ class World:
             self.published.append((name, content))
 
         stage(publish=publish, discard=lambda: fate.append("discarded"), appends=appends)
+
+
+class Resource:
+    """The world as the steps inside one use of a resource see it. It knows of their calls."""
+
+    def __init__(self, world, owner):
+        self._world, self._owner, self._entered_by = world, owner, owner()
+        self._running, self._is_left = [], False
+        world.resources.append(self)
+
+    def __getattr__(self, name):
+        return getattr(self._world, name)
+
+    @contextmanager
+    def _calling(self, part):
+        self._running.append(part.name)
+        if self._is_left:
+            self.misuses.append(f"{part.name} began after its resource was left")
+        try:
+            yield
+        finally:
+            self._running.remove(part.name)
+
+    def visit(self, part, value, is_awaited=True):
+        with self._calling(part):
+            self._world.visit(part, value, is_awaited)
+
+    async def visit_async(self, part, value):
+        with self._calling(part):
+            try:
+                await self._world.visit_async(part, value)
+            except asyncio.CancelledError:
+                await asyncio.sleep(0.002)
+                raise
+
+    def leave(self, error):
+        if self._owner() != self._entered_by:
+            self.misuses.append("a resource was not left by its owner")
+        if not isinstance(error, KeyboardInterrupt):
+            self._is_left = True
+            self.misuses.extend(f"{name} outlived its resource" for name in self._running)
+        self.resources.remove(self)
 
 
 class Builder:
@@ -215,24 +261,27 @@ class Builder:
         return graph(join)
 
     def using(self, part, a):
+        """The steps are built again for each use, so that each call knows which it is inside."""
+
         @contextmanager
-        def opened():
-            (world := self.world).resources.append(part)
+        def opened(owner=threading.get_ident):
+            inside = copy(self)
+            inside.world = resource = Resource(self.world, owner)
             try:
-                yield a
+                yield inside.source(part) if part["using"] else inside.build(part.parts[0])
             finally:
-                world.resources.remove(part)
+                resource.leave(sys.exception())
 
         @asynccontextmanager
         async def opened_async():
-            with opened() as node:
+            with opened(asyncio.current_task) as node:
                 try:
                     yield node
                 finally:
                     await asyncio.sleep(0)
 
         kind = part["using"] or part["style"]
-        return Reader(identity).using(opened if kind == "plain" else opened_async)
+        return Reader(identity).using((lambda: opened()) if kind == "plain" else opened_async)
 
     def gather(self, part):
         async def gather(rows):

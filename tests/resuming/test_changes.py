@@ -303,7 +303,7 @@ def test_the_journal_holds_no_configuration(load):
     ("setup", "use", "named"),
     [
         ("import os", "os.getenv('MODEL')", "os"),
-        ("from os import environ", "environ.get('MODEL')", "a os._Environ"),
+        ("from os import environ", "environ.get('MODEL')", "the environment"),
         ("from os import getenv", "getenv('MODEL')", "os.getenv"),
         ("import sys", "sys.argv", "sys.argv"),
         ("", "open(n).read()", "open"),
@@ -314,7 +314,6 @@ def test_the_journal_holds_no_configuration(load):
         ("", "__import__(n)", "__import__"),
         ("def dial():\n    import socket", "dial()", "socket"),
         ("import job_helpers", "getattr(job_helpers, n)", "the module job_helpers"),
-        ("import threading; mine = threading.local()", "mine.client", "_local"),
         ("from headrace.io import read_csv", "read_csv(n).run()", "read_csv"),
     ],
 )
@@ -327,6 +326,81 @@ def test_what_cannot_be_compared_needs_a_version(load, setup, use, named):
     fail_after(Node(load(job=job).ask).checkpoint(version="1"))
     rerun = Node(load(job=job).ask).checkpoint(version="1").resumable(JOURNAL).trace()
     assert rerun["checkpoint"].reused == 1
+
+
+@pytest.mark.parametrize(
+    ("setup", "use"),
+    [
+        ("import numpy; W = numpy.array([22])", "W[0]"),
+        ("import numpy; W = numpy.full(99_999, 22)", "W[0]"),
+        ("import requests; s = requests.Session(); s.params = {'model': 22}", "s.params"),
+        ("import toolbox; f = toolbox.closing_over(22)", "f()"),
+        ("class C:\n    heat = 22", "'{heat}'.format(**vars(C))"),
+        ("import typing\nclass A(typing.TypedDict):\n    f22: str", "A"),
+        ("import typing\nclass A:\n    kind: typing.Literal[22]", "A"),
+        ("class B:\n    f22: int\nclass A:\n    inner: 'list[B]'", "A"),
+        (
+            "from dataclasses import *\n@dataclass\nclass A:\n    n: int = field(metadata={1: 22})",
+            "A",
+        ),
+    ],
+)
+def test_a_version_covers_no_object_and_no_class(load, setup, use, monkeypatch):
+    toolbox = types.ModuleType("toolbox")
+    toolbox.__file__ = os.path.join("site-packages", "toolbox.py")
+    exec("def closing_over(n):\n    return lambda: n", vars(toolbox))
+    monkeypatch.setitem(sys.modules, "toolbox", toolbox)
+    job = f"{setup}\ndef ask(n):\n    if n:\n        return {use}\n"
+    fail_after(Node(load(job=job).ask).checkpoint(version="1"))
+    with pytest.raises(JournalError, match="has changed"):
+        finish(Node(load(job=job.replace("22", "33")).ask).checkpoint(version="1"))
+    rerun = Node(load(job=job).ask).checkpoint(version="1").resumable(JOURNAL).trace()
+    assert rerun["checkpoint"].reused == 1
+
+
+@pytest.mark.parametrize("name", [lambda client: client, type], ids=["itself", "its class"])
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [("httpx.Client()", "a httpx.Client"), ("threading.local()", "a _thread._local")],
+)
+def test_an_object_that_cannot_be_compared_must_be_trusted(load, make, named, name):
+    job = f"import httpx, threading\nclient = {make}\ndef ask(n):\n    return bool(client)"
+
+    def step(job=job, **options):
+        module = load(job=job)
+        return Node(module.ask).checkpoint(trust=[name(module.client)], **options)
+
+    with pytest.raises(WiringError, match=rf"{named} \(in the global client\).*trust=\[client\]"):
+        finish(Node(load(job=job).ask).checkpoint(version="1"))
+    with pytest.raises(WiringError, match="version="):
+        finish(step())
+    fail_after(step(version="1"))
+    with pytest.raises(JournalError, match="the code of ask"):
+        finish(step(job.replace("bool", "repr"), version="1"))
+    assert step(version="1").resumable(JOURNAL).trace()["checkpoint"].reused == 1
+
+
+def test_a_class_may_name_a_library_in_its_annotations(load):
+    job = "from pathlib import Path\nclass A:\n    at: Path\ndef ask(n):\n    return bool(A)"
+    assert finish(Node(load(job=job).ask).checkpoint())
+
+
+def test_a_lazy_import_is_resolved(load, monkeypatch):
+    class LazyImport:
+        """As Python 3.15 leaves in a module's globals, until the name is first used."""
+
+        def __init__(self, value):
+            self.resolve = lambda: value
+
+    def step(prompt):
+        module = load(job="PROMPT = None\ndef ask(n):\n    return bool(PROMPT)")
+        module.PROMPT = LazyImport(prompt)
+        return Node(module.ask).checkpoint()
+
+    monkeypatch.setattr("headrace._plan.fingerprint._LAZY_IMPORT", LazyImport)
+    fail_after(step("summarise"))
+    with pytest.raises(JournalError, match="the global PROMPT"):
+        finish(step("translate"))
 
 
 def test_an_installed_project_is_still_the_users_own(monkeypatch):

@@ -47,7 +47,7 @@ def test_rejects_keep_their_positions_among_reused_items(executor):
     rejects = MemorySink()
     flow = each(paid, executor=executor, chunk_size=4, rejects=rejects) >> list
     first = fail_after(flow, ["a", "b"])
-    assert finish(flow, ["a", "bad", "b"]) == first
+    assert flow.resumable(JOURNAL).run(["a", "bad", "b"]) == first
     assert [row.position for row in rejects.rows] == [1]
 
 
@@ -78,3 +78,10 @@ def test_a_step_that_failed_on_an_executor_has_its_input(executor):
         assert failed_input(failure, float) == failed_input(failure, stamped) == "bad"
         with pytest.raises(LookupError, match="and not in"):
             failed_input(failure, str.strip)
+
+
+def test_a_checkpoint_in_another_process_needs_a_version(pool):
+    with pytest.raises(WiringError, match=r"another process.*initializer.*version="):
+        finish(each(Node(abs).checkpoint(), executor=pool, rejects=list) >> list, [1])
+    trusting = Node(abs).checkpoint(version=1, trust=[pool])  # which itself does not pickle
+    assert finish(each(trusting, executor=pool) >> list, [-1]) == [1]

@@ -8,7 +8,8 @@ import sys
 from contextlib import closing
 from datetime import date, timedelta
 from decimal import Decimal
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 import pytest
 
@@ -19,18 +20,37 @@ from tests.support import output_of, python
 
 paid = Node(stamped).checkpoint(version=1)
 
-# What made data/version-1.journal. Its step has no bytecode, and so is the same in every Python.
+# What made the samples in data/. Its step has no bytecode, and so is the same in every Python.
 KEPT_FLOW = each(Node(repr).checkpoint(version=("model", 1))) >> list
 KEPT_ITEMS = ["é", "é", {"id": 1, "at": [1.5, None]}, {3}, (date(2031, 4, 5), Decimal("1.10"))]
 
 
-def test_a_journal_of_version_1_resumes():
-    shutil.copyfile(Path(__file__).parent / "data" / "version-1.journal", JOURNAL)
+def open_sample(name):
+    shutil.copyfile(Path(__file__).parent / "data" / f"{name}.journal", JOURNAL)
     JOURNAL.chmod(0o600)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_journal_of_each_version_resumes(version):
+    open_sample(f"version-{version}")
     assert failed_input(JOURNAL, bug) == list(map(repr, KEPT_ITEMS))
     trace = KEPT_FLOW.resumable(JOURNAL, max_age=timedelta.max).trace(KEPT_ITEMS)
     assert trace.result.value == list(map(repr, KEPT_ITEMS))
     assert trace["checkpoint"].reused == len(KEPT_ITEMS)
+
+
+@pytest.mark.parametrize("if_stale", ["refuse", "redo"])
+def test_version_1_asks_once_about_an_object_that_it_did_not_compare(if_stale):
+    def flow(**options):
+        step = Node(partial(max, default=PurePosixPath("a"))).checkpoint(version="1")
+        return (each(step) >> list).resumable(
+            JOURNAL, max_age=timedelta.max, if_stale=if_stale, **options
+        )
+
+    open_sample("version-1-path")
+    with pytest.raises(JournalError, match="has changed in the configuration") as refusal:
+        flow().run("ab")
+    assert flow(accept=refusal.value.token).trace("ab")["checkpoint"].reused == 2
 
 
 def change(path, statement):
@@ -40,9 +60,9 @@ def change(path, statement):
 
 def test_an_unknown_version_is_refused_and_left_as_it_is():
     fail_after(paid)
-    change(JOURNAL, "PRAGMA user_version = 2")
+    change(JOURNAL, "PRAGMA user_version = 3")
     before = JOURNAL.read_bytes()
-    with pytest.raises(JournalError, match="of version 2, and this headrace reads version 1"):
+    with pytest.raises(JournalError, match="of version 3, and this headrace reads those up to 2"):
         finish(paid, if_stale="redo")
     assert JOURNAL.read_bytes() == before
 

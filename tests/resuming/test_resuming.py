@@ -154,7 +154,7 @@ def test_a_rejected_item_is_tried_again():
     rejects = MemorySink()
     flow = each(Node(ask).checkpoint(), rejects=rejects) >> list
     fail_after(flow, "1x2")
-    assert finish(flow, "1x2") == [1, 2]
+    assert flow.resumable(JOURNAL).run("1x2") == [1, 2]
     assert (tried, [row.item for row in rejects.rows]) == (list("1x2x"), ["x"])
 
 

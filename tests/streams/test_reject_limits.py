@@ -52,7 +52,7 @@ def test_reject_on_narrows_the_rest(run, workers, on):
         ("1" + "x" * 200, 200, None),
         ("1" + "x" * 200, 0.999, None),
         ("xx", None, "every row.*max_rejects to 1.0"),
-        ("xx", 200, "every row"),
+        ("xx", 200, None),
         ("x" * 200, 1.0, None),
         ("1xx", 1, "max_rejects=1"),
     ],

@@ -93,7 +93,6 @@ def test_a_reject_names_its_step_and_holds_every_reason():
         (0.25, "1x2y3", 2),
         (None, "xyz", 3),
         (0.99, "x", 1),
-        (5, "x", 1),
     ],
 )
 def test_too_many_rejects_fail_before_the_end_of_the_data_and_are_kept(

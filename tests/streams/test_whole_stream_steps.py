@@ -40,9 +40,12 @@ def runs(monkeypatch):
     sizes, put = [], spill._Spill.put
     monkeypatch.setattr(spill, "RUN_BYTES", 2000)
     monkeypatch.setattr(spill, "_PIECE_BYTES", 500)
-    monkeypatch.setattr(
-        spill._Spill, "put", lambda self, rows: sizes.append(len(rows)) or put(self, rows)
-    )
+
+    def counting(self, pieces):
+        sizes.append(sum(map(len, pieces := list(pieces))))
+        return put(self, pieces)
+
+    monkeypatch.setattr(spill._Spill, "put", counting)
     return sizes
 
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from itertools import chain
 from operator import itemgetter
 from random import Random
 from types import FunctionType, ModuleType
@@ -40,11 +41,12 @@ class Sorter:
         self._runs: list[Iterator[Entry]] = []
         self._held: list[Entry] = []
         self._weight, self._weigh = 0, _scales()
+        self._heaviest = 0  # Of the entries that came by `extend`, or -1 once one has been added.
 
     def add(self, key: Any, row: Any, *rest: Any) -> None:
         """Its dicts and lists are copied, so the caller may go on to change them."""
         self._held.append(entry := (snapshot(key), snapshot(row), *rest))
-        self._weight += self._weigh(entry)
+        self._weight, self._heaviest = self._weight + self._weigh(entry), -1
         if self._weight >= RUN_BYTES:
             self._put_aside()
 
@@ -52,14 +54,15 @@ class Sorter:
         """Take entries of much the same size, which nobody is going to change."""
         if entries:
             self._held += entries
-            self._weight += _weight(entries[len(entries) // 2]) * len(entries)
+            self._weight += (weight := _weight(entries[len(entries) // 2])) * len(entries)
+            self._heaviest = -1 if self._heaviest < 0 else max(self._heaviest, weight)
         if self._weight >= RUN_BYTES:
             self._put_aside()
 
     def _put_aside(self) -> None:
         self._spill = self._spill or _Spill()
         self._held.sort(key=_KEY, reverse=self._reverse)
-        self._runs.append(self._spill.put(self._held))
+        self._runs.append(self._spill.put(_pieces(self._held, self._heaviest)))
         self._held, self._weight = [], 0
 
     def __iter__(self) -> Iterator[Entry]:
@@ -112,8 +115,12 @@ def _weight(value: object) -> int:
     return total
 
 
-def _pieces(pairs: list[Entry]) -> Iterator[list[Entry]]:
-    """Weighed again, since sorting may have brought the large rows together."""
+def _pieces(pairs: list[Entry], heaviest: int) -> Iterator[list[Entry]]:
+    """Unless the heaviest is known, weighed again: sorting may have brought large rows together."""
+    if heaviest > 0:
+        length = _PIECE_BYTES // heaviest + 1
+        yield from (pairs[start : start + length] for start in range(0, len(pairs), length))
+        return
     start, weight, weigh = 0, 0, _scales()
     for end, pair in enumerate(pairs, 1):
         if (weight := weight + weigh(pair)) >= _PIECE_BYTES or end == len(pairs):
@@ -128,10 +135,10 @@ class _Spill:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         self._classes: dict[int, type] = {}
 
-    def put(self, pairs: list[Entry]) -> Iterator[Entry]:
+    def put(self, pieces: Iterable[list[Entry]]) -> Iterator[Entry]:
         """Write a run now, and give an iterator that reads it back."""
         starts = []
-        for piece in _pieces(pairs):
+        for piece in pieces:
             starts.append(self.file.tell())
             pickler = _Pickler(self.file, pickle.HIGHEST_PROTOCOL)
             pickler.classes = self._classes
@@ -141,14 +148,14 @@ class _Spill:
                 raise TypeError(
                     f"these rows are too many to hold in memory, and cannot go to disk: {error}"
                 ) from error
-        return self._read(starts)
+        return chain.from_iterable(map(self._read, starts))
 
-    def _read(self, starts: list[int]) -> Iterator[Entry]:
-        for start in starts:
-            self.file.seek(start)
-            unpickler = _Unpickler(self.file)
-            unpickler.classes = self._classes
-            yield from unpickler.load()
+    def _read(self, start: int) -> list[Entry]:
+        self.file.seek(start)
+        unpickler = _Unpickler(self.file)
+        unpickler.classes = self._classes
+        piece: list[Entry] = unpickler.load()
+        return piece
 
 
 def _class_in_memory(number: int) -> type:

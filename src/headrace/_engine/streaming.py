@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from headrace._engine import entry
 from headrace._engine.handlers.reshape import passed_on
-from headrace._engine.rules import closing, notes, open_stream, runs
+from headrace._engine.rules import closing, notes, open_stream, resources, runs
 from headrace._engine.rules.stream import Stream
 from headrace._engine.runtime import blocking
 from headrace._engine.runtime.cancel import GRACE, Token
@@ -85,8 +85,14 @@ class OpenRows(Generic[Row]):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         from headrace._engine.runtime import tasks
 
+        assert self._rows is not None
+        region = self._rows.opened.home
         outcome = await tasks.drive(self._closed(error), Token())
         self._keeper.finish()
+        if region.run.open_resources:  # We have been cancelled again, or a call is still running.
+            waiting = resources.all_left(region, error)
+            stop, _ = await tasks.drive(waiting, Token())
+            outcome = outcome if stop is None else Outcome(None, stop)
         _end(outcome, error)
 
 

@@ -6,7 +6,15 @@ The engine and the views are imported on first use, to keep `import headrace` qu
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from functools import update_wrapper
 from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
@@ -580,22 +588,24 @@ class Node(build.Planned, Generic[In, Out]):
 
     # Resuming
 
-    def checkpoint(self, *, version: object = None) -> Self:
+    def checkpoint(self, *, version: object = None, trust: Sequence[object] = ()) -> Self:
         """Inside `resumable`, keep this node's results, so that a rerun does not repeat the work.
 
-        `version` stands for what headrace cannot compare, such as the model behind a client.
+        `version` stands for what lies outside the program, such as the model behind a client.
+        `trust` lists the objects, or their classes, that are not to be compared between runs.
         Outside `resumable`, a checkpoint does nothing.
         """
         from headrace._plan import resuming
 
-        return self._with(resuming.checkpoint(self._plan, version))
+        return self._with(resuming.checkpoint(self._plan, version, trust))
 
     def resumable(self, journal: str | PathLike[str], /, **options: Unpack[ResumeOptions]) -> Self:
         """Record the checkpoints' results in the file `journal`, and reuse them after a failure.
 
         Sinks inside publish together, as in `atomic`, and the journal is then deleted. One that is
         older than `max_age`, or whose step has changed, is refused unless `if_stale` is "redo" or
-        `accept` holds the token that the refusal gave.
+        `accept` holds the token that the refusal gave. With `keep=True` it outlasts a success too,
+        and the next run reuses it.
         """
         from headrace._plan import resuming
 

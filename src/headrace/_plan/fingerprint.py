@@ -3,26 +3,36 @@
 from __future__ import annotations
 
 import builtins
+import os
 import re
 import sys
+import types
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, cast
+from hashlib import blake2b
+from inspect import get_annotations
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, cast, get_type_hints
 
 from headrace._plan import bytecode, libraries
 from headrace._plan import records as r
 from headrace._plan.build import Planned
 from headrace._plan.keys import SCALARS, NoKey, Speller
-from headrace._plan.walk import members
+from headrace._plan.walk import members, walk
 
 # These decide whether and when a result comes, and not what it is. No fallback's answer is kept.
 _NO_CHANGE = r.Retry | r.Timeout | r.Limited | r.OnLoop | r.Observed | r.Recover
 _IGNORED_FIELDS = frozenset(
-    {"parts", "label", "name", "fn", "key", "package", "is_load"}
+    {"parts", "label", "name", "fn", "key", "package", "is_load", "trust"}
     | {"workers", "rate", "executor", "chunk_size", "fail_fast"}
 )
 _DECLARATIONS = ("_fields", "_member_map_", "__pydantic_fields__", "model_fields", "model_config")
@@ -37,13 +47,19 @@ _IN_TEMPLATE = re.compile(r"\{[\w ]*\.([\w.]+)")  # As in "{document.title}".
 ASIDE = "\t"
 # Each entry of a small dict or an object is a part, which tells a counter from the prompt by it.
 _MOST_ENTRIES, _MOST_LEVELS = 50, 3
+_LONG = 2**16
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)  # From Python 3.15.
 
 
 class Fingerprint(Speller):
-    """`parts` maps words such as "the global PROMPT" to digests. `unknown` is what has none.
+    """`parts` maps words such as "the global PROMPT" to digests.
 
-    Of a class or a module, only the attributes that some reached code names are followed, so that
-    mending another method is no change. With `shallow`, no global or attribute is followed.
+    `outside` lists what only `version=` can speak for, and `opaque` the objects that cannot be
+    compared, and need `trust=`.
+
+    Of a class's methods and a module's attributes, only those that some reached code names are
+    followed, so that mending another is no change.
+    With `shallow`, no global or attribute is followed.
     """
 
     def __init__(
@@ -51,7 +67,12 @@ class Fingerprint(Speller):
     ) -> None:
         super().__init__()
         self.parts: dict[str, str] = {}
-        self.unknown: dict[str, None] = {}
+        self.outside: dict[str, None] = {}
+        self.opaque: dict[str, None] = {}
+        self._trust = libraries.Trusted(
+            each for point in walk(plan) if isinstance(point, r.Checkpoint) for each in point.trust
+        )
+        self._is_in_library_object = self._is_in_annotation = False
         self._texts: set[str] = set()  # The parts that are a str.
         self._name_of: dict[str, str] = {}  # For the parts that are a global or an attribute.
         self._assigned: set[str] = set()
@@ -61,7 +82,7 @@ class Fingerprint(Speller):
         self._within = "its steps"
         self._labels = Counter[str]()
         self._seen: dict[int, tuple[str, object]] = {}  # Holds each, so that no id is used again.
-        self._pending: list[tuple[str, object]] = []
+        self._pending: list[tuple[str, Any]] = []
         self._names: set[str] = set()
         self._owners: list[Any] = []  # What has attributes that count only if they are named.
         self._followed: set[tuple[int, str]] = set()
@@ -100,15 +121,23 @@ class Fingerprint(Speller):
         while self._pending or self._follow_attributes():
             self._within, value = self._pending.pop(0)
             try:
-                spelled = self.spell(value)
+                self._is_in_annotation = type(value) is _Annotations
+                self._may_split = not self._is_in_annotation
+                spelled = self.spell(dict(value) if self._is_in_annotation else value)
             except Exception:  # It may be a proxy, or another thread may be changing it.
-                spelled = self._flag("a value that cannot be read through")
+                spelled = self._refuse("a value that cannot be read through")
             self.parts[self._within] = self._digest(spelled)
             self._names.update(".".join(_IN_TEMPLATE.findall(spelled)).split("."))
             if isinstance(value, str):
                 self._texts.add(self._within)
 
     def _any(self, value: Any) -> str:
+        if type(value) is _LAZY_IMPORT:
+            value = value.resolve()
+        if self._trust and type(value) not in SCALARS and self._trust.covers(value):
+            return self._trusted(value)
+        if type(value) is bytes and len(value) > _LONG:  # Such as the content of an array.
+            return blake2b(value).hexdigest()
         if not (self._may_split and type(value) in (dict, tuple, list, set, frozenset)):
             return super()._any(value)
         is_small = len(value) <= _MOST_ENTRIES and self._within.count(ASIDE) < _MOST_LEVELS
@@ -124,8 +153,25 @@ class Fingerprint(Speller):
             self._may_split = True
 
     def _flag(self, what: str) -> str:
-        self.unknown[f"{what} (in {self.shown(self._within)})"] = None
+        if not self._is_in_annotation:
+            self.outside[f"{what} (in {self.shown(self._within)})"] = None
         return f"?{what}"
+
+    def _refuse(self, what: str) -> str:
+        if not self._is_in_annotation:
+            self.opaque[f"{what} (in {self.shown(self._within)})"] = None
+        return f"?{what}"
+
+    def _trusted(self, value: Any) -> str:
+        """Its state is not compared, but the user's code in it still is."""
+        if isinstance(value, type):
+            return self._flag(f"the class {value.__qualname__}")
+        spelled = self._flag(_described(type(value)))
+        if self._is_own(type(value).__module__):
+            spelled += self._object(type(value))
+        state = getattr(value, "__dict__", {}) if callable(value) else {}
+        functions = [each for each in state.values() if isinstance(each, FunctionType)]
+        return spelled + self._any([state.get("__wrapped__"), *functions])
 
     def _is_own(self, module: object) -> bool:
         top = str(module).partition(".")[0]
@@ -133,7 +179,7 @@ class Fingerprint(Speller):
 
     def _library(self, module: object, name: str | None = None) -> str:
         written = f"{module}.{name}" if name else str(module)
-        if not libraries.is_trusted(str(module)) or name in libraries.OUTWARD_FUNCTIONS:
+        if not libraries.is_self_contained(str(module)) or name in libraries.OUTWARD_FUNCTIONS:
             self._flag(name if name and hasattr(builtins, name) else written)
         return f"<{written}>"
 
@@ -142,6 +188,12 @@ class Fingerprint(Speller):
             return self._plan(value._plan if isinstance(value, Planned) else value)
         if libraries.is_inert(type(value)):
             return "<inert>"
+        if (
+            self._is_in_annotation
+            and isinstance(value, type)
+            and not self._is_own(value.__module__)
+        ):
+            return f"<{value.__module__}.{value.__qualname__}>"  # There it is only a name.
         if id(value) not in self._seen:
             self._seen[id(value)] = "<itself>", value
             if isinstance(value, FunctionType | type | ModuleType):
@@ -197,21 +249,33 @@ class Fingerprint(Speller):
         if (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
             self._owners.append(value)
             return self._any(vars(value)) if self._shallow else "<arguments>"
-        if self._is_own(kind.__module__) or libraries.is_trusted(kind.__module__):
-            with suppress(NoKey):
-                return super()._object(value)
-        spelled = self._flag(f"a {kind.__module__.partition('.')[0]}.{kind.__name__}")
-        if isinstance(value, PurePath):
-            return spelled + ascii(str(value))
-        if isinstance(value, Mapping) and kind.__module__ == "configparser":
-            return spelled + self._any(dict(value))
-        state = getattr(value, "__dict__", {}) if callable(value) else {}
-        return spelled + self._decorated(state.get("__wrapped__"), state.values())
+        if isinstance(value, GetSetDescriptorType | MemberDescriptorType):
+            return f"<attribute {value.__name__}>"
+        if value is os.environ:
+            return self._flag("the environment")
+        return self._by_value(value)
 
-    def _decorated(self, wrapped: object, state: Collection[object]) -> str:
-        """Of a stranger's state, only the functions that it decorates are the user's."""
-        functions = [each for each in state if isinstance(each, FunctionType)]
-        return self._any([wrapped, *functions])
+    def _by_value(self, value: Any) -> str:
+        """If a part of a library's object cannot be compared, it is the whole that is named."""
+        kind, was_inside = type(value), self._is_in_library_object
+        if not (self._is_own(kind.__module__) or libraries.is_self_contained(kind.__module__)):
+            self._flag(_described(kind))
+            self._is_in_library_object = True
+        may_split, self._may_split = (
+            self._may_split,
+            self._may_split and not self._is_in_library_object,
+        )
+        try:
+            if isinstance(value, Mapping) and kind.__module__ == "configparser":
+                return self._any(dict(value))
+            return super()._object(value)
+        except (NoKey, RecursionError):
+            if was_inside:
+                del self._seen[id(value)]
+                raise
+            return self._refuse(_described(kind))
+        finally:
+            self._is_in_library_object, self._may_split = was_inside, may_split
 
     def _definition(self, value: FunctionType | type | ModuleType) -> str:
         if isinstance(value, FunctionType):
@@ -248,9 +312,10 @@ class Fingerprint(Speller):
         closure = {key: _content(cell) for key, cell in cells.items()}
         if not self._is_own(module):
             spelled = self._library(module, fn.__code__.co_name)
-            if libraries.is_trusted(str(module)):
-                spelled += self._any(list(closure.values()))
-            return spelled + self._decorated(getattr(fn, "__wrapped__", None), closure.values())
+            # What a library's function has closed over is as much its state as an object's is.
+            spelled += self._any(list(closure.values()))
+            functions = [each for each in closure.values() if isinstance(each, FunctionType)]
+            return spelled + self._any([getattr(fn, "__wrapped__", None), *functions])
         name = fn.__qualname__.removesuffix(".__wrapped__").rpartition("<locals>.")[2]
         if fn.__qualname__.startswith("__create_fn__"):  # Every dataclass has one of this name.
             name = self._within
@@ -279,11 +344,11 @@ class Fingerprint(Speller):
     def _imported(self, code: bytecode.Reading, fn: FunctionType, label: str) -> list[object]:
         found: list[object] = []
         for module, names, level in code.imports:
-            if level or self._is_own(module) or libraries.is_trusted(module):
+            if level or self._is_own(module) or libraries.is_self_contained(module):
                 with suppress(Exception):  # The step will meet the same error.
                     found.append(__import__(module, fn.__globals__, None, names or (), level))
             else:
-                self.unknown[f"{module} (in {label})"] = None
+                self.outside[f"{module} (in {label})"] = None
         return found
 
     def _follow_global(self, namespace: Mapping[str, Any], name: str) -> None:
@@ -340,9 +405,48 @@ class Fingerprint(Speller):
         names = {name for base in own for name in vars(base) if name not in _BOOKKEEPING}
         used = {name for name in names if "getattr" in self._names and not name.startswith("__")}
         used |= names & (self._names | self._assigned)
+        # Data may be read with no code naming it, as by `vars` or for a schema.
+        used.update(
+            name for base in own for name, value in vars(base).items() if _is_data(name, value)
+        )
+        if (id(kind), "__annotations__") not in self._followed:
+            self._follow(
+                kind,
+                "__annotations__",
+                f"the annotations of {kind.__qualname__}",
+                _annotations(kind, own),
+            )
         for name in sorted(used.union(*map(self._implied, own)).difference(but)):
             definitions = [vars(base)[name] for base in own if name in vars(base)]
             self._follow(kind, name, f"{kind.__qualname__}.{name}", definitions)
+
+
+def _described(kind: type) -> str:
+    return f"a {str(kind.__module__).partition('.')[0]}.{kind.__name__}"
+
+
+def _is_data(name: str, value: object) -> bool:
+    """Neither a method or another descriptor, nor what Python or a library keeps for itself."""
+    return not (name.startswith("__") or name in _BOOKKEEPING or hasattr(type(value), "__get__"))
+
+
+class _Annotations(dict[str, object]):
+    pass
+
+
+def _annotations(kind: type, own: Iterable[type]) -> _Annotations:
+    """With what else a dataclass or a TypedDict says of its fields."""
+    found = _Annotations()
+    try:
+        found |= get_type_hints(kind, include_extras=True)
+    except Exception:  # One names what only a type checker imports, so they are compared as text.
+        for base in own:
+            with suppress(NameError):
+                found |= {f"{base.__name__}.{k}": v for k, v in get_annotations(base).items()}
+    for name, field in getattr(kind, "__dataclass_fields__", {}).items():
+        found[f"{name} metadata"] = dict(field.metadata)
+    found["required"] = getattr(kind, "__required_keys__", None)
+    return found
 
 
 def _hooks_of_pydantic(kind: type) -> set[str]:

@@ -1,7 +1,7 @@
 """A value as text that is the same in every process.
 
 A pickle is not: it depends on which strings are one object, and on the order of sets. Journals hold
-digests of this text, so a change to it needs a new version of their format.
+digests of this text, so after a change to it the old text must be looked up too.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ class Speller:
     >>> Speller().spell({"tags": {"b", "a"}, "at": [1, 1.0, True]})
     "dict('tags',set('a','b'),'at',[1, 1.0, True])"
     """
+
+    has_left_out_a_cache = False
 
     def __init__(self) -> None:
         self.met: dict[Any, None] = {}  # The classes and functions, which are spelled by name.
@@ -82,6 +84,21 @@ class Speller:
         items = [None if each is None else list(each) for each in reduced[3:5]]
         state = [self._state(kind, each) for each in reduced[2:3]] or [None]
         return self._call("object", (*reduced[:2], *state, *items))
+
+    def _state(self, kind: type, state: object) -> object:
+        """pandas pickles what it has cached, so merely reading a frame would change it."""
+        if not kind.__module__.startswith("pandas."):
+            return state
+        if type(state) is tuple:
+            return tuple(self._state(kind, part) for part in state)
+        if type(state) is dict and "_cache" in state:
+            self.has_left_out_a_cache = True
+            return {name: value for name, value in state.items() if name != "_cache"}
+        return state
+
+
+class SpellerOfVersion1(Speller):
+    """For the keys of results that were recorded in a journal of that version."""
 
     def _state(self, kind: type, state: object) -> object:
         return state

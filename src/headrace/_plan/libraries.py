@@ -1,10 +1,11 @@
-"""Whose code a module is, and whether it can be trusted to look at nothing but its arguments."""
+"""Whose code a module is, and whether it looks at nothing but its arguments."""
 
 from __future__ import annotations
 
 import os
 import sys
 from importlib.util import find_spec
+from itertools import count
 
 # Clocks and random numbers are here too: an earlier answer of theirs is as good as a new one.
 _SELF_CONTAINED = """
@@ -15,7 +16,7 @@ _SELF_CONTAINED = """
     typing unicodedata urllib.parse uuid warnings zlib zoneinfo
     annotated_types attr attrs headrace loguru pydantic pydantic_core structlog typing_extensions
 """
-_TRUSTED = frozenset(_SELF_CONTAINED.split())
+_SELF_CONTAINED_MODULES = frozenset(_SELF_CONTAINED.split())
 
 #: The ways in which those modules do look outside, as functions and as attributes.
 OUTWARD_FUNCTIONS = frozenset(
@@ -29,17 +30,32 @@ _INERT = ("logging", "loguru", "structlog", "threading", "_thread", "asyncio.loc
 _INERT_OF_OURS = ("headrace._values.rate", "headrace._values.retry")
 
 
-def is_trusted(module: str) -> bool:
+class Trusted(tuple[object, ...]):
+    """The objects and classes that a checkpoint was told not to look into."""
+
+    def covers(self, value: object) -> bool:
+        kinds = type(value).__mro__
+        return any(each is value or any(each is kind for kind in kinds) for each in self)
+
+    def __reduce__(self) -> tuple[type, tuple[list[object]]]:
+        """A client seldom pickles, and its copy in another process would not be the same one."""
+        return Trusted, ([each for each in self if isinstance(each, type)],)
+
+
+def is_self_contained(module: str) -> bool:
     if module.startswith(("headrace.io", "headrace.jobs")):
         return False
-    return module in _TRUSTED or module.partition(".")[0].lstrip("_") in _TRUSTED
+    return (
+        module in _SELF_CONTAINED_MODULES
+        or module.partition(".")[0].lstrip("_") in _SELF_CONTAINED_MODULES
+    )
 
 
 def is_inert(kind: type) -> bool:
-    """Loggers, locks and the like, whose state has no bearing on a result."""
+    """Loggers, locks, counters and the like, whose state has no bearing on a result."""
     module = str(kind.__module__)
     is_listed = module in _INERT + _INERT_OF_OURS or module.partition(".")[0] in _INERT
-    return is_listed and kind.__name__ != "_local"
+    return (is_listed and kind.__name__ != "_local") or kind is count
 
 
 def is_library(module: str) -> bool:

@@ -12,6 +12,7 @@ from headrace._values.errors import WiringError
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from headrace._plan.libraries import Trusted
     from headrace._values.errors import ErrorFilter
     from headrace._values.rate import RateLimit
     from headrace._values.retry import RetryConfig
@@ -257,6 +258,7 @@ class Checkpoint(Wrapper):
     kind = "checkpoint"
     version: object
     package: str  # Of the code that made it, which is the user's own wherever it is installed.
+    trust: Trusted
 
 
 class Resumable(Atomic):
@@ -265,6 +267,7 @@ class Resumable(Atomic):
     max_age: float
     if_stale: Literal["refuse", "redo"]
     accept: str | None
+    keep: bool
 
 
 class Observed(Wrapper):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal, TypedDict
 
 from headrace._plan import build, text
 from headrace._plan import records as r
 from headrace._plan.keys import NoKey, Speller
+from headrace._plan.libraries import Trusted
 from headrace._plan.walk import walk
 from headrace._values import checks
 from headrace._values.errors import WiringError
@@ -19,9 +21,12 @@ class ResumeOptions(TypedDict, total=False):
     max_age: float | timedelta
     if_stale: Literal["refuse", "redo"]
     accept: str | None
+    keep: bool
 
 
-def checkpoint(plan: r.Plan, version: object) -> r.Plan:
+def checkpoint(plan: r.Plan, version: object, trust: Sequence[object]) -> r.Plan:
+    if not isinstance(trust, list | tuple):
+        raise TypeError("trust= takes a list of objects or classes, as in trust=[client]")
     if plan.wires:
         raise WiringError(
             "a checkpoint finds its results by its input, which a wire would bypass. Write "
@@ -36,7 +41,7 @@ def checkpoint(plan: r.Plan, version: object) -> r.Plan:
         Speller().spell(version)
     except NoKey as error:
         raise TypeError(f"version= takes data, such as a str or a tuple, but {error}") from None
-    return r.Checkpoint((plan,), None, version, _callers_package())
+    return r.Checkpoint((plan,), None, version, _callers_package(), Trusted(trust))
 
 
 def resumable(
@@ -46,6 +51,7 @@ def resumable(
     max_age: float | timedelta = timedelta(hours=12),
     if_stale: Literal["refuse", "redo"] = "refuse",
     accept: str | None = None,
+    keep: bool = False,
 ) -> r.Plan:
     path = os.fsdecode(journal)
     if not path or "://" in path:
@@ -58,7 +64,7 @@ def resumable(
         raise inside_scope()
     checkpoints(plan)
     seconds = checks.seconds("max_age", max_age, positive=True)
-    return build.scope(r.Resumable((plan,), None, path, seconds, if_stale, accept))
+    return build.scope(r.Resumable((plan,), None, path, seconds, if_stale, accept, keep))
 
 
 def checkpoints(plan: r.Plan) -> dict[str, r.Checkpoint]:

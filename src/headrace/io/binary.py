@@ -12,6 +12,7 @@ from headrace.extend import Reading, check_cancelled
 from headrace.io.errors import DataError, Terms, naming, temporary_file_for
 from headrace.io.locations import Location
 from headrace.io.locations.local import LocalFile
+from headrace.io.replacing import FileRead, Headers
 from headrace.io.text import refuse_a_page
 from headrace.io.unpack import Members, Read, has_suffix, unpack
 
@@ -39,6 +40,8 @@ class BinaryInput:
 
     def _files(self, reading: Reading | None) -> Generator[tuple[str, IO[bytes]], None, None]:
         choose = partial(self.members.choose, reading, _TERMS)
+        if reading is not None:
+            reading.note(FileRead())
         for file in self.location.files():
             is_packed = has_suffix(file, ".gz") or has_suffix(file, ".zip")
             if isinstance(file, LocalFile) and not (is_packed or _is_a_stream(file)):
@@ -50,6 +53,8 @@ class BinaryInput:
                     with tempfile.TemporaryFile() as copy:
                         self._copy(read, copy, place)
                         yield place, _checked(place, copy)
+        if reading is not None:
+            Headers.of(reading).check()
 
     def _copy(self, read: Read, copy: IO[bytes], place: str) -> None:
         while block := read():

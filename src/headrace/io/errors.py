@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from headrace.extend import Reading, empty_source
+from headrace.extend import Reading
 
 
 class DataError(ValueError):
@@ -99,18 +100,19 @@ def status_error(place: object, status: int, reason: str, wait: str | None = Non
     message = f"{place}: the server answered {status} {reason}".rstrip()
     if status in (404, 410):
         return FileNotFoundError(message)
-    if status in (401, 403):
+    retry_after = _seconds(wait)
+    is_rate_limit = status == 403 and retry_after is not None  # as GitHub answers
+    if status in (401, 403) and not is_rate_limit:
         return PermissionError(f"{message}; check the credentials")
-    return StoreError(
-        message, transient=_may_pass(status), status=status, retry_after=_seconds(wait)
-    )
+    transient = is_rate_limit or _may_pass(status)
+    return StoreError(message, transient=transient, status=status, retry_after=retry_after)
 
 
 def _seconds(retry_after: str | None) -> float | None:
     """A `Retry-After` header holds seconds, or a date."""
     from email.utils import parsedate_to_datetime
 
-    if retry_after is not None and retry_after.strip().isdecimal():
+    if retry_after is not None and re.fullmatch(r"\d+(\.\d*)?", retry_after.strip()):
         return float(retry_after)
     with suppress(ValueError, TypeError):
         moment = parsedate_to_datetime(retry_after or "")
@@ -152,16 +154,6 @@ def refuse(reading: Reading, item: object, place: str, *problems: str) -> None:
     if not reading.keeps_rejects:
         raise DataError(place, *problems) from None
     reading.reject(item, *(DataError(place, problem) for problem in problems))
-
-
-def refuse_emptying(target: object, holds_data: Callable[[], bool]) -> None:
-    """For a sink that is about to replace `target` with no rows."""
-    if (source := empty_source()) is not None and holds_data():
-        raise DataError(
-            source,
-            f"it gave no rows, as after a failed export, so {target} is not emptied; if it can "
-            "really be empty, give that source allow_empty=True",
-        )
 
 
 def excerpt(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import codecs
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -13,13 +13,13 @@ from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_fail
 from headrace.io.errors import (
     DataError,
     naming,
-    refuse_emptying,
     refused_by_sink,
     temporary_file_for,
 )
 from headrace.io.incremental.batch_files import write_numbered
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
+from headrace.io.replacing import first_lines, refuse_emptying_file, refuse_unrelated
 from headrace.io.unpack import check_suffix, has_suffix
 
 T = TypeVar("T")
@@ -58,18 +58,29 @@ class TextOutput:
         return file_sink(write, name, self.location)
 
     def write(
-        self, lines: Iterable[str | list[str]], *, end: str = "\n", header_lines: int = 0
+        self,
+        lines: Iterable[str | list[str]],
+        *,
+        end: str = "\n",
+        header_lines: int = 0,
+        columns: Callable[[Sequence[str]], list[str]] | None = None,
     ) -> Written:
         """Write every line, alone or in a list, followed by `end`, and stage the result.
 
-        The first `header_lines` are not counted as rows.
+        The first `header_lines` are not counted as rows. `columns` finds the names of the columns
+        in the first lines of a text of this format.
         """
         with naming(str(self.location)):
             draft = self.location.draft()
         with discard_on_failure(draft.discard):
-            count, start = self._fill(draft, lines, end)
+            count, start = self._fill(
+                draft, _keeping_first(_batches(lines), first := list[str]()), end
+            )
             if count <= header_lines:
-                keep_good_data(self.location, start)
+                refuse_emptying_file(self.location, start)
+            elif columns:
+                old_lines = partial(first_lines, self.location, self.encoding)
+                refuse_unrelated(self.location, columns(first), lambda: columns(old_lines()))
 
         def publish() -> None:
             with naming(str(self.location)):
@@ -84,14 +95,14 @@ class TextOutput:
         )
         return Written(str(self.location), max(0, count - header_lines))
 
-    def _fill(self, draft: Draft, lines: Iterable[str | list[str]], end: str) -> tuple[int, bytes]:
+    def _fill(self, draft: Draft, batches: Iterable[list[str]], end: str) -> tuple[int, bytes]:
         """Gives the number of lines and, if there is at most one, all that was written."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
         # zlib's gzip header holds no name or time, so the same rows give the same bytes.
         gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
         file = _draft_name(self.location, draft)
         count, first = 0, b""
-        for batch in _batches(lines):
+        for batch in batches:
             try:
                 data = encode(end.join(batch) + end)
             except UnicodeEncodeError as error:
@@ -176,22 +187,6 @@ def _draft_name(location: Location, draft: Draft) -> str:
     return str(location) if draft.is_in_place else temporary_file_for(location)
 
 
-def keep_good_data(location: Location, empty: bytes = b"") -> None:
-    """For a sink that has no rows, and would write `empty`: see `refuse_emptying`."""
-
-    def holds_data() -> bool:
-        try:
-            with location.open() as content:
-                return content.stream.read(len(empty) + 1) not in (b"", empty)
-        except FileNotFoundError:
-            return False
-        except PermissionError:
-            return True
-
-    if not location.is_device:
-        refuse_emptying(location, holds_data)
-
-
 def converted(
     rows: Iterable[Any], convert: Callable[[Any], T], place: object, writing: Writing | None
 ) -> Iterator[T]:
@@ -228,6 +223,14 @@ def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:
             yield batch
         batch, size = [], 0
     if batch:
+        yield batch
+
+
+def _keeping_first(batches: Iterable[list[str]], first: list[str]) -> Iterator[list[str]]:
+    """Those of the first batch or, if it is only a header, of two."""
+    for batch in batches:
+        if len(first) < 2:
+            first += batch[:100]
         yield batch
 
 

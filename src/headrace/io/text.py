@@ -16,14 +16,18 @@ from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
 from headrace.io.locations.pages import linked
 from headrace.io.locations.several import Several
+from headrace.io.replacing import FileRead, Headers
 from headrace.io.unpack import Members, Read, check_suffix, unpack
 
 MAX_LINE = 64 * 2**20
 
 # A lone tag may be a column's name, and so may one before a separator: `<TITLE>,<DATE>`.
+_WHOLE_PAGE = re.compile(
+    r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body)(\s[^<>]*)?>(?![,;\t|]))", re.IGNORECASE
+)
 MARKUP = re.compile(
-    r"\s*<(!doctype\s|!--|\?xml\s|(html|head|body)>(?![,;\t|])"
-    r"|[a-z][\w:-]*(\s[^<>]*=[^<>]*>|\s*/?>(?![,;\t|])[^<]*<[a-z/]))",
+    rf"{_WHOLE_PAGE.pattern}"
+    r"|\s*<[a-z][\w:-]*(\s[^<>]*=[^<>]*>|\s*/?>(?![,;\t|])[^<]*<[a-z/])",
     re.IGNORECASE,
 )
 A_PAGE = "this is an HTML or XML page, not the data; it may be a sign-in or error page"
@@ -56,6 +60,7 @@ class TextInput:
     def _texts(self, reading: Reading) -> Generator[Text, None, None]:
         share: list[float] = []
         files = self.location.files()
+        reading.note(FileRead())
 
         def advance(done: int, now: float) -> None:
             is_first = not share
@@ -67,7 +72,7 @@ class TextInput:
         pages = (
             (done, page)
             for done, file in enumerate(files)
-            for page in ([file] if self.takes_html else linked(file))
+            for page in ([file] if self.takes_html else linked(file, reading))
         )
         for done, file in pages:
             origin = replace(
@@ -78,6 +83,7 @@ class TextInput:
             with closing(streams):
                 for place, read in streams:
                     yield Text(place, read, origin)
+        Headers.of(reading).check()
 
 
 @dataclass(frozen=True)
@@ -152,7 +158,9 @@ class Text:
             if cut or not more:
                 block, begun, begun_length = "".join((*begun, text[:cut])), [], 0
                 if may_be_a_page and block and not block.isspace():
-                    refuse_a_page(self.place, block)
+                    # Lines of text may well start with a tag, as those of a chat do.
+                    if not self._origin.takes_html or _WHOLE_PAGE.match(block):
+                        refuse_a_page(self.place, block)
                     may_be_a_page = False
                 if block:
                     yield block

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
-from headrace.io.formats.more_pages import says_it_is_last, sign_of_more
 from headrace.io.sql.database import Database
 from headrace.io.sql.parameters import parameter_names, utc_parameter
 from headrace.jobs.assembly import AnyNode
@@ -75,12 +74,15 @@ class _TextIn(_FileIn):
 class _NextPage(Schema):
     at: str = Field(min_length=1)
     parameter: str | None = None
+    more: str | None = Field(None, min_length=1)
+    last: str | None = Field(None, min_length=1)
+    optional: bool = False
 
 
 class _JsonIn(_FileIn):
     encoding: str | None = None
     at: str | None = None
-    next_page: _NextPage | None = None
+    next_page: _NextPage | Literal[False] | None = None
     max_size: int | None = None
 
 
@@ -163,23 +165,33 @@ def _read(read: Callable[..., AnyNode], schema: type[_FileIn], section: Section)
     return read(location, **_keywords(block))
 
 
-def _read_json(location: Any, next_page: dict[str, str] | None = None, **options: Any) -> AnyNode:
-    follow = partial(_next_page, **next_page) if next_page else None
-    return io.read_json(location, next_page=follow, **options)
+def _read_json(location: Any, next_page: Any = None, **options: Any) -> AnyNode:
+    if next_page:
+        next_page = partial(_next_page, _NextPage(**next_page), location)
+    return io.read_json(location, next_page=next_page, **options)
 
 
-def _next_page(body: Any, url: str, at: str, parameter: str | None = None) -> Any:
-    """The link at `at`, or the cursor there as a query parameter. The last page may have none."""
-    found = body
-    for key in at.split("."):
-        if says_it_is_last(found):
-            return None
-        if found is not None and not (isinstance(found, dict) and key in found):
-            if sign := sign_of_more(body):  # so a mistake in `at` would lose the other pages
-                raise JobError(f"next_page: the page has no {at!r}; did you mean {sign!r}?")
-            return None
-        found = None if found is None else found[key]
-    return {parameter: found} if parameter else found
+def _next_page(paging: _NextPage, first_url: object, body: Any, url: str) -> Any:
+    """The link at `at`, or the cursor there as a query parameter."""
+
+    def value_at(path: str) -> Any:
+        found = body
+        for key in path.split("."):
+            if isinstance(found, dict) and key in found:
+                found = found[key]
+            elif found is None or paging.optional or url != first_url:
+                return None
+            else:  # A slip in the path would lose the other pages.
+                raise JobError(
+                    f"next_page: the page has no {path!r}; correct that or, if a last page omits "
+                    "it, set optional = true"
+                )
+        return found
+
+    if (paging.more and not value_at(paging.more)) or (paging.last and value_at(paging.last)):
+        return None
+    cursor = value_at(paging.at)
+    return {paging.parameter: cursor} if paging.parameter else cursor
 
 
 def _write(

@@ -19,6 +19,7 @@ from headrace._engine.rules.commit import Scope
 from headrace._engine.rules.on_loop import stays_on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.runtime import pool, tasks
+from headrace._engine.runtime.calls import counted
 from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken
 from headrace._engine.runtime.effects import Await, Job, Outcome, ask
 from headrace._engine.runtime.pacing import Pace, turn
@@ -148,7 +149,7 @@ class _Window:
         self._has_failed = False
         region = opened.item_region(self._token)
         self._feeder = tasks.start(
-            ask(Await(self._feed(pairs), region)), region, pool.branch_context()
+            counted(ask(Await(self._feed(pairs), region)), region), region, pool.branch_context()
         )
         self._feeder.add_done_callback(self._ready.put_nowait)
         opened.reads_ahead = True
@@ -160,7 +161,9 @@ class _Window:
                 return
             outer = items.item_region(self._site.children[0], self._opened, self._token)
             task = tasks.start(
-                _item_job(self._site, pair[1], Region(outer)), outer, pool.branch_context()
+                counted(_item_job(self._site, pair[1], Region(outer)), outer),
+                outer,
+                pool.branch_context(),
             )
             self._items[task] = (*pair, outer)
             task.add_done_callback(self._note_end)

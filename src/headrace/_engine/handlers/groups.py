@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from headrace._engine.handlers.scope import SinkWatch
-from headrace._engine.rules import notes, refusals
+from headrace._engine.rules import notes, refusals, resources
 from headrace._engine.rules.bookmarks import for_member
 from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger, note_receipts
@@ -186,6 +186,8 @@ def _until_one_fails(site: Site[r.Group], value: Any, region: Ledger) -> Job:
         outcomes = yield Together(jobs, shared, awaits, abandons=True)
     finally:
         token.detach()
+    if errors and (stop := (yield from resources.all_left(shared, errors[0], streams_too=False))):
+        raise stop
     region.token.check()
     if errors:
         note_receipts(errors[0], region.receipts)

@@ -8,6 +8,7 @@ from headrace._engine.observe.observer import Observer
 from headrace._engine.observe.step import Step
 from headrace._engine.observe.watch import Watch
 from headrace._engine.rules.cleanup import contained
+from headrace._engine.rules.ledger import Ledger, note_receipts
 from headrace._engine.runtime.effects import Job
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
@@ -25,10 +26,12 @@ def observed(site: Site[r.Observed], value: Any, region: Region) -> Job:
         observers, outer = (*observers, _AddsTo(step)), None
         step = Step(plan, None, site.path())
     watch = Watch(observers, outer)
-    body, inside = site.adopt(plan.parts[0], step, watch), Region(region)
+    body, inside = site.adopt(plan.parts[0], step, watch), Ledger(region)
     try:
         return (yield from contained(body.execute(value, inside), inside))
-    except BaseException:
+    except BaseException as error:
+        if site.parent is None and site.step is None:  # So that whoever reports the run can say.
+            note_receipts(error, inside.receipts)
         # The traceback keeps these streams alive, and their steps would seem to be running.
         for meter in list(watch.open_meters):
             meter.end(GeneratorExit())

@@ -7,9 +7,8 @@ from typing import Any, cast
 
 from headrace._engine.handlers.broadcast import Broadcast
 from headrace._engine.observe.observer import report
-from headrace._engine.rules import catching, commit, ledger, notes
+from headrace._engine.rules import catching, commit, inputs, ledger, notes
 from headrace._engine.rules.cleanup import Cleanup
-from headrace._engine.rules.empty_input import MayBeEmpty
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import Demand
 from headrace._engine.runtime.cancel import Cancelled
@@ -36,7 +35,7 @@ class Rejects:
         self._first: Rejected | None = None
         # Held back in a scope of its own, since its fate differs from the main output's.
         self._scope = commit.Scope(
-            Region(opened.home, token=opened.region.token).provide(MayBeEmpty())
+            Region(opened.home, token=opened.region.token).provide(inputs.OfRejects())
         )
         self._sink = Broadcast(site.children[-1:], self._scope.region, "the rejects sink")
         opened.at_end(self._finish)
@@ -53,6 +52,8 @@ class Rejects:
         row = Rejected(item, position, self._name, errors)
         self._first = self._first or row
         self._count += 1
+        for each in ledger.ledgers(self._opened.home) if self._count == 1 else ():
+            each.has_rejects = True
         self._streak = self._streak + 1 if self.seen == self._seen_at_last + 1 else 1
         self._seen_at_last = self.seen
         if self._site.step is not None:
@@ -109,7 +110,13 @@ class Rejects:
         if isinstance(limit, float) and limit == 1:
             return
         if self._count == self.seen:
-            raise self._too_many("which is every row", "1.0")
+            error = self._too_many("which is every row", "1.0")
+            if not isinstance(limit, int):
+                raise error
+            # A stated count is believed, as on a quiet night, but no sink may be emptied for it.
+            notes.forget(error, self._opened.home.run)
+            for fact in error, inputs.Empty(self._name):
+                inputs.note(fact, self._opened.item_region(), self._opened.home)
         if isinstance(limit, float) and self._count / self.seen > limit:
             raise self._too_many(f"more than max_rejects={limit}")
         if limit is None and self._count > _USUAL_COUNT and self._count / self.seen > _USUAL_SHARE:

@@ -18,6 +18,7 @@ from headrace._engine.observe.watch import Watch
 from headrace._engine.rules import commit, ledger, notes, refusals, runs
 from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime import blocking, pool
+from headrace._engine.runtime.calls import counted
 from headrace._engine.runtime.cancel import Cancelled, TimeLimit
 from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.pacing import turn
@@ -139,7 +140,9 @@ class _Task:
 
     def __call__(self) -> list[Outcome]:
         job = _apply(self._site, self._values, self._stops_at_error, self._region)
-        outcomes: list[Outcome] = self._context.run(blocking.drive, job).unwrap()
+        outcomes: list[Outcome] = self._context.run(
+            blocking.drive, counted(job, self._region)
+        ).unwrap()
         return outcomes
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
+from threading import RLock
 from typing import TYPE_CHECKING, Any, cast
 
 from headrace._engine.handlers.scope import in_scope
 from headrace._engine.rules import commit, notes, recording, refusals
-from headrace._engine.rules.cleanup import Cleanup, contained
+from headrace._engine.rules.cleanup import contained
 from headrace._engine.rules.ledger import Ledger
 from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime.effects import Job, off_loop
@@ -53,22 +54,59 @@ class Relay:
 
 @handles(r.Resumable)
 def resumable(site: Site[r.Resumable], value: Any, region: Region) -> Job:
-    from headrace._engine.rules.session import Session
     from headrace._plan.resuming import inside_scope
 
     yield from off_loop(region)
     with notes.Blaming(site, region.run):
         if region.find(commit.Scope):
             raise inside_scope()
-        region.token.check()
-        inside = Resuming(region, session := Session(site.plan))
-    # Also for a timeout around this, which may leave us inside a call that never returns.
-    failure = Cleanup(own := Region(region), partial(session.fail, inside.receipts))
+        journal = _OpenJournal(own := Region(region))
+        inside = journal.open(site.plan)
     result = yield from contained(in_scope(partial(_whole, site, value), site, inside), own)
     yield from off_loop(region)
-    if failure.withdraw():
-        session.succeed()
+    journal.close(None)
     return result
+
+
+class _OpenJournal:
+    """Closed by the first region around it to fail, since a timeout may leave us inside a call.
+
+    Any other that fails meanwhile waits for that, so no run returns with its journal still locked.
+    """
+
+    def __init__(self, region: Region) -> None:
+        self._region, self._lock = region, RLock()
+        self._inside: Resuming | None = None
+        for each in region.lineage():
+            each.on_exit(self._on_exit)
+
+    def open(self, plan: r.Resumable) -> Resuming:
+        from headrace._engine.rules.session import Session
+
+        with self._lock:
+            try:
+                self._region.token.check()
+                self._inside = Resuming(self._region, Session(plan))
+            except BaseException as error:
+                self.close(error)
+                raise
+            return self._inside
+
+    def _on_exit(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.close(error)
+
+    def close(self, error: BaseException | None) -> None:
+        with self._lock:
+            inside, self._inside = self._inside, None
+            try:
+                if inside is not None and error is not None:
+                    inside.session.fail(inside.receipts, error)
+                elif inside is not None:
+                    inside.session.succeed(has_rejects=inside.has_rejects)
+            finally:
+                for each in self._region.lineage():
+                    each.exits.pop(self._on_exit, None)
 
 
 def _whole(site: Site, value: Any, region: Region) -> Job:
@@ -78,7 +116,7 @@ def _whole(site: Site, value: Any, region: Region) -> Job:
 
 
 @handles(r.Checkpoint)
-def checkpoint(site: Site, value: Any, region: Region) -> Job:
+def checkpoint(site: Site[r.Checkpoint], value: Any, region: Region) -> Job:
     if resuming := region.find(Resuming):
         return _journalled(resuming.session, site, value, region)
     if (relay := region.find(Relay)) and region.find(Recording) is relay.recording:
@@ -98,13 +136,19 @@ def _journalled(session: Session, site: Site, value: Any, region: Region) -> Job
         return result if call.fell_back else session.record(plan, key, result, outer, call.inner)
 
 
-def _relayed(relay: Relay, site: Site, value: Any, region: Region) -> Job:
+def _relayed(relay: Relay, site: Site[r.Checkpoint], value: Any, region: Region) -> Job:
     with notes.Blaming(site, region.run):
         if site is not relay.site:
             raise WiringError(
                 f"the checkpoint {text.subject(site.plan)!r} is only a part of a step in another "
                 "process, where the journal cannot be reached. Put .checkpoint() around the whole "
                 "step, or split it: each(paid.checkpoint(), executor=pool) >> each(rest)."
+            )
+        if site.plan.version is None:
+            raise WiringError(
+                f"the checkpoint {text.subject(site.plan)!r} runs in another process, whose state "
+                "cannot be compared, such as what a pool's initializer has loaded. Say what its "
+                'results depend on, as in checkpoint(version=MODEL) or checkpoint(version="1").'
             )
         spelling = recording.spelled(value, site.plan, Speller())
         result, call = yield from _worked_out(site, value, spelling, region)

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any, cast
 
 from headrace._engine.handlers import items
-from headrace._engine.rules import notes
+from headrace._engine.rules import inputs, notes
 from headrace._engine.rules.block import Block
 from headrace._engine.rules.bookmarks import Bookmark, Request, kept_in
-from headrace._engine.rules.empty_input import note_empty
 from headrace._engine.rules.open_stream import OpenStream, close, stream
 from headrace._engine.rules.recording import Recording
 from headrace._engine.runtime.effects import Job, off_loop
@@ -24,11 +23,14 @@ from headrace._values.frozen import Frozen
 class Reading:
     """Through this, a source accounts for the lines that it does not pass on.
 
-    `request` is that of the `read_new` which it is read for, if any.
+    `request` is that of the `read_new` which it is read for, if any. `rows` counts those that it
+    has given or rejected so far, and `shared` is a dict for the parts of one reading.
     """
 
     def __init__(self, site: Site, opened: OpenStream) -> None:
-        self._step = site.step
+        self._step, self._opened = site.step, opened
+        self.rows = 0
+        self.shared: dict[Any, Any] = {}
         self._rejects = items.rejects_of(site, opened)
         self.request = None if site.repeats else opened.home.find(Request)
 
@@ -41,6 +43,7 @@ class Reading:
         """Send a row to the rejects sink."""
         if self._rejects is None:
             raise RuntimeError("this source has no rejects sink: check keeps_rejects first")
+        self.rows += 1
         self._rejects.seen += 1
         self._rejects.add(item, self._rejects.seen - 1, errors)
 
@@ -48,6 +51,10 @@ class Reading:
         """Count a line that is not a row, such as a blank one."""
         if self._step is not None and count:
             self._step.skipped[reason] = self._step.skipped.get(reason, 0) + count
+
+    def note(self, fact: object) -> None:
+        """Leave a fact for the sinks of this run, which find it with `noted`."""
+        inputs.note(fact, self._opened.item_region(), self._opened.home)
 
     def measure(self, share: Callable[[], float]) -> None:
         """Say how to find out, from any thread, what share of the input has been read."""
@@ -103,11 +110,13 @@ def _read(site: Site, read: Callable[[Reading], Any], opened: OpenStream) -> Ite
             token.check()
         if type(item) is not Block:
             is_empty = False
+            reading.rows += 1
             if rejects is not None:
                 rejects.seen += 1
             yield item
             continue
         is_empty = is_empty and not item
+        reading.rows += len(item)
         for part in (item,) if opened.takes_blocks else item:
             if token.cancelled:
                 token.check()
@@ -115,4 +124,4 @@ def _read(site: Site, read: Callable[[Reading], Any], opened: OpenStream) -> Ite
                 rejects.seen += len(item) if part is item else 1
             yield part
     if is_empty and not plan.allow_empty:
-        note_empty(plan.place or plan.name, opened.item_region(), opened.home)
+        reading.note(inputs.Empty(plan.place or plan.name))

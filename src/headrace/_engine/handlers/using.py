@@ -1,4 +1,8 @@
-"""The handler for `Reader.using`. The steps run where the resource was entered."""
+"""The handler for `Reader.using`.
+
+A resource has one owner, a thread or a task. That enters it, runs the steps, waits for every call
+that they have begun, and leaves it.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,13 @@ from functools import partial
 from typing import Any
 
 from headrace._engine.handlers.reshape import passed_on
-from headrace._engine.rules import closing, notes, on_loop, open_stream, refusals
+from headrace._engine.rules import closing, notes, on_loop, open_stream, refusals, resources
 from headrace._engine.rules.cleanup import contained
-from headrace._engine.rules.open_stream import OpenStream
-from headrace._engine.runtime import blocking
+from headrace._engine.rules.open_stream import Closer, OpenStream
+from headrace._engine.runtime import blocking, errands, pool
+from headrace._engine.runtime.calls import Calls, counted
 from headrace._engine.runtime.cancel import GRACE, Cancelled, ChildToken, Token, interrupts
-from headrace._engine.runtime.effects import Await, Job, Outcome, Until, ask, off_loop
+from headrace._engine.runtime.effects import Await, Endure, Job, Outcome, Until, ask, off_loop
 from headrace._engine.runtime.keeper import Keeper
 from headrace._engine.runtime.region import Region
 from headrace._engine.site import Site, handles
@@ -46,10 +51,14 @@ def using(site: Site[r.Using], value: Any, region: Region) -> Job:
 class _Use:
     """One run's use of a resource."""
 
+    resource: resources.OpenResource
+
     def __init__(self, site: Site[r.Using], value: Any, region: Region) -> None:
         self.site, self.value, self.region = site, value, region
         self.plan = site.plan
-        self.held = closing.Held(region.run)
+        self.held, self._calls = closing.Held(region.run), Calls()
+        self._inside = region
+        self._streams: list[Closer] = []  # Those that the steps have left open.
         self._body: Site | None = None
 
     def plainly(self, function: Callable[..., Any], *arguments: object) -> Job:
@@ -62,8 +71,9 @@ class _Use:
         return function(*arguments)
 
     def steps(self, config: object, token: Token) -> Job:
-        inside = Region(self.region, token=token).provide(self.held)
-        return contained(self._steps(config, inside), inside)
+        inside = Region(self.region, token=token).provide(self.held).provide(self._calls)
+        self._inside = inside
+        return counted(contained(self._steps(config, inside), inside), inside)
 
     def _steps(self, config: object, region: Region) -> Job:
         site = self.site
@@ -78,6 +88,7 @@ class _Use:
         result = yield from body.execute(self.value, region)
         if region.exits:
             yield from open_stream.settle(region, result)
+            self._streams = open_stream.still_open(region)
         yield from closing.finished(region)
         # The last step may have returned after its timeout, which must not pass for success.
         region.token.check()
@@ -91,9 +102,10 @@ class _Use:
         lazy = [
             each for each in one_shot.iterators(result) if one_shot.usage(type(each)) != "handle"
         ]
+        if not lazy:
+            return None
         reasons: list[BaseException | None] = []
-
-        run, keeper = self.region.run, Keeper.claim() if lazy else None
+        run, keeper = self.region.run, Keeper.claim()
 
         def release(opened: OpenStream, reason: BaseException | None) -> None:
             if reason is None and opened.home.token.cancelled:
@@ -101,34 +113,64 @@ class _Use:
             elif reason is None and opened.is_dropped and run.returned:
                 reason = GeneratorExit()  # Nobody can tell us whether its reader succeeded.
             reasons.append(reason)
-            if len(reasons) == len(lazy):
+            if len(reasons) == len(self.resource.streams):
                 first = next((each for each in reasons if each is not None), None)
-                closing.soon(leave(first), self.region.run)
+                closing.soon(leave(first), run)
 
         new = {id(each): passed_on(self.site, self.region, each) for each in lazy}
         for stream in new.values():
             stream.opened.at_end(partial(release, stream.opened))
             stream.opened.keeps_resource, stream.opened.keeper = True, keeper
+        self.resource.streams = [stream.closer for stream in new.values()]
         if not self.site.repeats:
             run.resources += new.values()
-        return Outcome(one_shot.substitute(result, new)) if new else None
+        return Outcome(one_shot.substitute(result, new))
 
     def left(self, error: BaseException | None, exit_: Callable[..., Job]) -> Job:
-        """Close what the steps left open, and then the resource, which cannot hide `error`."""
-        reason = yield from self._tried(self.held.closed(error, self.region), error)
-        reason = yield from self._tried(exit_(*_told(reason)), reason)
+        """End all that is inside, and then leave the resource, which cannot hide `error`."""
+        reason = yield from self._tried(self._streams_closed(error), error)
+        reason = yield from self._calls_returned(reason)
+        reason = yield from self._tried(self.held.closed(reason, self.region), reason)
+        if reason is None and self.region.token.cancelled:
+            reason = Cancelled()  # It came while we waited, and our caller has been told so.
+        shown = notes.original(reason)
+        if interrupts(reason) and not isinstance(reason, KeyboardInterrupt):
+            shown = self.resource.impatient_error() or shown
+        told = (type(shown), shown, shown.__traceback__) if shown is not None else (None,) * 3
+        reason = yield from self._tried(exit_(*told), reason, shown)
         if self._body is not None:
             self._body.let_go()
         if reason is not error:
             raise reason
 
-    def _tried(self, job: Job, reason: BaseException | None) -> Job:
+    def _streams_closed(self, reason: BaseException | None) -> Job:
+        """A stream that is half read may have workers, which would go on using the resource."""
+        streams, self._streams = self._streams, []
+        yield from open_stream.close_all(streams, self.region, reason, "with its resource")
+        if not self.resource.streams:  # Or the closing that we would wait for is waiting for us.
+            yield from closing.finished(self.region)
+
+    def _calls_returned(self, reason: BaseException | None) -> Job:
+        """Gives the error that stands then."""
+        if not self._calls.running or isinstance(reason, KeyboardInterrupt):
+            return reason
+        try:
+            stop = yield from resources.waited(self._calls.signal_of_end, self._inside, reason)
+        except (KeyboardInterrupt, SystemExit) as interrupt:
+            return interrupt
+        return reason if stop is None or interrupts(reason) else stop
+
+    def _tried(self, job: Job, reason: BaseException | None, shown: object = None) -> Job:
         """Gives the error that stands once `job` has run."""
         try:
             yield from job
-        except Exception as problem:
-            if problem is notes.original(reason):
+        except GeneratorExit:
+            raise
+        except BaseException as problem:
+            if problem is shown or problem is notes.original(reason):
                 return reason
+            if interrupts(problem):  # It must not keep the resource from being left.
+                return reason if interrupts(reason) else problem
             notes.blame(problem, self.site, self.region.run)
             # If the resource has cancelled the steps itself, as its timeout would, it says why.
             is_own = isinstance(problem, TimeoutError | ExceptionGroup) and interrupts(reason)
@@ -138,27 +180,71 @@ class _Use:
         return reason
 
 
-def _told(error: BaseException | None) -> tuple[Any, Any, Any]:
-    error = notes.original(error)
-    return (None, None, None) if error is None else (type(error), error, error.__traceback__)
-
-
 def _with(use: _Use, manager: Any) -> Job:
-    leave = partial(use.left, exit_=partial(use.plainly, manager.__exit__))
-    use.region.token.check()
-    config = yield from use.plainly(manager.__enter__)
+    def leave(reason: BaseException | None) -> Job:
+        try:
+            yield from use.left(reason, partial(use.plainly, manager.__exit__))
+        finally:
+            use.resource.end()
+
+    use.resource = resources.OpenResource(use.region)
+    try:
+        use.region.token.check()
+        config = yield from use.plainly(manager.__enter__)
+    except BaseException:
+        use.resource.end()
+        raise
     try:
         result = yield from use.steps(config, use.region.token)
     except GeneratorExit:
+        use.resource.end()
         raise
     except BaseException as error:
-        yield from closing.finished(use.region)
         yield from leave(error)
         raise
-    if (kept := use.kept_open(result, leave)) is not None:
-        return kept.value
-    yield from leave(None)
-    return result
+    owner = _OwningThread(leave, use.region)
+    if (kept := use.kept_open(result, owner.leave)) is None:
+        yield from leave(None)
+        return result
+    if not on_loop.stays_on_loop(use.region):  # There `plainly` finds the way back.
+        owner.hold()
+    return kept.value
+
+
+class _OwningThread:
+    """The thread that has entered a plain resource, whose stream another thread may close."""
+
+    def __init__(self, leave: Callable[[BaseException | None], Job], region: Region) -> None:
+        self._leave, self._region = leave, region
+        self._errands: errands.Errands | None = None
+
+    def hold(self) -> None:
+        self._errands, self._is_pools = errands.hold_this_thread(self), pool.is_here()
+
+    def leave(self, reason: BaseException | None) -> Job:
+        if (owner := self._errands) is None:
+            return (yield from self._leave(reason))
+        done, outcomes, region = Token(), list[Outcome](), self._region
+
+        def errand() -> None:
+            outcomes.append(blocking.drive(self._leave(reason)))
+            owner.let_go(self)
+            done.cancel()
+
+        # The owner is free at once, or soon, unless it is in the user's own code, which may be
+        # waiting for us. Then there is nothing for it but to leave the resource here.
+        is_expected = self._is_pools or pool.is_here() or region.run.on_loop()
+        if not owner.is_here():
+            owner.send(errand)
+            yield Endure(done, region, GRACE if is_expected else 0)
+            if not done.cancelled and region.token.cancelled and self._is_pools:
+                return None  # It is in an abandoned call, and the run waits for it.
+        if owner.is_here() or owner.take_back(errand):
+            yield from off_loop(region)
+            errand()
+        while not done.cancelled:
+            yield Endure(done, region, GRACE)
+        return outcomes.pop().unwrap()
 
 
 class _InTask:
@@ -169,17 +255,22 @@ class _InTask:
         self._token = ChildToken(use.region.token)
         self._outcome = self._ending = Outcome()
         self._reason: BaseException | None = None
-        self._delivered, self._released, self._left = Token(), Token(), Token()
+        self._delivered, self._released = Token(), Token()
         self._may_cancel = True
 
     def job(self) -> Job:
-        region = self._use.region
+        use, region = self._use, self._use.region
         try:
             region.token.check()
             region.run.loop()  # It raises if there can be none.
             # Not under our token, whose cancelling of a task could land in the leaving.
-            apart = closing.unstoppable(region)
-            blocking.start_apart(ask(Await(self._hold(), apart)), apart, on_loop=True)
+            apart, use.resource = closing.unstoppable(region), resources.OpenResource(region)
+            try:
+                ended = blocking.start_apart(ask(Await(self._hold(), apart)), apart, on_loop=True)
+            except BaseException:
+                use.resource.end()
+                raise
+            ended.listen(use.resource.end)
             try:
                 yield Until(self._delivered, region)
             except GeneratorExit:
@@ -187,7 +278,11 @@ class _InTask:
             except BaseException as error:
                 self._token.cancel()
                 self._release(error)
-                yield Until(self._left, apart, GRACE)
+                if isinstance(error, KeyboardInterrupt):
+                    region.run.interrupt()
+                yield Endure(ended, region, GRACE)
+                while not (ended.cancelled or use.resource.impatient_error()):
+                    yield Endure(ended, region, GRACE)
                 raise
         finally:
             self._token.detach()
@@ -199,13 +294,16 @@ class _InTask:
         self._released.cancel()
 
     def _leave(self, reason: BaseException | None) -> Job:
-        region = closing.unstoppable(self._use.region)
+        use, cancellation = self._use, None
         try:
-            yield from self._use.held.closed(reason, region)  # In the task that read them.
+            yield from use.held.closed(reason, use.region)  # In the task that read them.
         finally:
             self._release(reason)
-        yield Until(self._left, region)
+        while not (use.resource.left.cancelled or use.resource.impatient_error()):
+            cancellation = (yield Endure(use.resource.left, use.region, GRACE)) or cancellation
         self._ending.unwrap()
+        if cancellation is not None:
+            raise cancellation
 
     async def _hold(self) -> None:
         import asyncio
@@ -227,8 +325,8 @@ class _InTask:
         finally:
             self._may_cancel = False
             self._token.unlisten(cancel)
+            self._use.resource.end()
             self._delivered.cancel()
-            self._left.cancel()
 
     async def _entered(self) -> None:
         from headrace._engine.runtime.tasks import drive, until
@@ -247,8 +345,6 @@ class _InTask:
                 error = self._reason
             except BaseException as cancelled:  # By the resource itself, or as the loop closes.
                 error = cancelled
-        elif error is not None:
-            await drive(closing.finished(region), region.token)
 
         def exit_(*told: object) -> Job:
             return ask(Await(manager.__aexit__(*told), region))

@@ -14,7 +14,7 @@ from weakref import WeakMethod, ref
 from headrace._engine.rules import closing, notes, on_loop
 from headrace._engine.rules.open_stream import OpenStream
 from headrace._engine.rules.stream import END, Stop, Stream, stop
-from headrace._engine.runtime import blocking, tasks
+from headrace._engine.runtime import blocking, calls, tasks
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token
 from headrace._engine.runtime.effects import Job, Outcome, Until
 from headrace._engine.runtime.keeper import Keeper
@@ -141,7 +141,8 @@ class ThreadReader(AsyncIterator[Any]):
     ) -> None:
         self._rows, self._guard, self._keeper = rows, guard, keeper or Keeper()
         outer = home if (outer := current()) is OUTSIDE else outer
-        self._region = Region(outer, home.run, token := ChildToken(outer.token))
+        token = ChildToken(outer.token)
+        self._region = calls.count_as_in(home, Region(outer, home.run, token))
         self._token, self._context = token, copy_context()
         self._context.run(ambient.set, self._region)
         self._is_closed = self._is_pulling = False
@@ -168,6 +169,7 @@ class ThreadReader(AsyncIterator[Any]):
 
     def _call(self, function: Callable[[], Any]) -> tuple[Token, list[Outcome]]:
         done, outcomes = Token(), list[Outcome]()
+        done.listen(calls.begin(self._region))
         self._keeper.spawn(
             partial(self._context.run, _attempt, function, outcomes), lambda _: done.cancel()
         )

@@ -215,7 +215,7 @@ def submit(outputs: list[Output], region: Region) -> None:
 
 
 def publish_all(outputs: list[Output], region: Region) -> None:
-    from headrace._engine.runtime.uninterrupted import Uninterrupted
+    from headrace._engine.runtime.uninterrupted import uninterrupted
 
     outputs = _prepared(outputs, region)
     # Should we die half-way, a bookmark that has not moved only repeats rows.
@@ -224,7 +224,7 @@ def publish_all(outputs: list[Output], region: Region) -> None:
     waiting = {output: ledger.Receipt(output.name) for output in in_order}
     receipts = list(waiting.values())
     try:
-        with Uninterrupted(hold_signals=len(outputs) > 1):
+        with uninterrupted(region, hold_signals=len(outputs) > 1):
             region.token.check()
             # Recorded before a last check, so that either we stop or whoever cancels knows of it.
             if any(output.appends for output in outputs):

@@ -15,26 +15,30 @@ from headrace._engine.runtime.pool import IS_FREE_THREADED
 from headrace._values.errors import Mistake
 
 APPLICATION_ID = 0x48524A4C  # "HRJL"
-VERSION = 1
+VERSION = 2
 _ALONE = nullcontext()
 
 _SCHEMA = f"""
     BEGIN;
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {VERSION};
-    CREATE TABLE journal (salt BLOB NOT NULL, began REAL NOT NULL, appending INTEGER NOT NULL);
+    CREATE TABLE journal (
+        salt BLOB NOT NULL, began REAL NOT NULL, appending INTEGER NOT NULL, finished REAL
+    );
     CREATE TABLE checkpoints (name TEXT PRIMARY KEY, parts TEXT NOT NULL);
     CREATE TABLE results (
         id INTEGER PRIMARY KEY, checkpoint TEXT NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
         within INTEGER
     );
     CREATE TABLE failures (step TEXT NOT NULL, input BLOB);
-    INSERT INTO journal VALUES (randomblob(16), 0, 0);
+    INSERT INTO journal VALUES (randomblob(16), 0, 0, NULL);
     COMMIT;
 """
 
 #: For each part of a checkpoint's fingerprint, the digests under which its results hold.
 Parts = dict[str, list[str]]
+#: Among the parts of a checkpoint that was last compared as version 1 did it.
+OF_VERSION_1 = "compared by version 1"
 
 
 class JournalError(Mistake, RuntimeError):
@@ -106,16 +110,27 @@ class Journal:
         # SQLite takes a file of one byte for an empty database.
         if application != APPLICATION_ID and not (is_new and create and before.st_size != 1):
             raise self._foreign()
-        if version != VERSION and not is_new:
+        if version not in (1, VERSION) and not is_new:
             raise JournalError(
-                f"{self.name} is a journal of version {version}, and this headrace reads version "
-                f"{VERSION}. Finish its run with the headrace that began it, or delete it."
+                f"{self.name} is a journal of version {version}, and this headrace reads those "
+                f"up to {VERSION}. Finish its run with the headrace that began it, or delete it."
             )
         self._run("PRAGMA journal_mode = WAL")
         self._run("PRAGMA synchronous = NORMAL")
         for statement in _SCHEMA.split(";") if is_new else ():
             self._run(statement)
-        [(self.salt, self.began, self.appending)] = self._run("SELECT * FROM journal")
+        if version == 1:
+            self._migrate()
+        [(self.salt, self.began, self.appending, self.finished)] = self._run(
+            "SELECT * FROM journal"
+        )
+
+    def _migrate(self) -> None:
+        with self._together():
+            self._run("ALTER TABLE journal ADD COLUMN finished REAL")
+            for name, parts in self.checkpoints().items():
+                self.describe(name, parts | {OF_VERSION_1: []})
+            self._run(f"PRAGMA user_version = {VERSION}")
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         with self._lock:
@@ -147,6 +162,17 @@ class Journal:
     def begin(self, moment: float) -> None:
         self.began = moment
         self._run("UPDATE journal SET began = ?", self.began)
+
+    def mark_finished(self, moment: float | None) -> None:
+        self.finished = moment
+        self._run("UPDATE journal SET finished = ?", moment)
+
+    def clear(self) -> None:
+        with self._together():
+            for table in ("results", "checkpoints"):
+                self._run(f"DELETE FROM {table}")
+            self._run("UPDATE journal SET appending = 0, finished = NULL")
+        self.appending, self.finished = 0, None
 
     def mark_appending(self, appending: bool) -> None:
         # An append outlasts a power cut, so this must too.

@@ -26,7 +26,7 @@ class Receipt:
 class Ledger(Region):
     """The region of a run, an attempt or a timeout."""
 
-    appended = was_retried = False
+    appended = was_retried = has_rejects = False
 
     @cached
     def receipts(self) -> list[Receipt]:

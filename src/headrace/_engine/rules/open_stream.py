@@ -17,6 +17,7 @@ from headrace._engine.rules.bookmarks import Bookmarks, kept_in
 from headrace._engine.rules.cleanup import Cleanup
 from headrace._engine.rules.stream import Demand, Stop, Stream, stop, wrapped_by
 from headrace._engine.runtime import blocking
+from headrace._engine.runtime.calls import count_as_in
 from headrace._engine.runtime.cancel import Cancelled, Token
 from headrace._engine.runtime.effects import Job, off_loop
 from headrace._engine.runtime.keeper import Keeper
@@ -65,7 +66,7 @@ class OpenStream:
         """Its first row is being asked for."""
         self.has_begun, run = True, self.home.run
         if (reader := current()) is not OUTSIDE:
-            self.region = Region(reader, run)
+            self.region = count_as_in(self.home, Region(reader, run))
         elif run.returned:
             self.region = Region(self.home, token=run.token)
 
@@ -99,7 +100,8 @@ class OpenStream:
     def item_region(self, token: Token | None = None) -> Region:
         """An item's work belongs to whoever is pulling: that one's timeout and scope hold."""
         reader = current()
-        return Region(self.region if reader is OUTSIDE else reader, self.home.run, token)
+        region = Region(self.region if reader is OUTSIDE else reader, self.home.run, token)
+        return count_as_in(self.home, region)
 
     def __enter__(self) -> Self:
         return self
@@ -210,7 +212,7 @@ def stream(
     next(guard)  # Now even a stream that is never read cleans up after itself.
     closer.guard = weakref.ref(guard)
     rows = chain.from_iterable(guard) if chunked else guard
-    return Stream(opened, depth, guard, rows)
+    return Stream(closer, depth, guard, rows)
 
 
 class Closer(Cleanup):
@@ -325,8 +327,15 @@ def settle(region: Region, result: Any) -> Job:
         each.opened.keeps_rejects or each.opened.keeps_resource for each in closers
     ) and not one_shot.iterators(result):
         why = "with its run. To read on later, return the stream, or a tuple of it"
-        for closer in closers:
-            if closer.opened.has_begun and not closer.opened.is_on_loop:
-                yield from off_loop(region)
-            if closer.opened.has_begun or closer.opened.keeps_resource:
-                closer.close(None, why)
+        yield from close_all(closers, region, None, why)
+
+
+def close_all(closers: list[Closer], region: Region, reason: BaseException | None, why: str) -> Job:
+    """Close the streams that hold anything open."""
+    for closer in closers:
+        if (opened := closer.opened).has_ended:
+            continue
+        if opened.has_begun and not opened.is_on_loop:
+            yield from off_loop(region)
+        if opened.has_begun or opened.keeps_resource:
+            closer.close(reason, why)

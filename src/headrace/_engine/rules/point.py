@@ -12,7 +12,7 @@ from collections.abc import Callable
 from hashlib import blake2b
 from itertools import count
 
-from headrace._engine.rules.journal import Parts
+from headrace._engine.rules.journal import OF_VERSION_1, Parts
 from headrace._plan import records as r
 from headrace._plan import text
 from headrace._plan.fingerprint import ASIDE, Fingerprint
@@ -33,10 +33,14 @@ class Point:
         self.fingerprint = Fingerprint(plan, digest)
         self.identity = Fingerprint(plan, digest, shallow=True).parts
         self.parts = self.fingerprint.parts.copy()
-        self.hasher = blake2b(ascii(self.name).encode(), key=salt, digest_size=16)
+        self._hasher = blake2b(ascii(self.name).encode(), key=salt, digest_size=16)
         self.speller = Speller()
         self.reviewed = -1  # How many of the classes in its inputs are in the fingerprint.
         self.recorded, self.has_reused, self.is_unmatched = count(1), False, False
+
+    def key(self, spelling: str) -> bytes:
+        (hasher := self._hasher.copy()).update(spelling.encode())
+        return hasher.digest()
 
     @property
     def has_begun(self) -> bool:
@@ -68,6 +72,7 @@ class Point:
 
     def adopt(self) -> None:
         """From now on its results are those of the step as it is."""
+        self.stored.pop(OF_VERSION_1, None)
         for label, new in self.parts.items():
             if not {new, _ANY} & {*self.stored.get(label, ())}:
                 self.stored[label] = [new]

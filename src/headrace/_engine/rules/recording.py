@@ -60,7 +60,7 @@ class _AsBefore(Speller):
         self._spelling = spelling
 
     def _state(self, kind: type, state: object) -> object:
-        if type(state) is not dict:
+        if type(state := super()._state(kind, state)) is not dict:
             return state
         kept = {
             name: (self._state(kind, value) or {}) if name == "__dict__" else value  # Pydantic's.

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from headrace._engine.rules import closing, ledger, notes, open_stream
+from headrace._engine.rules import closing, ledger, notes, open_stream, resources
 from headrace._engine.rules.cleanup import contained, fail
 from headrace._engine.runtime import blocking
+from headrace._engine.runtime.calls import counted
 from headrace._engine.runtime.cancel import Cancelled, interrupts
-from headrace._engine.runtime.effects import Job, Outcome, off_loop
+from headrace._engine.runtime.effects import Job, Outcome
 from headrace._engine.runtime.region import Region, Run, current
 from headrace._plan import one_shot
 from headrace._values.errors import StreamAborted, WiringError
@@ -29,6 +32,8 @@ def run_sync(start: Callable[[Region], Job], since: int | None = None) -> Outcom
             from headrace._engine.runtime import tasks
 
             tasks.wait_for_cancelled(region.run)
+        if region.run.open_resources:
+            outcome = blocking.drive(_after_resources(outcome, region))
     finally:
         _end(region)
     if outcome.error is None:
@@ -46,14 +51,21 @@ async def run_async(
     region = _begin(asyncio.get_running_loop(), since)
     try:
         inner = Region(region)  # For the job to end in its own time, should we end ours first.
-        job = contained(contained(_whole(start(inner), inner), inner), region)
+        job = counted(contained(_whole(start(inner), inner), inner), region)
         outcome = await tasks.drive(job, region.token, keeper=keeper)
-        if outcome.error is not None and interrupts(outcome.error):
+        if interrupts(outcome.error):
             await tasks.wind_up(region.run)
-            if region.exits:  # The job itself is on a thread, in a call that may never return.
-                await tasks.drive(_abandon(region, outcome.error), region.token)
+        if outcome.error is None:
+            region.exit(None)
+        elif region.exits:  # The job may be on a thread, in a call that never returns.
+            stop = await tasks.finish_on_thread(partial(_abandon, region, outcome.error))
+            outcome = _stopped(outcome, stop)
+        else:
+            region.failed = True
         if outcome.error is not None and region.run.closing:
             await tasks.drive(closing.finished(region), region.token)
+        if region.run.open_resources:
+            outcome = await tasks.drive(_after_resources(outcome, region), region.token)
     finally:
         _end(region)
     return outcome if outcome.error is None else _presented(outcome.error, region)
@@ -85,9 +97,23 @@ def _whole(job: Job, region: Region) -> Job:
     return result
 
 
-def _abandon(region: Region, error: BaseException) -> Job:
-    yield from off_loop(region)
-    fail(region, error)
+def _abandon(region: Region, error: BaseException) -> None:
+    with suppress(KeyboardInterrupt, SystemExit):  # The run is ending as it is.
+        fail(region, error)
+
+
+def _after_resources(outcome: Outcome, region: Region) -> Job:
+    is_lazy = bool(one_shot.iterators(outcome.value))
+    stop = yield from resources.all_left(region, outcome.error, streams_too=not is_lazy)
+    if outcome.error is None:
+        region.run.raise_late_error()
+    return _stopped(outcome, stop).unwrap()
+
+
+def _stopped(outcome: Outcome, cancellation: BaseException | None) -> Outcome:
+    """A task's cancellation takes the place of a result or a failure, or it would be lost."""
+    is_lost = cancellation is not None and not interrupts(outcome.error)
+    return Outcome(None, cancellation) if is_lost else outcome
 
 
 def _end(region: Region) -> None:

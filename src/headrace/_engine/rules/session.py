@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace._engine.rules import notes
-from headrace._engine.rules.journal import Journal, JournalError
+from headrace._engine.rules.journal import OF_VERSION_1, Journal, JournalError
 from headrace._engine.rules.ledger import Receipt
 from headrace._engine.rules.point import Changes, Point
 from headrace._engine.rules.recording import Recording, spelled
@@ -21,6 +21,7 @@ from headrace._plan import records as r
 from headrace._plan import resuming, text
 from headrace._plan.fingerprint import Fingerprint
 from headrace._plan.first_step import lasting_name
+from headrace._plan.keys import SpellerOfVersion1
 from headrace._values.errors import WiringError, failures
 
 _MOST_LISTED = 5
@@ -35,6 +36,8 @@ class Session:
         self._tallies: set[str] = set()
         self._may_leave_unused = plan.if_stale == "redo"
         try:
+            if journal.finished is not None:
+                self._go_on_after_success()
             self._stored, self._counts = journal.checkpoints(), journal.counts()
             self._named = {
                 name: self._point(record) for name, record in resuming.checkpoints(plan).items()
@@ -54,6 +57,29 @@ class Session:
         data = words.encode(errors="backslashreplace")
         return blake2b(data, key=self.journal.salt, digest_size=16).hexdigest()
 
+    def _given_tokens(self) -> list[str]:
+        """From the environment too, for a job that is started by a command or a scheduler."""
+        return f"{self._plan.accept},{os.environ.get('HEADRACE_ACCEPT')}".split(",")
+
+    def _reuse_token(self, despite: str = "") -> str:
+        return self.digest(f"finished {self.journal.finished!r}{despite}")[:12]
+
+    def _go_on_after_success(self) -> None:
+        """Unless told otherwise a run starts afresh, or a scheduled job would serve old answers."""
+        journal, given = self.journal, self._given_tokens()
+        after_append = self._reuse_token(despite="an append")
+        is_asked = self._reuse_token() in given or after_append in given
+        if not (is_asked or self._plan.keep):
+            return journal.clear()
+        if journal.appending and after_append not in given:
+            error = JournalError(_APPENDED.format(journal.name, after_append))
+            error.token = after_append
+            raise error
+        if is_asked:  # The token speaks for its age too.
+            journal.begin(time())
+        journal.mark_appending(False)
+        journal.mark_finished(None)
+
     def _point(self, plan: r.Checkpoint) -> Point:
         stored = self._stored[name] if (name := text.subject(plan)) in self._counts else {}
         return Point(plan, self.journal.salt, self.digest, stored)
@@ -66,9 +92,10 @@ class Session:
         spelling = spelled(value, plan, point.speller)
         if len(point.speller.met) != point.reviewed:
             self._review_input(point)
-        hasher = point.hasher.copy()
-        hasher.update(spelling.encode())
-        if (stored := self.journal.take(key := hasher.digest())) is None:
+        stored = self.journal.take(key := point.key(spelling))
+        if stored is None and point.speller.has_left_out_a_cache and point.name in self._counts:
+            stored = self.journal.take(point.key(spelled(value, plan, SpellerOfVersion1())))
+        if stored is None:
             if point.is_unmatched and not (point.has_reused or self._may_leave_unused or outer):
                 self._consent_to_leave(_UNMATCHED.format(_MANY, point.name))
             return key, spelling, []
@@ -164,12 +191,17 @@ class Session:
         """Refuse, discard or accept the results of those that have changed."""
         changes = {}
         for point in points:
-            if (unknown := point.fingerprint.unknown) and point.plan.version is None:
-                raise WiringError(_NEEDS_VERSION.format(point.name, _listed(unknown)))
+            _refuse_unknown(point)
             if point.name in self._counts and (found := point.changes()):
                 changes[point.name] = found
-        self._consent(changes, reasons)
-        for name in changes if self._plan.if_stale == "redo" else ():
+        # Version 1 compared less, so there a difference may be none, and the user must decide.
+        redone = [
+            name
+            for name in changes
+            if self._plan.if_stale == "redo" and OF_VERSION_1 not in self._named[name].stored
+        ]
+        self._consent({name: changes[name] for name in changes if name not in redone}, reasons)
+        for name in redone:
             self._discard(name)
 
     def _consent_to_leave(self, reason: str) -> None:
@@ -198,15 +230,14 @@ class Session:
         """
         plan, is_doubt = self._plan, "append" in reasons
         if plan.if_stale == "redo":
-            changes, reasons = {}, {"append": _APPENDING} if is_doubt else {}
+            reasons = {"append": _APPENDING} if is_doubt else {}
         if not (changes or reasons):
             return
         found = [(name, *each) for name in changes for each in sorted(changes[name].items())]
         before = [(name, label, old[0]) for name, label, (old, _) in found]
         half = self.digest(repr((self.journal.began, before, list(reasons))))[:6]
         token = half + self.digest(repr([new for _, _, (_, new) in found]))[:6]
-        # From the environment too, for a job that is started by a command or a scheduler.
-        given = [each for each in (plan.accept, os.environ.get("HEADRACE_ACCEPT")) if each]
+        given = self._given_tokens()
         if token in given or half in given:
             return
         said = [
@@ -222,24 +253,24 @@ class Session:
             f"cannot resume from {self.journal.name}, which holds {_results(self._counts)}: "
             f'{"; ".join(said)}. To go on with it all the same, pass accept="{token}" to '
             f"resumable, or set HEADRACE_ACCEPT={token}. To do the work again, delete the file"
-            + ("." if is_doubt else ', or pass if_stale="redo".')
+            + ("." if is_doubt or plan.if_stale == "redo" else ', or pass if_stale="redo".')
         )
         error.token = token
         raise error
 
-    def succeed(self) -> None:
-        """A trial on a few items must not cost the results of all the others."""
-        unused = self.journal.on_offer()
-        if self._may_leave_unused or unused < _MANY or 2 * unused <= self._offered:
-            return self.journal.delete()
-        import logging
-
-        logging.getLogger("headrace").warning(
-            "headrace: %s is kept, since this run used few of its results, and a full run could "
-            "use the other %d. Delete it if there will be none.",
-            self.journal.name,
-            unused,
-        )
+    def succeed(self, *, has_rejects: bool) -> None:
+        journal, unused = self.journal, self.journal.on_offer()
+        # A trial on a few items must not cost the results of all the others.
+        was_trial = not self._may_leave_unused and unused >= _MANY and 2 * unused > self._offered
+        if self._plan.keep:
+            journal.mark_finished(time())
+        elif was_trial:
+            _warn(_FEW_USED.format(journal.name, unused))
+        elif has_rejects and journal.counts():
+            journal.mark_finished(time())
+            _warn(_REJECTED.format(journal.name, self._reuse_token()))
+        else:
+            return journal.delete()
         self._leave()
 
     def fail(self, receipts: list[Receipt], error: BaseException) -> None:
@@ -285,6 +316,39 @@ class Session:
         self.journal.close()
 
 
+def _refuse_unknown(point: Point) -> None:
+    found, problems = point.fingerprint, []
+    if found.outside and point.plan.version is None:
+        problems.append(_NEEDS_VERSION.format(_listed(found.outside)))
+    if found.opaque:
+        problems.append(_NEEDS_TRUST.format(_listed(found.opaque)))
+    if problems:
+        raise WiringError(f"the checkpoint {point.name!r} {' It also '.join(problems)}")
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("headrace").warning("headrace: %s", message)
+
+
+_FEW_USED = (
+    "{} is kept, since this run used few of its results, and a full run could use the other {}. "
+    "Delete it if there will be none."
+)
+_REJECTED = (
+    "{0} is kept, since this run rejected rows. To run again and pay only for those, pass "
+    'accept="{1}" to resumable, or set HEADRACE_ACCEPT={1}. Otherwise the next run starts afresh.'
+)
+_APPENDED = (
+    "cannot reuse {0}, since its run has published an append, and another would double those rows. "
+    "Upsert or replace instead. Once the rows are removed, or the sink is changed, pass "
+    'accept="{1}" to resumable, or set HEADRACE_ACCEPT={1}. To start afresh, delete the file.'
+)
+_NEEDS_TRUST = (
+    "reaches objects that cannot be compared between runs: {}. Name them or their classes, as in "
+    "checkpoint(trust=[client]), and put what their results depend on into version=."
+)
 _APPENDING = (
     "its run ended while an append was being published, and another would double any rows that "
     "arrived, so look for them first, and remove them if you run again"
@@ -294,7 +358,7 @@ _AGAIN = (
     "covers whatever it is next"
 )
 _NEEDS_VERSION = (
-    "the checkpoint {!r} reaches what headrace cannot compare between runs: {}. Say what its "
+    "reaches what headrace cannot compare between runs: {}. Say what its "
     'results depend on, as in checkpoint(version=MODEL) or checkpoint(version="1"), and keep that '
     "up to date."
 )

@@ -15,7 +15,7 @@ from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
     from headrace._engine.rules.async_reading import Reader
-    from headrace._engine.rules.open_stream import OpenStream
+    from headrace._engine.rules.open_stream import Closer, OpenStream
 
 END: Any = object()
 
@@ -64,13 +64,14 @@ def own_copy(row: Any) -> Any:
 class Stream(Lazy, Iterator[Any]):
     """Lazy rows that refuse a second reading, which would otherwise find nothing."""
 
-    __slots__ = ("__weakref__", "_taken", "depth", "guard", "opened", "reader", "rows")
+    __slots__ = ("__weakref__", "_taken", "closer", "depth", "guard", "opened", "reader", "rows")
 
     def __init__(
-        self, opened: OpenStream, depth: int, guard: Generator[Any, None, None], rows: Iterator[Any]
+        self, closer: Closer, depth: int, guard: Generator[Any, None, None], rows: Iterator[Any]
     ) -> None:
         self._taken = False
-        self.opened = opened
+        self.closer = closer
+        self.opened: OpenStream = closer.opened
         self.depth = depth
         self.guard = guard
         self.rows = rows

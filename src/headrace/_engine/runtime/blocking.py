@@ -11,11 +11,13 @@ from time import monotonic
 from typing import Any, Self
 
 from headrace._engine.runtime import pacing, pool
+from headrace._engine.runtime.calls import counted
 from headrace._engine.runtime.cancel import Cancelled, ChildToken, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
     Effect,
+    Endure,
     Job,
     Outcome,
     Sleep,
@@ -59,6 +61,8 @@ def perform(effect: Effect) -> Outcome:
                 sleep(seconds, region)
             case Until(signal, region, patience):
                 _until(signal, region, patience)
+            case Endure(signal, region, patience):
+                _until(signal, Region(region, token=Token()), patience)
             case Together():
                 return Outcome(_together(effect))
         return START
@@ -77,6 +81,7 @@ def _until(signal: Token, region: Region, patience: float | None) -> None:
         signal.listen(crew.nudge)
         if not signal.cancelled:
             crew.next(patience)  # Only the signal, or our own cancelling, nudges it.
+        signal.unlisten(crew.nudge)
 
 
 def start_apart(job: Job, region: Region, *, on_loop: bool) -> Token:
@@ -85,7 +90,7 @@ def start_apart(job: Job, region: Region, *, on_loop: bool) -> Token:
     if on_loop:
         from headrace._engine.runtime.tasks import launch
 
-        launch(job, None, region, pool.branch_context(), lambda _: let_go.cancel())
+        launch(counted(job, region), None, region, pool.branch_context(), lambda _: let_go.cancel())
     else:
         crew = Crew(region)
         crew.on_report = let_go.cancel
@@ -192,7 +197,7 @@ class Crew:
 
     def on_thread(self, key: int, job: Job, *, force: bool = False, roam: bool = False) -> None:
         """With `roam`, a job that meets a coroutine moves to the loop and frees its thread."""
-        context = pool.branch_context()
+        job, context = counted(job, self.region), pool.branch_context()
         driver = drive_until_async if roam and not self.region.run.blocks_a_loop else drive
         done = partial(self._settle, key, job, context)
         # Counted first, so that Ctrl-C between two lines cannot leave work unawaited.
@@ -207,7 +212,7 @@ class Crew:
             self.here(key, job)
 
     def on_loop(self, key: int, job: Job, context: Context) -> None:
-        self._launch(key, job, context, None)
+        self._launch(key, counted(job, self.region), context, None)
         self.pending += 1
 
     def _settle(self, key: int, job: Job, context: Context, state: Effect | Outcome) -> None:

@@ -39,6 +39,14 @@ class Until(NamedTuple):
     patience: float | None = None
 
 
+class Endure(NamedTuple):
+    """As `Until`, but no cancellation ends the wait. Gives the task's, for the job to raise."""
+
+    signal: Token
+    region: Region
+    patience: float
+
+
 class Together(NamedTuple):
     """Run jobs at once. Gives their outcomes, or None if the time limit passes first.
 
@@ -58,7 +66,7 @@ class LeaveLoop:
     """What follows may block, so go on from a thread."""
 
 
-Effect: TypeAlias = Await | Sleep | Until | Together | LeaveLoop
+Effect: TypeAlias = Await | Sleep | Until | Endure | Together | LeaveLoop
 Job: TypeAlias = Generator[Effect, Any, Any]
 
 START = Outcome()

@@ -10,6 +10,8 @@ import threading
 from collections import deque
 from typing import Generic, TypeVar
 
+from headrace._engine.runtime import errands
+
 T = TypeVar("T")
 
 
@@ -24,14 +26,20 @@ class Mailbox(Generic[T]):
 
     def put(self, item: T) -> None:
         self.items.append(item)
+        self._ring()
+
+    def _ring(self) -> None:
         try:
             self._bell.release()
         except RuntimeError:  # It has rung already.
             return
 
     def wait(self, timeout: float = -1) -> bool:
-        """Wait for an item, and tell whether there is one."""
+        """Wait for an item, and tell whether there is one. Do the thread's errands meanwhile."""
         while not self.items:
+            if (own := errands.of_this_thread()) is not None:
+                own.wake = self._ring
+                own.do()
             if not self._bell.acquire(True, timeout):
                 return False
         return True

@@ -12,6 +12,7 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
+from headrace._engine.runtime import errands
 from headrace._engine.runtime.mailbox import Mailbox
 
 T = TypeVar("T")
@@ -66,10 +67,18 @@ def _serve(inbox: _Inbox) -> None:
             return
         work, done = inbox.items.popleft()
         result = work()
-        # Idle first, so that a caller woken by `done` finds this thread again.
-        _idle.append(inbox)
+        if (held := errands.of_this_thread()) is None:
+            _idle.append(inbox)  # First, so that a caller woken by `done` finds this thread again.
         done(result)
         del work, done, result
+        if held is not None:
+            while held.holders:
+                inbox.wait(0.1)
+            _idle.append(inbox)
+
+
+def is_here() -> bool:
+    return threading.current_thread().name == "headrace"
 
 
 def busy() -> int:

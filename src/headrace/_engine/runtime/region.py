@@ -48,11 +48,13 @@ class Run:
         self.shared_errors: set[int] = set()  # Each may be raised again once it is handled.
         self.generators: dict[Any, Any] = {}
         self.resources: list[Any] = []  # Streams that keep one open, until we know how we end.
+        self.open_resources: dict[Any, None] = {}
+        self.thread = threading.get_ident()
         self.is_async = loop is not None
         self._loop = loop
         self._blocks_shared_loop = False
         if loop is not None:
-            self._loop_thread = threading.get_ident()
+            self._loop_thread = self.thread
         elif self.outer is not None:
             self._blocks_shared_loop = self.outer._blocks_shared_loop or shared_loop.is_here()
         self.blocks_a_loop = loop is None and (self._blocks_shared_loop or _loop_is_running())

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import Context, copy_context
 from functools import partial
+from time import monotonic
 from typing import Any
 
-from headrace._engine.runtime import blocking, pacing, pool, shared_loop
+from headrace._engine.runtime import blocking, errands, pacing, pool, shared_loop
+from headrace._engine.runtime.calls import counted
 from headrace._engine.runtime.cancel import GRACE, Cancelled, Token, interrupts
 from headrace._engine.runtime.effects import (
     START,
     Await,
     Effect,
+    Endure,
     Job,
     LeaveLoop,
     Outcome,
@@ -53,6 +57,8 @@ async def drive(
                 value = await _together(state)
             elif type(state) is Until:
                 await until(state.signal, state.patience)
+            elif type(state) is Endure:
+                value = await endure(state.signal, state.patience)
             elif type(state) is Sleep:
                 await asyncio.sleep(0 if pacing.skipped(state.seconds) else state.seconds)
         except BaseException as raised:
@@ -74,6 +80,20 @@ async def until(signal: Token, patience: float | None = None) -> None:
         signal.unlisten(wake)
         if timer is not None:
             timer.cancel()
+
+
+async def endure(signal: Token, patience: float) -> asyncio.CancelledError | None:
+    """As `until`, but to the end. Gives the task's cancellation, if one came meanwhile."""
+    deadline, cancellation = monotonic() + patience, None
+    # A cancel scope of anyio's would cancel us again at every turn of the loop.
+    is_anyio = "anyio._backends._asyncio" in sys.modules
+    with sys.modules["anyio"].CancelScope(shield=True) if is_anyio else nullcontext():
+        while not signal.cancelled and (left := deadline - monotonic()) > 0:
+            try:
+                await until(signal, left)
+            except asyncio.CancelledError as error:
+                cancellation = error
+    return cancellation
 
 
 def _wake(future: asyncio.Future[None], thread: int) -> None:
@@ -148,7 +168,8 @@ async def _together(effect: Together) -> list[Outcome] | None:
     jobs, region, _, limit, abandons = effect
     loop, ended = asyncio.get_running_loop(), _Ended(token := region.token, len(jobs))
     branches = []
-    for job in jobs:
+    for each in jobs:
+        job = counted(each, region)
         branches.append(branch := _Branch(region, ended))
         state = (context := pool.branch_context()).run(resume, job, START)
         if isinstance(state, Outcome):  # It has waited for nothing, and so needs no task.
@@ -160,7 +181,7 @@ async def _together(effect: Together) -> list[Outcome] | None:
             await until(ended, limit.seconds if limit else None)
     except asyncio.CancelledError:
         token.cancel()
-        await until(ended, GRACE)
+        await endure(ended, GRACE)
         raise
     if limit and ended.running:
         limit.expire()
@@ -183,11 +204,12 @@ def start(
 class _Branch:
     """It reports from inside its task, since a callback would cost a turn of the loop."""
 
-    __slots__ = ("_done", "_region", "_task", "outcome")
+    __slots__ = ("_done", "_job", "_region", "_task", "outcome")
 
     def __init__(self, region: Region, done: Callable[[Outcome], object]) -> None:
         self._region, self._done = region, done
         self._task: Any = None
+        self._job: Job | None = None
 
     def start(
         self, job: Job, effect: Effect | None, context: Context, loop: asyncio.AbstractEventLoop
@@ -195,6 +217,7 @@ class _Branch:
         task = loop.create_task(self._drive(job, effect), context=context)
         if self._task is None:  # It has not begun eagerly, and may be cancelled before it does.
             self._task = task
+            self._job = job
             task.add_done_callback(self._never_began)
         if not task.done():
             self._region.run.tasks[task] = self._region.token
@@ -204,6 +227,7 @@ class _Branch:
         if self._task is None:
             self._task = asyncio.current_task()
         self._task.remove_done_callback(self._never_began)
+        self._job = None
         (token := self._region.token).listen(self._cancel)
         try:
             outcome = await drive(job, token, effect)
@@ -218,6 +242,9 @@ class _Branch:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _never_began(self, task: asyncio.Task[Outcome]) -> None:
+        if self._job is not None:
+            with suppress(RuntimeError):  # It would have liked to wait for something.
+                self._job.close()
         self.end(outcome_of(task))
 
     def end(self, outcome: Outcome) -> None:
@@ -257,19 +284,40 @@ def await_apart(coroutine: Coroutine[Any, Any, Any], region: Region) -> Any:
     # In a run of its own, since ours would wait for the task on another loop.
     own = Region(region, Run(None))
     task = _Branch(own, bool).start(job, None, copy_context(), loop)
+    if (
+        held := errands.of_this_thread()
+    ) is not None:  # The coroutine may close one of its streams.
+        held.wake = partial(loop.call_soon_threadsafe, held.do)
+        held.wake()
     try:
         return loop.run_until_complete(task).unwrap()
     finally:
         if task.cancel():  # Ctrl-C has landed in the loop itself.
             loop.run_until_complete(asyncio.wait([task], timeout=GRACE))
+        if held is not None:
+            held.wake = bool
         shared_loop.spares.append(loop)
 
 
 async def wind_up(run: Run) -> None:
     """Give the tasks of a cancelled run the time to clean up."""
     run.token.cancel()
-    if run.tasks:
-        await asyncio.wait(run.tasks, timeout=run.token.grace_left())
+    for task in run.tasks.copy():
+        task.add_done_callback(partial(_signal, ended := Token()))
+        await endure(ended, run.token.grace_left())
+
+
+def _signal(ended: Token, result: object) -> None:
+    ended.cancel()
+
+
+async def finish_on_thread(work: Callable[[], object]) -> asyncio.CancelledError | None:
+    """For clean-up that may block, and must not raise. Gives a cancellation, as `endure` does."""
+    done, cancellation = Token(), None
+    pool.spawn(partial(copy_context().run, work), partial(_signal, done), force=True)
+    while not done.cancelled:
+        cancellation = await endure(done, GRACE) or cancellation
+    return cancellation
 
 
 def wait_for_cancelled(run: Run) -> None:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Self
 
 from headrace._engine.rules.closing import unstoppable
-from headrace._engine.runtime import pool, tasks
-from headrace._engine.runtime.cancel import GRACE, ChildToken
+from headrace._engine.runtime import calls, pool, tasks
+from headrace._engine.runtime.cancel import GRACE, ChildToken, Token
 from headrace._engine.runtime.effects import Await, Job, Outcome
 from headrace._engine.runtime.region import Region, ambient
 from headrace._engine.shortcut.handover import Handover, Once
@@ -26,7 +26,7 @@ class Branches:
 
     def __init__(self, functions: Sequence[Callable[..., Any]], value: Any, outer: Region) -> None:
         self._loop = loop = asyncio.get_running_loop()
-        self._token = ChildToken(outer.token)
+        self._token, self._all_ended = ChildToken(outer.token), Token()
         self._news: asyncio.Future[None] = loop.create_future()
         self._running, self.all_finished = len(functions), True
         self._adoptions: dict[int, asyncio.Future[tuple[Region, Region]]] = {}
@@ -49,6 +49,7 @@ class Branches:
         self, index: int, function: Callable[..., Any], value: Any, region: Region
     ) -> Any:
         """Its result and error, since a task would let `SystemExit` and the like stop the loop."""
+        end = calls.begin(region)
         try:
             if type(result := await function(value, region)) is not Handover:
                 return result, None
@@ -56,11 +57,14 @@ class Branches:
             self._token.check()  # Or we might wait for handlers that never come.
             region, around = await self._adoption(index)
             ambient.set(around)
-            return await tasks.drive(result.execute(value, region), region.token)
+            job = calls.counted(result.execute(value, region), region)
+            return await tasks.drive(job, region.token)
         except GeneratorExit:
             raise
         except BaseException as error:
             return None, error
+        finally:
+            end()
 
     def _stop_short(self) -> None:
         self.all_finished = False
@@ -77,6 +81,7 @@ class Branches:
         if not self._running:
             self._token.unlisten(self._cancel)
             self._token.detach()
+            self._all_ended.cancel()
             self._tell()
 
     def _cancel(self) -> None:
@@ -89,7 +94,7 @@ class Branches:
             await news
         except asyncio.CancelledError:
             self._token.cancel()
-            await asyncio.wait(self._tasks, timeout=GRACE)
+            await tasks.endure(self._all_ended, GRACE)
             raise
 
     def stand_ins(self, members: Sequence[Site]) -> list[Site]:

@@ -29,6 +29,7 @@ from headrace.io.records.columns import Columns, cell_getter, column_names, colu
 from headrace.io.records.origin import holds_rejects
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
+from headrace.io.replacing import csv_columns
 from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
 
@@ -219,4 +220,5 @@ def _write(
             output.location,
             lambda block: joiner.lines(columns_of(block, names, selected=selected)),
         )
-    return output.write(chain(header, lines), end="\r\n" if spreadsheet else "\n", header_lines=1)
+    end, find_columns = "\r\n" if spreadsheet else "\n", partial(csv_columns, joiner.delimiter)
+    return output.write(chain(header, lines), end=end, header_lines=1, columns=find_columns)

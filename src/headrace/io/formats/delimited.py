@@ -20,7 +20,7 @@ from headrace.io.formats.layout import (
     outside_quotes,
     usual_delimiter,
 )
-from headrace.io.formats.lookalikes import JSON_OR_ERROR, is_surely_a_table, may_be_a_table
+from headrace.io.formats.lookalikes import LIKE_JSON, is_surely_a_table, may_be_a_table
 from headrace.io.formats.numbered import NumberedLines
 from headrace.io.formats.splitting import BadSyntax, QuickSplitter, Splitter, could_be_rows
 from headrace.io.text import A_PAGE, MARKUP, Text, count_lines
@@ -245,8 +245,8 @@ class Records:
             ahead.append(following)  # a quoted name may span lines
             line += following[1]
         self.lines.put_back(ahead)
-        if self._layout.has_header_line and JSON_OR_ERROR.match(line):
-            problem = "this is JSON or an error message, not a table"
+        if self._layout.has_header_line and LIKE_JSON.match(line):
+            problem = "this is JSON, not a table"
             self._refuse_unless_a_table(self._text.at(number), problem)
         outside = outside_quotes(line, quote)
         if not self.delimiter:

@@ -36,11 +36,14 @@ def looks_like_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> boo
 
 def _is_a_series(cells: Sequence[str]) -> bool:
     """Columns are often named for years, or simply numbered."""
-    if len(cells) < 3 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
+    if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
         return False
     numbers = list(map(int, cells))
     steps = {later - earlier for earlier, later in pairwise(numbers)}
-    return steps == {1} or (min(steps) > 0 and numbers[0] >= 1000 and numbers[-1] < 2200)
+    are_years = min(numbers) >= 1000 and max(numbers) < 2200
+    if len(cells) == 2:  # which may as well be the years of a birth and a death
+        return are_years and steps <= {1, -1}
+    return steps == {1} or (are_years and min(steps) > 0)
 
 
 def repeated(names: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 from headrace.io.formats.cutting import may_have_blank_rows
 from headrace.io.formats.header import kind_of
 from headrace.io.formats.layout import DELIMITERS
-from headrace.io.formats.lookalikes import JSON_OR_ERROR
+from headrace.io.formats.lookalikes import LIKE_JSON
 from headrace.io.formats.splitting import could_be_rows
 from headrace.io.records.columns import Spelled
 from headrace.io.records.render import as_text, as_texts
@@ -33,7 +33,7 @@ class Joiner:
         # A bare number or date may be taken for a sign that the line is no header.
         quoted = [n for n, text in enumerate(texts) if awkward(text) or kind_of(text) != "text"]
         line = self._carefully(texts, quoted)
-        return self._carefully(texts, [0, *quoted]) if JSON_OR_ERROR.match(line) else line
+        return self._carefully(texts, [0, *quoted]) if LIKE_JSON.match(line) else line
 
     def liner(self) -> Callable[[Sequence[Any]], str]:
         """The function that gives a row as a line without its end. It quotes only where it must."""

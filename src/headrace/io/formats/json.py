@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
 from itertools import groupby
-from typing import Any, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
@@ -21,7 +22,6 @@ from headrace.io.formats.jsonl import (
     unique_keys,
     why_unreadable,
 )
-from headrace.io.formats.more_pages import sign_of_more
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Url, Where, locate
 from headrace.io.locations.pages import Page
@@ -30,6 +30,7 @@ from headrace.io.records.columns import listed
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import untyped
+from headrace.io.replacing import json_columns
 from headrace.io.text import TextInput
 from headrace.io.unpack import Members, has_suffix
 
@@ -41,11 +42,12 @@ MAX_SIZE = 64 * 2**20
 _PAGE_RETRY = RetryConfig(max_attempts=5, initial_delay=0.5, jitter=0.25, on=is_transient)
 _MOST_EMPTY_PAGES = 1000
 _BATCH = 1000
+_IF_OMITTED = "; if the list is omitted or null when there are no rows, allow_empty=True"
 
 
 class _Options(FileOptions, total=False, closed=True):
     at: str | Sequence[str] | None
-    next_page: NextPage | None
+    next_page: NextPage | Literal[False] | None
     retry: RetryConfig
     encoding: str
     max_size: int
@@ -64,7 +66,7 @@ def read_json(
     into: type | None = None,
     *,
     at: str | Sequence[str] | None = None,
-    next_page: NextPage | None = None,
+    next_page: NextPage | Literal[False] | None = None,
     retry: RetryConfig = _PAGE_RETRY,
     file_column: str | None = None,
     encoding: str = "utf-8",
@@ -89,11 +91,14 @@ def read_json(
     body says how to go on instead, pass a function that gives the next page's URL, or the query
     parameters to set for it: `next_page=lambda body, url: {"cursor": body["next"]}`. The pages
     end when it gives None, or a cursor of None. A page that fails is tried again as `retry` says.
+
+    A URL's document that holds anything besides its list may be one page of many, and is refused
+    until you say: give the function, or `next_page=False` if the body names no further page.
     """
     if max_size < 1:
         raise ValueError(f"max_size must be at least 1, not {max_size}")
-    if next_page is not None and not callable(next_page):
-        raise TypeError("next_page= takes a function of a page's body and its URL")
+    if not (next_page is None or next_page is False or callable(next_page)):
+        raise TypeError("next_page= takes a function of a page's body and its URL, or False")
     origin = TextInput(locate(location), encoding, password, members=Members(members, (".json",)))
     path = tuple(at.split(".") if isinstance(at, str) else at or ())
     rows = Rows.of(into, file_column)
@@ -124,7 +129,7 @@ class _Documents:
     origin: TextInput
     rows: Rows
     path: tuple[str, ...]
-    next_page: NextPage | None
+    next_page: NextPage | Literal[False] | None
     retry: RetryConfig
     max_size: int
     allow_empty: bool
@@ -134,7 +139,7 @@ class _Documents:
             if isinstance(file, Url) and not has_suffix(file, ".zip"):
                 yield from self._pages(Page(file), reading)
                 continue
-            if self.next_page is not None:
+            if self.next_page:
                 raise ValueError(f"next_page= is for the pages of a URL, which {file} is not")
             with replace(self.origin, location=file).open(reading) as texts:
                 for text in texts:
@@ -147,28 +152,30 @@ class _Documents:
                 return next(texts).whole(self.max_size)
 
         fetch, progress = Extract(fetch_page).with_retry(self.retry), _Progress()
+        first: list[Any] = []
+        count = 0
         while True:
             body, items = self._parsed(place := str(page), fetch.run(page))
             if body is None and page.number > 1 and page.status != 204:
                 raise DataError(place, "the page is empty, although the one before leads to it")
-            following = self._following(page, body, len(items))
+            if page.may_restart and first and first[0] in items:
+                break  # With no cursor, the server has begun again.
+            following = self._following(page, body)
             if following or page.number > 1:
                 progress.check(page, items, following)
+            first, count = first or deepcopy(items[:1]), count + len(items)
             yield from self._rows(place, items, reading)
             if following is None:
-                return
+                break
             page = following
+        page.check_total(count)
 
-    def _following(self, page: Page, body: Any, count: int) -> Page | None:
+    def _following(self, page: Page, body: Any) -> Page | None:
         target: object = page.link
-        if self.next_page is not None and body is not None:
+        if self.next_page and body is not None:
             target = self.next_page(untyped(body) if self.rows.schema else body, page.url)
-        elif target is None and (sign := sign_of_more(body, count if page.number == 1 else None)):
-            raise DataError(
-                str(page),
-                f"its {sign!r} says that there are more pages; pass next_page= to read them, or "
-                "next_page=lambda body, url: None to read only this one",
-            )
+        elif self.next_page is None and target is None and page.number == 1:
+            _refuse_more_than_a_list(self.path, body, str(page))
         if isinstance(target, Mapping) and page.is_last_by(target):
             return None
         if target is None or target == "":
@@ -199,7 +206,7 @@ class _Documents:
             raise DataError(f"{place}, line {error.lineno}", problem) from None
         except UNREADABLE as error:
             raise DataError(place, why_unreadable(error)) from None
-        return body, _list_at(self.path, body, place)
+        return body, _list_at(self.path, body, place, may_be_absent=self.allow_empty)
 
     def _rows(self, place: str, items: list[Any], reading: Reading) -> Iterator[Any]:
         def at(first: int, n: int) -> str:
@@ -248,15 +255,35 @@ def _is_url(target: str, page: Page) -> bool:
     return target == page.link or "/" in target or "?" in target
 
 
-def _list_at(path: Sequence[str], body: Any, place: str) -> list[Any]:
+def _refuse_more_than_a_list(path: Sequence[str], found: Any, place: str) -> None:
+    """Whatever else a reply holds may be how it says that there are more pages."""
+    others: list[str] = []
+    for depth, key in enumerate(path):
+        pairs = enumerate(found) if isinstance(found, list) else (found or {}).items()
+        members = {str(name): value for name, value in pairs}
+        found = members.pop(key, None)
+        others += (".".join([*path[:depth], name]) for name in members)
+    if others:
+        raise DataError(
+            place,
+            f"besides its rows it holds {listed(others)}, and so may be one page of many; pass "
+            "next_page=, a function that finds the next page, or next_page=False if there is none",
+        )
+
+
+def _list_at(path: Sequence[str], body: Any, place: str, *, may_be_absent: bool) -> list[Any]:
     found = body
     for key in path:
         if isinstance(found, list) and key.isdecimal() and int(key) < len(found):
             found = found[int(key)]
         elif isinstance(found, dict) and key in found:
             found = found[key]
+        elif may_be_absent and isinstance(found, dict | None):
+            return []
         else:
             raise DataError(place, f"there is no {key!r} in {_described(found)}{_advice(body)}")
+    if found is None and may_be_absent:
+        return []
     if not isinstance(found, list):
         where = f" at {'.'.join(path)!r}" if path else ""
         problem = f"expected a list of rows{where}, not {_described(found)}{_advice(body)}"
@@ -279,7 +306,7 @@ def _advice(body: object) -> str:
             yield from (f"{key}.{rest}" for rest in paths(inner, depth - 1))
 
     found = [f"at={excerpt(path)}" for path in paths(body, 4)][:5]
-    return f"; for a list that it has, pass {' or '.join(found)}" if found else ""
+    return f"; for a list that it has, pass {' or '.join(found)}" if found else _IF_OMITTED
 
 
 def _write(output: TextOutput, rows: Iterable[object], writing: Writing | None = None) -> Written:
@@ -297,4 +324,4 @@ def _write(output: TextOutput, rows: Iterable[object], writing: Writing | None =
         yield "]"
 
     with closing(lines()) as document:
-        return output.write(document, header_lines=2)
+        return output.write(document, header_lines=2, columns=json_columns)

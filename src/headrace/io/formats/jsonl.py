@@ -19,6 +19,7 @@ from headrace.io.output import TextOutput, Written, first_and_all, rendered
 from headrace.io.records.shapes import json_renderer
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
+from headrace.io.replacing import json_columns
 from headrace.io.text import MAX_LINE, Text, TextInput
 from headrace.io.unpack import Members
 
@@ -193,4 +194,6 @@ def refuse_non_object(reading: Reading, value: object, place: str) -> None:
 
 def write_rows(output: TextOutput, rows: Iterable[object]) -> Written:
     first, items = first_and_all(rows, output.location)
-    return output.write(rendered(items, json_renderer(*first), output.location))
+    return output.write(
+        rendered(items, json_renderer(*first), output.location), columns=json_columns
+    )

@@ -1,12 +1,10 @@
-"""Telling a table whose header resembles an error page from the page itself."""
+"""Telling a table whose header resembles JSON or a web page from the real thing."""
 
 import re
 
 from headrace.io.formats.layout import DELIMITERS, likely_delimiters, outside_quotes
 
-JSON_OR_ERROR = re.compile(
-    r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$|(ERROR|FATAL): |Traceback \(most recent'
-)
+LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$')
 _END_OF_PAGE = re.compile(r"</(html|head|body)>", re.IGNORECASE)
 _QUOTED = r'"(?:[^"]++|"")*+"|(?P<unclosed>"[\s\S]*)'
 

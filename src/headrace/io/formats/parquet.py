@@ -30,10 +30,10 @@ from headrace.io.output import (
     Written,
     check_takes_bytes,
     file_sink,
-    keep_good_data,
 )
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.records.tabular import Rows
+from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
 from headrace.io.spooled import Spooled
 from headrace.io.unpack import Members
 
@@ -202,7 +202,9 @@ def _write(
             spooled.fill(survey.pieces(rows))
         if not survey.count:
             _store(schema_of(survey.kinds()), (), empty := BytesIO())
-            keep_good_data(location, empty.getvalue())
+            refuse_emptying_file(location, empty.getvalue())
+        else:
+            refuse_unrelated(location, survey.kinds(), partial(_columns_in, location))
         agreed = _agreed(survey.kinds(), takes_more=survey.takes_any_column)
 
     def prepare(shared: dict[Any, Any]) -> None:
@@ -216,6 +218,14 @@ def _write(
     name, appends = str(location), location.appends
     stage(prepare=prepare, publish=draft.publish, discard=discard, name=name, appends=appends)
     return Written(name, survey.count)
+
+
+def _columns_in(location: Location) -> list[str]:
+    from pyarrow.parquet import ParquetFile
+
+    with BinaryInput(location).open() as files, translated(partial(_damage, str(location))):
+        file = ParquetFile(next(files)[1])
+        return list(file.schema_arrow.names) if file.metadata.num_rows else []
 
 
 def _agreed(kinds: dict[str, Kind], *, takes_more: bool) -> Callable[[], dict[str, Kind]]:

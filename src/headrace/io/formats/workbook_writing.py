@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 from xlsxwriter import Workbook as Writer
@@ -20,9 +20,10 @@ from headrace.io.errors import DataError
 from headrace.io.formats.excel_cells import Cell, as_cell
 from headrace.io.formats.workbook_reading import MOST_ROWS, Workbook
 from headrace.io.locations import Location
-from headrace.io.output import LateDraft, Written, keep_good_data
+from headrace.io.output import LateDraft, Written
 from headrace.io.records.columns import listed
 from headrace.io.records.render import as_text
+from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
 from headrace.io.spooled import Spooled
 
 _MOST_COLUMNS = 16_384
@@ -50,7 +51,9 @@ class SheetOutput:
         with discard_on_failure(sheet.discard):
             sheet.spooled.fill(sheet.batches(rows))
             if not sheet.count:
-                keep_good_data(self.location)
+                refuse_emptying_file(self.location)
+            else:
+                refuse_unrelated(self.location, sheet.header, self._old_header)
         stage(
             prepare=sheet.prepare,
             publish=sheet.draft.publish,
@@ -60,6 +63,16 @@ class SheetOutput:
             transaction=("workbook", self.location.identity),
         )
         return Written(str(self), sheet.count)
+
+    def _old_header(self) -> list[str]:
+        with BinaryInput(self.location).open() as files:
+            place, content = next(files)
+            book = Workbook(content, place, max_size=2**63)
+            if self.title not in book.sheets:
+                return []
+            with closing(book.rows(self.title, fill_merged=False)) as rows:
+                top = list(islice(rows, 2))
+        return list(map(str, top[0][1].values())) if len(top) > 1 else []
 
 
 class _Sheet:

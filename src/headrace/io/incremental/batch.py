@@ -10,7 +10,7 @@ from time import monotonic
 from types import GeneratorType
 from typing import Any, NamedTuple, NoReturn
 
-from headrace import Node, WiringError, identity
+from headrace import Node, WiringError
 from headrace.extend import Block, Bookmark, Reading, Request, Sorter, blocks, source_place
 from headrace.io.errors import DataError
 from headrace.io.incremental.cursors import Scale
@@ -87,8 +87,8 @@ class Batch(Bookmark[Any]):
                 "give them all again",
             )
         if self._key:
-            return Window(seen.by_key, seen.by_row, self._key)
-        return Window(seen.by_row, Listed([], []), identity)
+            return Window(seen.by_key, seen.by_row)
+        return Window(seen.by_row, Listed([], []), has_keys=False)
 
     def _ask(self, doubt: str, *ways_on: str) -> str:
         return self._consent.ask(doubt, ways_on, f"Or, {self.position.how_to_reset}.")
@@ -149,9 +149,9 @@ class Batch(Bookmark[Any]):
                 self._gather(self._opened(stack), waiting, reading)
             self._raise_floor(monotonic() - began)
             loaded = self._resolve_doubts()
-            for cursors, rows in waiting:
+            for cursors, keys, rows in waiting:
                 if self._window and cursors[-1] > self._floor:
-                    self._list(self._window, cursors, rows)
+                    self._list(self._window, cursors, keys)
                 if loaded and not loaded.isdisjoint(cursors):
                     rows = [row for at, row in zip(cursors, rows, strict=True) if at not in loaded]
                     reading.skip(_OLD, len(cursors) - len(rows))
@@ -184,36 +184,47 @@ class Batch(Bookmark[Any]):
         for row in rows:
             if type(row) is Block:
                 if dicts := list(row):
-                    wanted = self._are_wanted(cursors := self._numbers(dicts), dicts)
-                    waiting.add_block(cursors, row, wanted)
+                    cursors, keys = self._numbers(dicts), self._keys(dicts)
+                    waiting.add_block(
+                        cursors, keys, row, wanted := self._are_wanted(cursors, keys, dicts)
+                    )
                     reading.skip(_OLD, wanted.count(False))
                     self.has_rows |= any(wanted)
                 continue
             cursor = self._number(self._cursor(row) if self._cursor else 0)
-            [is_wanted] = self._are_wanted([cursor], [row])
+            [is_wanted] = self._are_wanted([cursor], keys := self._keys([row]), [row])
             if (self._cursor or not inbox.has_had(row)) and is_wanted:
-                waiting.add(cursor, row)
+                waiting.add(cursor, keys[0], row)
                 self.has_rows = True
             else:
                 reading.skip(_OLD)
 
-    def _are_wanted(self, cursors: list[int], rows: list[Any]) -> list[bool]:
-        floor, window, in_order = self._seen.floor, self._window, sorted(cursors)
-        self._is_ascending &= self._previous <= cursors[0] and cursors == in_order
-        self._previous, self._highest = cursors[-1], max(self._highest, in_order[-1])
-        lowest = next(filter(floor.__lt__, in_order), inf)
-        self._lowest_above_floor = min(self._lowest_above_floor, lowest)
+    def _keys(self, rows: list[Any]) -> list[object]:
+        if self._key:
+            return list(map(self._key, rows))
+        return [None] * len(rows) if self._cursor else rows
+
+    def _are_wanted(self, cursors: list[int], keys: list[object], rows: list[Any]) -> list[bool]:
+        floor, window = self._seen.floor, self._window
+        self._highest = max(self._highest, max(cursors))
+        if self._is_ascending:  # Only a limit needs these, and it is refused otherwise.
+            self._is_ascending = self._previous <= cursors[0] and cursors == sorted(cursors)
+            lowest = next(filter(floor.__lt__, cursors), inf)
+            self._previous, self._lowest_above_floor = (
+                cursors[-1],
+                min(self._lowest_above_floor, lowest),
+            )
         if window is None or self._seen.highest is None:
             return list(map(floor.__lt__, cursors))
         try:
-            pairs = zip(cursors, rows, strict=True)
-            return [cursor > floor and not window.has_had(cursor, row) for cursor, row in pairs]
+            given = zip(cursors, keys, rows, strict=True)
+            return [at > floor and not window.has_had(at, key, row) for at, key, row in given]
         except NoDigest as error:
             self._refuse_key(error)
 
-    def _list(self, window: Window, cursors: Iterable[int], rows: Iterable[Any]) -> None:
+    def _list(self, window: Window, cursors: Iterable[int], keys: Iterable[object]) -> None:
         try:
-            window.add(cursors, rows)
+            window.add(cursors, keys)
         except NoDigest as error:
             self._refuse_key(error)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import is_dataclass
 from itertools import compress, groupby, islice, repeat
@@ -22,24 +22,26 @@ class RowsInOrder:
         self._layouts: list[tuple[tuple[str, ...], Any]] = []
         self._longest = 1
 
-    def add(self, cursor: int, row: Any) -> None:
+    def add(self, cursor: int, key: object, row: Any) -> None:
         # The source may go on to change what it gave. The sorter copies dicts and lists.
-        self._sorter.add(cursor, copy(row) if is_dataclass(row) else row, _LOOSE)
+        self._sorter.add(cursor, copy(row) if is_dataclass(row) else row, _LOOSE, key)
 
-    def add_block(self, cursors: list[int], block: Block, wanted: Iterable[bool]) -> None:
+    def add_block(
+        self, cursors: list[int], keys: list[object], block: Block, wanted: Iterable[bool]
+    ) -> None:
         if self._layouts[-1:] != [(block.names, block.types)]:
             self._layouts.append((block.names, block.types))
         self._longest = max(self._longest, len(block))
-        entries = zip(cursors, zip(*block.columns, strict=True), repeat(len(self._layouts) - 1))
+        entries = zip(cursors, keys, repeat(len(self._layouts) - 1), *block.columns, strict=False)
         self._sorter.extend(list(compress(entries, wanted)))
 
-    def __iter__(self) -> Iterator[tuple[tuple[int, ...], Block | list[Any]]]:
-        """Each block, or each row in a list of one, after its cursors."""
+    def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[object], Block | list[Any]]]:
+        """Each block, or each row in a list of one, after its cursors and keys."""
         for layout, entries in groupby(self._sorter, itemgetter(2)):
             if layout == _LOOSE:
-                yield from (((cursor,), [row]) for cursor, row, _ in entries)
+                yield from (([cursor], [key], [row]) for cursor, row, _, key in entries)
                 continue
             names, types = self._layouts[layout]
             while part := list(islice(entries, self._longest)):
-                cursors, rows, _ = zip(*part, strict=True)
-                yield cursors, Block(names, list(zip(*rows, strict=True)), types)
+                cursors, keys, _, *columns = zip(*part, strict=True)
+                yield cursors, keys, Block(names, columns, types)

@@ -37,7 +37,8 @@ class Listed(NamedTuple):
         return cls([cursor for cursor, _ in listed], [digest for _, digest in listed])
 
     def above(self, floor: int) -> Listed:
-        kept = list(map(floor.__lt__, self.cursors))
+        if all(kept := list(map(floor.__lt__, self.cursors))):
+            return self
         return Listed(list(compress(self.cursors, kept)), list(compress(self.digests, kept)))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from math import inf
-from typing import Any
 
 from headrace.io.incremental.digests import digest
 from headrace.io.incremental.positions import Listed
@@ -18,8 +17,9 @@ class Window:
     from the first time that the source gives it again.
     """
 
-    def __init__(self, by_key: Listed, by_row: Listed, key: Callable[[Any], object]) -> None:
-        self._key = key
+    def __init__(self, by_key: Listed, by_row: Listed, *, has_keys: bool = True) -> None:
+        """Without keys, as in an inbox, each row is given as its own."""
+        self._digest: Callable[[object], str] = _key_digest if has_keys else digest
         # A row that the source leaves out for a night stays listed, lest it be doubled later.
         self._listed = Listed(list(by_key.cursors), list(by_key.digests))
         self._missing_keys = dict(Counter(zip(*by_key, strict=True)))
@@ -28,18 +28,18 @@ class Window:
         self._given_at = dict.fromkeys(by_key.digests, -inf)  # The latest cursor of each key.
         self._revisited: set[int] = set()  # Listed cursors at which an unknown row has come.
 
-    def has_had(self, cursor: int, row: Any) -> bool:
+    def has_had(self, cursor: int, key: object, row: object) -> bool:
         """Whether the row was loaded. Each listed row answers for one, so twins are counted."""
         if not self._cursors:
             return False
-        key = digest(self._key(row))
-        if self._given_at.get(key, inf) < cursor:
-            self._given_at[key] = cursor
-        if _take(self._missing_keys, (cursor, key)):
+        known_as = self._digest(key)
+        if self._given_at.get(known_as, inf) < cursor:
+            self._given_at[known_as] = cursor
+        if _take(self._missing_keys, (cursor, known_as)):
             return True
         if cursor in self._cursors:
             if self._missing_rows and _take(self._missing_rows, (cursor, digest(row))):
-                self.add([cursor], [row])
+                self.add([cursor], [key])
                 return True
             self._revisited.add(cursor)
         return False
@@ -52,9 +52,9 @@ class Window:
         missing = {cursor for cursor, key in self._missing_keys if self._given_at[key] <= cursor}
         return self._revisited & missing.union(cursor for cursor, _ in self._missing_rows)
 
-    def add(self, cursors: Iterable[int], rows: Iterable[Any]) -> None:
+    def add(self, cursors: Iterable[int], keys: Iterable[object]) -> None:
         self._listed.cursors.extend(cursors)
-        self._listed.digests.extend(map(digest, map(self._key, rows)))
+        self._listed.digests.extend(map(self._digest, keys))
 
     def forget_missing(self, cursors: set[int]) -> None:
         """The user has said what became of them, and is not to be asked again."""
@@ -67,6 +67,11 @@ class Window:
         """What the next run must know: the rows listed by key, and those still listed whole."""
         by_row = Listed.of(Counter(self._missing_rows).elements())
         return self._listed.above(floor), by_row.above(floor)
+
+
+def _key_digest(key: object) -> str:
+    """Most keys are numbers, whose digits are shorter than a digest, and quicker to make."""
+    return f"#{key}" if type(key) is int else digest(key)
 
 
 def _take(counts: dict[tuple[int, str], int], pair: tuple[int, str]) -> bool:

@@ -109,11 +109,15 @@ class Location(ABC):
         return type(self).draft is not Location.draft
 
 
-def claim(shared: dict[Any, Any], target: str) -> None:
-    """Refuse a second output for `target` in one publication, as it would replace the first."""
-    if ("claimed", target) in shared:
-        raise SharedTargetError(f"two sinks write {target}; give each a location of its own")
-    shared["claimed", target] = True
+def claim(shared: dict[Any, Any], target: str, folded: str | None = None) -> None:
+    """Refuse a second output for `target` in one publication, as it would replace the first.
+
+    `folded` is equal for the names that its disk does not tell apart.
+    """
+    if (key := ("claimed", folded or target)) in shared:
+        same = "" if shared[key] == target else f", which on this disk is also {shared[key]}"
+        raise SharedTargetError(f"two sinks write {target}{same}; give each a location of its own")
+    shared[key] = target
 
 
 def is_gzipped(place: object, coding: str) -> bool:

@@ -8,12 +8,14 @@ import re
 import shutil
 import stat
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from headrace.io.locations.base import Content, CopiedDraft, Draft, Location, claim
+from headrace.io.locations.drafts import new_draft
 from headrace.io.locations.steady import SteadyFile
 
 
@@ -118,7 +120,7 @@ class _FileDraft(Draft):
         self._target = target
         # Missing folders are made only on publishing, so that a failed run leaves nothing.
         folder = next(parent for parent in target.parents if parent.exists())
-        self._path = folder / f".{target.name[:40]}.{os.urandom(8).hex()}.tmp"
+        self._path = new_draft(folder, target)
         mode = 0o600 if target.exists() else 0o666
         self.file = open(  # noqa: SIM115
             self._path, "xb", opener=lambda path, flags: os.open(path, flags, mode)
@@ -131,7 +133,17 @@ class _FileDraft(Draft):
         _copy_access(self._target, self._path)
 
     def prepare(self, shared: dict[Any, Any]) -> None:
-        claim(shared, str(self._target))
+        target = str(self._target)
+        self._path.stat()  # It may have been taken for abandoned, after a day.
+        ignores_case = os.path.exists(self._path.with_name(self._path.name.swapcase()))
+        claim(
+            shared,
+            target,
+            unicodedata.normalize("NFC", target).casefold() if ignores_case else None,
+        )
+        # Windows replaces no file that another program has open, and refuses this too.
+        with suppress(FileNotFoundError):
+            os.rename(target, target)
 
     def publish(self) -> None:
         self._target.parent.mkdir(parents=True, exist_ok=True)

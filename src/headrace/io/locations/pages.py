@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urljoin, urlsplit
 
+from headrace.extend import Reading
 from headrace.io.errors import DataError
 from headrace.io.locations.base import Location
 from headrace.io.locations.http import Url
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
     from requests import Response
 
 # Not `Response.links`, which cuts a URL at a semicolon, and misses rel="next last".
-_LINK = re.compile(r'<([^<>]*)>((?:[^,"<]|"[^"]*")*)')
-_REL = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;]+))', re.IGNORECASE)
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_LINK = re.compile(rf'<([^<>]*)>((?:[^,"<]|{_QUOTED})*)')
+_PARAMETER = re.compile(rf";\s*([^\s;=]+)\s*=\s*({_QUOTED}|[^\s;]*)")
+# With no unit, or one such as `items`. A range of bytes says nothing of rows.
+_RANGE = re.compile(r"(?!bytes\b)[^/]*/\s*(\d+)", re.IGNORECASE)
 
 
 class Page(Url):
@@ -25,6 +29,8 @@ class Page(Url):
 
     link: str | None = None
     status: int | None = None
+    may_restart = False  # A parameter was None, which may have been the cursor.
+    total: tuple[str, int] | None = None  # The header that counts all pages' rows, and its count.
 
     def __init__(self, url: Url, number: int = 1) -> None:
         super().__init__(url._url, headers=url._headers, timeout=url._timeout)
@@ -55,26 +61,39 @@ class Page(Url):
         if is_home:  # with the user and password, which a server leaves out of its links
             parts = parts._replace(netloc=urlsplit(self.url).netloc)
         headers = self._headers if is_home else None
-        return Page(Url(parts.geturl(), headers=headers, timeout=self._timeout), self.number + 1)
+        page = Page(Url(parts.geturl(), headers=headers, timeout=self._timeout), self.number + 1)
+        page.may_restart = not isinstance(target, str) and len(given) < len(target)
+        return page
 
     @contextmanager
     def _get(self) -> Iterator[Response]:
         with super()._get() as response:
             self._answered_at, self.status = response.url, response.status_code
             self.link = _next_link(response.headers.get("Link", ""))
+            self.total = _total(response.headers)
             yield response
 
+    def check_total(self, rows: int) -> None:
+        """Call this on the last page, with the number of rows on all of them."""
+        if self.total is not None and self.total[1] > rows:
+            raise DataError(
+                str(self),
+                f"its {self.total[0]} header says that there are {self.total[1]:,} rows, but the "
+                f"pages ended after {rows:,}; read_json's next_page= can ask for the rest",
+            )
 
-def linked(location: Location) -> Iterator[Location]:
+
+def linked(location: Location, reading: Reading) -> Iterator[Location]:
     """The location and, once each has been read, the page that its `Link` header gives."""
     if type(location) is not Url:
         yield location
         return
-    page, seen = Page(location), set()
+    page, seen, rows_before = Page(location), set(), reading.rows
     while page.url not in seen:
         seen.add(page.url)
         yield page
         if page.link is None:
+            page.check_total(reading.rows - rows_before)
             return
         page = page.followed_by(page.link)
     raise DataError(str(page), "its Link header leads back to a page that has been read")
@@ -82,9 +101,18 @@ def linked(location: Location) -> Iterator[Location]:
 
 def _next_link(header: str) -> str | None:
     for url, parameters in _LINK.findall(header):
-        if (rel := _REL.search(parameters)) and "next" in (rel[1] or rel[2] or "").lower().split():
+        found = _PARAMETER.findall(parameters)
+        rel = next((value for name, value in found if name.lower() == "rel"), "")
+        if "next" in rel.strip('"').lower().split():
             return str(url)
     return None
+
+
+def _total(headers: Mapping[str, str]) -> tuple[str, int] | None:
+    if found := _RANGE.fullmatch(headers.get("Content-Range", "")):
+        return "Content-Range", int(found[1])
+    count = headers.get("X-Total-Count", "")
+    return ("X-Total-Count", int(count)) if count.isdecimal() else None
 
 
 def _origin(url: str) -> tuple[object, ...]:

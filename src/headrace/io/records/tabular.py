@@ -14,6 +14,7 @@ from headrace.io.records import origin
 from headrace.io.records.build import Batch, records, records_from_dicts
 from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.values import JSON, Notation, untyped
+from headrace.io.replacing import Headers
 
 
 class BadCell(NamedTuple):
@@ -99,6 +100,7 @@ class Rows:
             if (first := next(batches, None)) is None:
                 return iter(())
             batches = chain([first], batches)
+        Headers.of(reading).begin(file, header)
         names = list(header)
         needed = [n for n, name in enumerate(header) if self.needs(name)]
         if origin.UNPARSED in header and origin.holds_rejects(header):

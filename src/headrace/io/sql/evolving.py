@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 from headrace.extend import check_cancelled
 from headrace.io.records.schema import spelling
@@ -17,12 +18,19 @@ from headrace.io.sql.value_checks import locally_fitted
 from headrace.io.sql.value_rules import Rules
 
 
+class Changes(NamedTuple):
+    table: Table  # as it was
+    added: list[str]
+    widened: list[Column]
+    refused: set[int]  # the rows that the database has refused since
+
+
 def evolve(
-    dialect: Dialect, table: Table, spool: Spool, key: Sequence[str], *, updates: bool
-) -> None:
+    dialect: Dialect, table: Table, spool: Spool, key: Sequence[str], updates: bool
+) -> Changes | None:
     known = {spelling(column.name) for column in table.columns}
     if known.issuperset(map(spelling, spool.columns())) and not _widenings(dialect, table, spool):
-        return
+        return None
     spool.sift(partial(_problem, dialect, table, key, updates))
     wanted = spool.columns()
     new = {name: column for name, column in wanted.items() if spelling(name) not in known}
@@ -31,14 +39,36 @@ def evolve(
     added = {name: column_type(each, dialect.family, is_key=False) for name, each in kept.items()}
     widened = _widenings(dialect, table, spool)
     if not (added or widened):
-        return
+        return None
     if dialect.family == "mysql" and len(table.stores) > 1:
         raise Refusal("evolve=True cannot change a view; write to its table")
     with dialect.altering(dialect.quote(*table.id)) as run:
         for column, choices in widened.items():
-            dialect.widen(run, table, column, _keeping_values(dialect, run, table, column, choices))
+            kind = _keeping_values(dialect, run, table, column, choices)
+            dialect.widen(run, table, column, kind)
         for name, sql in added.items():
             dialect.add_column(run, table, name, sql)
+    return Changes(table, list(added), list(widened), set())
+
+
+def take_back(dialect: Dialect, changes: Changes, spool: Spool) -> None:
+    """Undo what only the rows needed that the database then refused, as for a duplicate key."""
+
+    def problem(batch: Batch) -> str | None:
+        numbers = range(batch.first, batch.first + batch.rows)
+        return None if changes.refused.isdisjoint(numbers) else "refused"
+
+    spool.sift(problem)
+    await_values(spool, spool.columns(), ())
+    given, too_narrow = (
+        set(map(spelling, spool.columns())),
+        _widenings(dialect, changes.table, spool),
+    )
+    dialect.take_back(
+        changes.table,
+        [name for name in changes.added if spelling(name) not in given],
+        [column for column in changes.widened if column not in too_narrow],
+    )
 
 
 def _problem(

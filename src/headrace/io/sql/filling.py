@@ -12,10 +12,11 @@ from headrace.io.errors import DataError, StoreError, refused_by_sink
 from headrace.io.output import Written
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
+from headrace.io.replacing import refuse_emptying
 from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects import DIALECTS
 from headrace.io.sql.dialects.base import Refusal
-from headrace.io.sql.evolving import await_values, evolve
+from headrace.io.sql.evolving import Changes, await_values, evolve, take_back
 from headrace.io.sql.inserting import Inserter
 from headrace.io.sql.spool import Spool
 from headrace.io.sql.tables import Column, Table, TableId, matching
@@ -40,6 +41,9 @@ class Target:
 
     def holds_rows(self) -> bool:
         return bool(self.select("1", "LIMIT 1"))
+
+    def columns_with_rows(self) -> list[str]:
+        return [name for row in self.select("*", "LIMIT 1") for name in row]
 
     def select(self, columns: str, clauses: str, *values: object) -> Sequence[Any]:
         """Rows by name, or none if the table is missing. `?` in `clauses` marks a value."""
@@ -87,9 +91,10 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
     """
     tables: dict[TableId, Table] = {}
     groups: dict[TableId, list[Filling]] = {}
+    changes: dict[TableId, Changes] = {}
     # Sorted, so that runs take their locks in one order, whichever of their sinks ended first.
     for filling in sorted(fillings, key=lambda filling: filling.target.table):
-        if table := _open(transaction, filling):
+        if table := _open(transaction, filling, changes):
             tables[table.id] = table
             groups.setdefault(table.id, []).append(filling)
         elif filling.writing:
@@ -100,17 +105,25 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
         ordered = _parents_first(transaction, list(tables.values()))
         check = transaction.dialect.deferred_check(ordered)
     replaced = [table for table in ordered if transaction.modes[table.id] == "replace"]
+    had_rows = set()
     for table in reversed(replaced):
         with groups[table.id][0].target.errors():
-            _clear(transaction, table, replaced)
+            if _clear(transaction, table, replaced):
+                had_rows.add(table.id)
     for table in ordered:
         for filling in groups[table.id]:
+            # Another sink may need the changes that this one has made.
+            made = changes.get(table.id) if len(groups[table.id]) == 1 else None
             with filling.target.errors():
-                _fill(transaction, filling, table)
+                _fill(transaction, filling, table, made)
+            if table.id in had_rows and not filling.written.rows:  # All were rejected.
+                refuse_emptying(filling.target, lambda: True)
     _check_deferred(check, [group[0].target for group in groups.values()])
 
 
-def _open(transaction: Transaction, filling: Filling) -> Table | None:
+def _open(
+    transaction: Transaction, filling: Filling, changes: dict[TableId, Changes]
+) -> Table | None:
     """Find, create or evolve the table. None if there is nothing to create it from."""
     target, wanted = filling.target, filling.spool.columns()
     given = set(map(spelling, wanted))
@@ -127,7 +140,8 @@ def _open(transaction: Transaction, filling: Filling) -> Table | None:
             transaction.create(target.table, filling.spool.columns(), target.key)
         elif target.evolves and (table := transaction.table(target.table)):
             updates = target.mode == "upsert"
-            evolve(transaction.dialect, table, filling.spool, target.key, updates=updates)
+            if made := evolve(transaction.dialect, table, filling.spool, target.key, updates):
+                changes[table.id] = made
             transaction.forget_tables()
         if (table := transaction.table(target.table)) is None:
             return None
@@ -157,28 +171,35 @@ def _parents_first(transaction: Transaction, tables: list[Table]) -> list[Table]
     return ordered
 
 
-def _clear(transaction: Transaction, table: Table, replaced: list[Table]) -> None:
-    """Delete the table's rows, unless that would delete, change or orphan those of another."""
+def _clear(transaction: Transaction, table: Table, replaced: list[Table]) -> bool:
+    """Delete the table's rows, unless that would delete, change or orphan those of another.
+
+    Gives whether it had any.
+    """
     dialect, quote = transaction.dialect, transaction.dialect.quote
     emptied = {store for each in replaced for store in each.stores}
     references = [each for each in transaction.references if each.parent in table.stores]
     others = [r for r in references if r.child not in emptied and not dialect.may_dangle(r)]
     if others:
         dialect.lock_rows(table)
-    harmed = set()
-    for child, columns, _ in others:
-        refers = " AND ".join(f"{quote(column)} IS NOT NULL" for column in columns)
-        if dialect.run(f"SELECT 1 FROM {quote(*child)} WHERE {refers} LIMIT 1").first():
-            harmed.add(child[1])
-    if harmed:
-        raise Refusal(
-            f"mode='replace' would delete rows that {listed(sorted(harmed))} refers to; use "
-            "mode='upsert', or replace those tables too, in one fork or atomic()"
-        )
-    dialect.clear(table, refers_to_itself=any(each.child in table.stores for each in references))
+    with dialect.seeing_all_rows(table, references):
+        harmed = set()
+        for child, columns, _ in others:
+            refers = " AND ".join(f"{quote(column)} IS NOT NULL" for column in columns)
+            if dialect.run(f"SELECT 1 FROM {quote(*child)} WHERE {refers} LIMIT 1").first():
+                harmed.add(child[1])
+        if harmed:
+            raise Refusal(
+                f"mode='replace' would delete rows that {listed(sorted(harmed))} refers to; use "
+                "mode='upsert', or replace those tables too, in one fork or atomic()"
+            )
+        is_own_parent = any(each.child in table.stores for each in references)
+        return dialect.clear(table, refers_to_itself=is_own_parent) > 0
 
 
-def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
+def _fill(
+    transaction: Transaction, filling: Filling, table: Table, changes: Changes | None
+) -> None:
     target, dialect = filling.target, transaction.dialect
     wanted = filling.spool.columns()
     columns = _match(
@@ -201,10 +222,13 @@ def _fill(transaction: Transaction, filling: Filling, table: Table) -> None:
         updates=target.mode == "upsert",
         row_by_row=is_ordered,
         evolves=target.evolves,
+        refused=changes.refused if changes else None,
     )
     with filling.writing or nullcontext():
         rows = sum(map(inserter.write, filling.spool.batches()))
     filling.count(rows)
+    if changes and changes.refused:
+        take_back(dialect, changes, filling.spool)
 
 
 def _reject_all(filling: Filling, writing: Writing) -> None:

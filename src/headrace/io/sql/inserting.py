@@ -42,7 +42,10 @@ class Inserter:
         updates: bool,
         row_by_row: bool,
         evolves: bool,
+        refused: set[int] | None,
     ) -> None:
+        """The numbers of the rows that the database refuses are added to `refused`."""
+        self._refused = refused
         self._dialect, self._table, self._columns = dialect, table, columns
         self._key = self._given_key = key
         self._place, self._writing = place, writing
@@ -93,6 +96,8 @@ class Inserter:
         if batch.rows > 1:
             has_lost_ids = self._stores > stores
             return sum(self.write(half, has_lost_ids) for half in batch.halves())
+        if self._refused is not None:
+            self._refused.add(batch.first)
         return self._refuse(batch, refusal)
 
     def _takes_id(self, batch: Batch, column: Column) -> bool:

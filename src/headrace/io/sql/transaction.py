@@ -99,6 +99,7 @@ class Transaction:
             self.dialect.connection.commit()
             self._is_open = False
             self.dialect.connection.close()
+            self.dialect.undo(has_committed=True)
 
     def roll_back(self) -> None:
         if self._is_open:
@@ -106,4 +107,4 @@ class Transaction:
             # Ctrl-C may have left the driver in mid-statement. Hanging up rolls back in any state.
             self.dialect.connection.invalidate()
             self.dialect.connection.close()
-            self.dialect.undo()
+            self.dialect.undo(has_committed=False)

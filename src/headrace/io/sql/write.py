@@ -8,9 +8,9 @@ from typing import Any, get_args
 
 from headrace import Load, WiringError
 from headrace.extend import Bookmark, RejectsSink, Writing, bookmarks, check_bookmarks, sink, stage
-from headrace.io.errors import refuse_emptying
 from headrace.io.output import Written, first_and_all
 from headrace.io.records.columns import Columns, column_names
+from headrace.io.replacing import refuse_emptying, refuse_unrelated
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
 from headrace.io.sql.filling import Filling, Mode, Target, fill_tables
 from headrace.io.sql.spool import Spool
@@ -81,6 +81,8 @@ def _write(
         spool.fill(first_and_all(rows, target)[1])
         if target.mode == "replace" and not spool.rows:
             refuse_emptying(target, target.holds_rows)
+        elif target.mode == "replace" and target.evolves:  # Otherwise each column must be there.
+            refuse_unrelated(target, spool.columns(), target.columns_with_rows)
         for bookmark in bookmarks():
             if hasattr(bookmark, "note_table"):
                 bookmark.note_table(target, has_rows=spool.rows > 0)

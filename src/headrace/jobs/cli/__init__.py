@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from headrace.jobs.cli import commands
 from headrace.jobs.cli.arguments import parse
@@ -16,6 +17,9 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        # As for stderr. A name that the terminal cannot show must not fail a finished job.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _terminating_cleanly():
             getattr(commands, arguments.command)(arguments)

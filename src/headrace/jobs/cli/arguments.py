@@ -10,7 +10,6 @@ from argparse import (
 )
 from collections.abc import Sequence
 from datetime import datetime
-from importlib.metadata import version
 
 _EXAMPLES = """\
 examples:
@@ -35,7 +34,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         epilog=_EXAMPLES,
         formatter_class=RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"headrace {version('headrace')}")
+    parser.add_argument("--version", action="version", version=f"headrace {_version()}")
     parser.add_argument("--config_json", metavar="PATH", help="run this connector job")
     _add_traceback(parser, default=False)
     commands = parser.add_subparsers(dest="command", title="commands")
@@ -130,3 +129,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
     return int(text)
+
+
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("headrace")
+    except metadata.PackageNotFoundError:  # It is vendored or frozen, and not installed.
+        return "(version unknown)"

@@ -20,6 +20,7 @@ from headrace.io.formats.splitting import QUOTED_EMPTY
 from headrace.io.formats.table import Table
 from headrace.io.locations import locate
 from headrace.io.records.values import json_float
+from headrace.io.replacing import Headers
 from headrace.io.text import Text, TextInput
 from headrace.io.unpack import Members
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
@@ -126,6 +127,7 @@ def _csv(
 ) -> Iterator[Any]:
     table = Table(text, layout := _layout(options), reading)
     table.check_names()
+    Headers.of(reading).begin(text.place, table.header or ())
     if table.header and table.header_line and layout.delimiter:
         _check_separator(table.header, options.col_sep or ",", text.at(table.header_line))
     header = table.header and _names(table.header, options, text.at(table.header_line or 1))

@@ -15,6 +15,7 @@ from headrace.io.locations import locate
 from headrace.io.output import TextOutput, first_and_all, rendered
 from headrace.io.records.columns import columns_of
 from headrace.io.records.render import as_json
+from headrace.io.replacing import csv_columns, json_columns
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 
 
@@ -29,7 +30,9 @@ def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
 
 
 def _write_with_nan(output: TextOutput, rows: Iterable[Any]) -> Written:
-    return output.write(rendered(rows, partial(as_json, allow_nan=True), output.location))
+    return output.write(
+        rendered(rows, partial(as_json, allow_nan=True), output.location), columns=json_columns
+    )
 
 
 def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> Written:
@@ -48,7 +51,8 @@ def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> 
         lambda block: joiner.lines(columns_of(block, keys, selected=False)),
     )
     end = "\n" if options.row_sep == "auto" else options.row_sep
-    return output.write(chain(header, lines), end=end, header_lines=len(header))
+    columns = partial(csv_columns, joiner.delimiter) if header else None
+    return output.write(chain(header, lines), end=end, header_lines=len(header), columns=columns)
 
 
 def _columns(options: CsvOptions, first: object) -> tuple[list[str], list[str]]:

@@ -120,9 +120,22 @@ class Dialect(ABC):
     def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
         run(f"ALTER TABLE {self.quote(*table.id)} ADD COLUMN {self.quote(name)} {sql}")
 
-    def clear(self, table: Table, *, refers_to_itself: bool) -> None:
+    def take_back(self, table: Table, added: list[str], widened: list[Column]) -> None:
+        """Drop these columns, and give those their old types. No row needs the changes."""
+        for name in added:
+            self.run(f"ALTER TABLE {self.quote(*table.id)} DROP COLUMN {self.quote(name)}")
+        for column in widened:
+            self.widen(self.run, table, column, column.type)
+
+    @contextmanager
+    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+        """For emptying the table: it raises if that might reach rows that are hidden from us."""
+        yield
+
+    def clear(self, table: Table, *, refers_to_itself: bool) -> int:
+        """Gives the number of rows that were deleted."""
         # Not DROP or TRUNCATE, which MariaDB cannot roll back.
-        self.run(f"DELETE FROM {self.quote(*table.id)}")
+        return self.change(f"DELETE FROM {self.quote(*table.id)}", ())
 
     def may_dangle(self, reference: Reference) -> bool:
         """Whether the parent's rows may be gone until the commit, with no harm to the child's."""
@@ -177,5 +190,5 @@ class Dialect(ABC):
         """Given before they are written, what then raises the `Refusal` that the commit would."""
         return lambda: None
 
-    def undo(self) -> None:  # noqa: B027
-        """Remove what a rollback has left."""
+    def undo(self, *, has_committed: bool) -> None:  # noqa: B027
+        """Remove what a rollback has left, or what could not be taken back before the commit."""

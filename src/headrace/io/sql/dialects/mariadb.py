@@ -31,6 +31,7 @@ _TYPES: dict[str, Holds] = {
 # Those that are not an IntegrityError or a DataError: a subquery of many rows (see `on_conflict`),
 # bad values, no default, a view's check, a bad geometry, no partition, SIGNAL, overflow, CHECK.
 _ROW_ERRORS = {1242, 1292, 1364, 1367, 1369, 1416, 1526, 1644, 1690, 3819, 4025}
+_NO_SUCH_TABLE = 1146
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _THE_TABLE = "table_schema = %s AND table_name = %s"
 
@@ -52,6 +53,8 @@ class MariaDB(Dialect):
 
     def begin(self) -> None:
         self._made: list[tuple[str, str | None]] = []  # tables, and columns of other tables
+        self._widened: dict[tuple[str, Column], str] = {}  # with the definition that each had
+        self._unneeded: set[tuple[str, object]] = set()  # those to undo even after a commit
         self.run(
             "SET SESSION autocommit = 0, sql_mode = CONCAT(REPLACE(@@sql_mode, "
             "'EMPTY_STRING_IS_NULL', ''), ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
@@ -235,30 +238,89 @@ class MariaDB(Dialect):
             raise Refusal(f"cannot find the definition of {column.name!r}, to widen it")
         definition = f"{quoted} {kind.sql}{rests[0]}".replace("%", "%%")
         run(f"ALTER TABLE {name} MODIFY {definition}")
+        old = f"{quoted} {column.type.sql}{rests[0]}".replace("%", "%%")
+        self._widened.setdefault((name, column), old)
 
     def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
         super().add_column(run, table, name, sql)
         self._made.append((self.quote(*table.id), self.quote(name)))
 
-    def undo(self) -> None:
+    def take_back(self, table: Table, added: list[str], widened: list[Column]) -> None:
+        """That must wait for the commit, since our own transaction is using the table."""
+        name = self.quote(*table.id)
+        self._unneeded.update((name, each) for each in [*map(self.quote, added), *widened])
+
+    def undo(self, *, has_committed: bool) -> None:
         from sqlalchemy.exc import SQLAlchemyError
 
-        for table, column in reversed(self._made):
+        def alter(table: str, part: object, unless: str, statement: str) -> None:
+            if has_committed and (table, part) not in self._unneeded:
+                return
             with suppress(OSError, SQLAlchemyError), self.altering(table) as run:
-                # Another run may have found it and filled it in the meantime.
-                if run(f"SELECT 1 FROM {table} WHERE {column or 1} IS NOT NULL LIMIT 1").first():
-                    continue
-                run(
-                    f"ALTER TABLE {table} DROP COLUMN {column}" if column else f"DROP TABLE {table}"
-                )
+                # Another run may have found the change and used it in the meantime.
+                if not run(f"SELECT 1 FROM {table} WHERE {unless} LIMIT 1").first():
+                    run(statement)
 
-    def clear(self, table: Table, *, refers_to_itself: bool) -> None:
+        for (table, column), definition in self._widened.items():
+            # Strict mode refuses a value that is too long or too large, but rounds a fraction.
+            name, places = self.quote(column.name), column.type.places or 0
+            number = f"MICROSECOND({name}) * 0.000001" if column.type.holds == "datetime" else name
+            is_finer = (
+                "0" if column.type.holds == "text" else f"{number} <> ROUND({number}, {places})"
+            )
+            alter(table, column, is_finer, f"ALTER TABLE {table} MODIFY {definition}")
+        for table, added in reversed(self._made):
+            drop = f"ALTER TABLE {table} DROP COLUMN {added}" if added else f"DROP TABLE {table}"
+            alter(table, added, f"{added or 1} IS NOT NULL", drop)
+
+    @contextmanager
+    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+        """The catalogue hides the foreign keys of a table on which the user has no right.
+
+        But the server opens each table that a DELETE may cascade to, and counts those it opens.
+        """
+        name = self.quote(*table.id)
+        reaches_others = self._opened_by(f"DELETE FROM {name}") > self._opened_by(
+            f"SELECT 1 FROM {name}"
+        )
+        if reaches_others and not self._sees_what_it_reaches(table, references):
+            raise Refusal(
+                "mode='replace' would reach other tables, by a foreign key or a trigger, that "
+                "this user may not see; use mode='upsert', or grant it SELECT on all of their "
+                "database"
+            )
+        yield
+
+    def _opened_by(self, statement: str) -> int:
+        status = "SHOW SESSION STATUS WHERE variable_name RLIKE 'table_open_cache_(hits|misses)'"
+        counts = []
+        for _ in range(3):  # The first may also open the tables of statistics.
+            self.run(f"{statement} WHERE false").close()
+            counts.append(sum(int(count) for _, count in self.run(status)))
+        return min(counts[1] - counts[0], counts[2] - counts[1])
+
+    def _sees_what_it_reaches(self, table: Table, references: Sequence[Reference]) -> bool:
+        from sqlalchemy.exc import DBAPIError
+
+        try:
+            self.run(f"SELECT 1 FROM {self.quote(table.id[0], 'headrace: no such table')}")
+        except DBAPIError as error:
+            if error.orig is None or error.orig.args[0] != _NO_SUCH_TABLE:
+                return False  # Only a user who may read the whole database is told that.
+        triggers = (
+            "SELECT 1 FROM information_schema.triggers "
+            "WHERE event_object_schema = %s AND event_object_table = %s"
+        )
+        return bool(references) or any(self.run(triggers, each).first() for each in table.stores)
+
+    def clear(self, table: Table, *, refers_to_itself: bool) -> int:
         if not refers_to_itself:
             return super().clear(table, refers_to_itself=False)
         # MariaDB checks row by row, so it would not delete a row before those that refer to it.
         self.run("SET @checks = @@foreign_key_checks, foreign_key_checks = 0")
-        super().clear(table, refers_to_itself=True)
+        deleted = super().clear(table, refers_to_itself=True)
         self.run("SET foreign_key_checks = @checks")
+        return deleted
 
     def check_key(self, table: Table, key: Sequence[Column]) -> None:
         indexes: dict[str, set[str]] = {}

@@ -180,6 +180,22 @@ class PostgreSQL(Dialect):
         self._deferred = [reference for reference, is_deferred in found if is_deferred]
         return [reference for reference, _ in found]
 
+    @contextmanager
+    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+        from sqlalchemy.exc import DBAPIError
+
+        self.run("SET LOCAL row_security = off")  # A query that a policy would filter then fails.
+        try:
+            yield
+        except DBAPIError as error:
+            if sqlstate(error.orig) != "42501":
+                raise
+            raise Refusal(
+                "mode='replace' must see every row of the table, and of those that refer to it: "
+                f"{reason(error.orig)}; use mode='upsert', or a role that can"
+            ) from error.orig
+        self.run("SET LOCAL row_security TO DEFAULT")
+
     def may_dangle(self, reference: Reference) -> bool:
         return reference in self._deferred
 
