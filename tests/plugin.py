@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from headrace._core.runtime import pool
 from tests.servers import *  # noqa: F403
 
 settings.register_profile(
@@ -48,3 +49,12 @@ def no_real_aws():
 def doctests_write_elsewhere(request):
     if isinstance(request.node, pytest.DoctestItem):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture
+def no_threads(monkeypatch):
+    """Fails the test if any work is handed to a thread."""
+    spawned, real = [], pool.spawn
+    monkeypatch.setattr(pool, "spawn", lambda *a, **k: spawned.append(a[0]) or real(*a, **k))
+    yield
+    assert spawned == []

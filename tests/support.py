@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from headrace._engine.runtime import pool
-from headrace._engine.runtime.cancel import TimeLimit
-from headrace._engine.runtime.region import current
+from headrace._core.runtime import pool
+from headrace._core.runtime.cancel import TimeLimit
+from headrace._core.runtime.region import current
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 30  # Only a failing test ever waits this long.

@@ -9,29 +9,12 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from headrace._combinators.branching import when
-from headrace._combinators.concat import concat
-from headrace._combinators.distinct import distinct
-from headrace._combinators.etl import Extract, Load, Transform
-from headrace._combinators.fork import fork
-from headrace._combinators.graphs import Wire, ensure, graph, identity
-from headrace._combinators.groups import combine, parallel, spread
-from headrace._combinators.reader import Reader, requires
-from headrace._combinators.replay import failed_input
-from headrace._combinators.sort import sort
-from headrace._combinators.split_by import split_by
-from headrace._combinators.streams import (
-    batch,
-    each,
-    flatten,
-    fold,
-    fold_by,
-    join,
-    keep,
-    take,
-    validate,
-)
-from headrace._node.node import Node, Pipeline
+from headrace._core.combinators.branching import when
+from headrace._core.combinators.etl import Extract, Load, Transform
+from headrace._core.combinators.graphs import Wire, ensure, graph, identity
+from headrace._core.combinators.groups import combine, parallel, spread
+from headrace._core.combinators.reader import Reader, requires
+from headrace._core.node import Node, Pipeline
 from headrace._values.errors import (
     InvalidRow,
     RemoteError,
@@ -103,27 +86,54 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from headrace._engine.observe.observer import Observer
-    from headrace._engine.observe.step import Step
-    from headrace._engine.rules.commit import stage
-    from headrace._engine.rules.journal import JournalError
-    from headrace._views.trace import Trace
+    from headrace._observing.observer import Observer
+    from headrace._observing.step import Step
+    from headrace._observing.trace import Trace
+    from headrace._publishing.commit import stage
+    from headrace._resuming.failed_input import failed_input
+    from headrace._resuming.journal import JournalError
+    from headrace._streams.concat import concat
+    from headrace._streams.distinct import distinct
+    from headrace._streams.fork import fork
+    from headrace._streams.sort import sort
+    from headrace._streams.split_by import split_by
+    from headrace._streams.steps import (
+        batch,
+        each,
+        flatten,
+        fold,
+        fold_by,
+        join,
+        keep,
+        take,
+        validate,
+    )
 else:
-    # These need the engine, which nothing else loads before the first run.
-    _LATE = {
-        "stage": "_engine.rules.commit",
-        "JournalError": "_engine.rules.journal",
-        "Observer": "_engine.observe.observer",
-        "Step": "_engine.observe.step",
-        "Trace": "_views.trace",
+    # A layer is loaded when one of its names is first used.
+    _LAYERS = {
+        "_observing.observer": "Observer",
+        "_observing.step": "Step",
+        "_observing.trace": "Trace",
+        "_publishing.commit": "stage",
+        "_resuming.failed_input": "failed_input",
+        "_resuming.journal": "JournalError",
+        "_streams.concat": "concat",
+        "_streams.distinct": "distinct",
+        "_streams.fork": "fork",
+        "_streams.sort": "sort",
+        "_streams.split_by": "split_by",
+        "_streams.steps": "batch each flatten fold fold_by join keep take validate",
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _LATE:
-            raise AttributeError(f"module 'headrace' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(f"headrace.{_LATE[name]}"), name)
+        for module, names in _LAYERS.items():
+            if name in names.split():
+                return globals().setdefault(
+                    name, getattr(import_module(f"headrace.{module}"), name)
+                )
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -7,25 +7,28 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar, get_args, get_origin, overload
 
-from headrace._combinators.etl import Extract, Load
-from headrace._combinators.reader import Reader
-from headrace._combinators.spill import Sorter
-from headrace._engine.handlers.sink import Writing
-from headrace._engine.handlers.source import Bookmarked, Reading
-from headrace._engine.rules.block import Block
-from headrace._engine.rules.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
-from headrace._engine.rules.cleanup import discard_on_failure
-from headrace._engine.rules.commit import stage
-from headrace._engine.rules.inputs import empty_source, noted
-from headrace._engine.rules.siblings import shared_by_split
-from headrace._engine.rules.stream import Stream
-from headrace._engine.runtime.codegen import generate
-from headrace._engine.runtime.region import current
-from headrace._node.node import Node, holding
-from headrace._node.options import RejectsSink
-from headrace._plan import build
-from headrace._plan import records as r
+from headrace._core.combinators.etl import Extract, Load
+from headrace._core.combinators.reader import Reader
+from headrace._core.node import Node, holding
+from headrace._core.options import RejectsSink
+from headrace._core.plan import records as r
+from headrace._core.plan.first_step import first_step
+from headrace._core.runtime.region import current
+from headrace._publishing.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
+from headrace._publishing.commit import stage
+from headrace._publishing.drafts import discard_on_failure
+from headrace._publishing.inputs import empty_source, noted
+from headrace._publishing.records import Sink
+from headrace._publishing.siblings import shared_by_split
+from headrace._streams import records
+from headrace._streams.records import RejectingSink, Source
+from headrace._streams.sinks import Writing
+from headrace._streams.sources import Bookmarked, Reading
+from headrace._streams.spill import Sorter
+from headrace._streams.stream import Stream
+from headrace._values.block import Block
 from headrace._values.errors import SharedTargetError
+from headrace._values.generate import generate
 
 __all__ = [
     "Block",
@@ -84,8 +87,8 @@ def source(
     `place` is shown in `repr`, traces and diagrams, so keep secrets out of it. Say
     `allow_empty=False` if no rows may mean a failed export: see `empty_source`.
     """
-    parts = build.rejects_parts(rejects, max_rejects)
-    return holding(Extract, r.Source(parts, None, max_rejects, read, name, place, allow_empty))
+    parts = records.rejects_parts(rejects, max_rejects)
+    return holding(Extract, Source(parts, None, max_rejects, read, name, place, allow_empty))
 
 
 def bookmarked_source(
@@ -96,7 +99,7 @@ def bookmarked_source(
     `begin` gives each run's `Bookmark`, when the node runs. That must be in a commit scope, which
     refuses to publish unless all the rows were read, and a declared sink has taken them.
     """
-    return holding(Extract, r.Source((), None, None, Bookmarked(begin), name, place, True))
+    return holding(Extract, Source((), None, None, Bookmarked(begin), name, place, True))
 
 
 @overload
@@ -147,10 +150,10 @@ def sink(
 
     A sink that learns of bad rows only in its `prepare` opens the block there; see `stage`.
     """
-    parts = build.rejects_parts(rejects, max_rejects)
-    plan = r.Call(parts, None, write, name, is_sink=True, place=place, replaces=replaces)
+    parts = records.rejects_parts(rejects, max_rejects)
+    plan = Sink(parts, None, write, name, place=place, replaces=replaces)
     if parts:
-        plan = r.RejectingSink(**plan._values(), max_rejects=max_rejects)
+        plan = RejectingSink(**plan._values(), max_rejects=max_rejects)
     return holding(Load, plan)
 
 
@@ -168,21 +171,19 @@ def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
 
 def source_place(node: Node[Any, Any], /) -> str | None:
     """The place of the source that `node` begins with, if it has one."""
-    from headrace._plan.first_step import first_step
-
-    return first.place if isinstance(first := first_step(node._plan), r.Source) else None
+    return first.place if isinstance(first := first_step(node._plan), Source) else None
 
 
 def step_needing_input(node: Node[Any, Any], /) -> str | None:
     """The name of a step that would be given `None`, and cannot take it, if `node` got no input."""
-    from headrace._plan.inputs import needing_input
+    from headrace._core.plan.inputs import needing_input
 
     return needing_input(node._plan)
 
 
 def input_types(taker: Node[Any, Any] | Reader[Any, Any], /) -> list[object]:
     """The annotated types of a node's input, or of a reader's configuration, in each taker."""
-    from headrace._plan.inputs import first_annotation, receivers
+    from headrace._core.plan.inputs import first_annotation, receivers
 
     if isinstance(taker, Reader):
         functions = taker._functions()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from headrace import Observer, Step
-from headrace._views import summary
+from headrace._observing import summary
 from headrace.extend import require
 
 if TYPE_CHECKING:

@@ -8,14 +8,15 @@ from itertools import count
 from pickle import PicklingError
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
-from headrace._combinators.etl import Load
-from headrace._combinators.graphs import identity
-from headrace._engine.rules.commit import stage
-from headrace._engine.runtime import pacing
-from headrace._node.node import Node, pipeline
-from headrace._node.options import Member, Rows
-from headrace._plan import build, functions, text
-from headrace._plan import records as r
+from headrace._core.combinators.etl import Load
+from headrace._core.combinators.graphs import identity
+from headrace._core.node import Node, pipeline
+from headrace._core.options import Member, Rows
+from headrace._core.plan import build, functions, text
+from headrace._core.plan import records as r
+from headrace._core.runtime import pacing
+from headrace._publishing.commit import stage
+from headrace._streams import records
 from headrace._values import checks
 from headrace._values.errors import TooManyRejects
 from headrace.extend import noted, sink
@@ -123,7 +124,7 @@ def fail_at_row(
 
     faulty = r.Call((), None, partial(_faulty, position, error), "fail_at_row")
     # After a stream step, which closes the source and accepts an async one.
-    return pipeline(r.Chain((build.each(identity), faulty), f"fail_at_row({position})"))
+    return pipeline(r.Chain((records.each(identity), faulty), f"fail_at_row({position})"))
 
 
 def _faulty(position: int, error: Exception | None, rows: Iterable[A]) -> Iterator[A]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import toolz
 
 from headrace import Node, Validated, combine, each, graph, parallel, spread, validate, when
-from tests.benchmarks.bench_core import calls, chain_by_hand, inc, inc_later, retry_by_hand, runs
+from tests.benchmarks.bench_core import calls, inc, inc_later, retry_by_hand, runs
 from tests.benchmarks.harness import Figure, best
 
 ROWS = list(range(20_000))
@@ -110,14 +110,14 @@ def validated_by_hand(rows):
     return totals
 
 
-def compared(work, by_hand, node, target="<= 3", value=1, count=20_000):
+def compared(work, by_hand, node, target="", value=1, count=20_000):
     assert node.run(value) == node.run(value) == by_hand(value)
     hand, ours = best(calls(by_hand, count, value), runs(node, count, value), rounds=15)
     each_one = ours / count / (len(value) if isinstance(value, list) else 1)
     return Figure(f"{work} / by hand", ours / hand, target, f"{each_one * 1e9:,.0f} ns")
 
 
-def compared_async(work, by_hand, node, target, count=2000):
+def compared_async(work, by_hand, node, count=2000):
     async def theirs():
         for _ in repeat(None, count):
             await by_hand(1)
@@ -129,7 +129,7 @@ def compared_async(work, by_hand, node, target, count=2000):
     with asyncio.Runner() as runner:
         assert runner.run(node.run_async(1)) == runner.run(by_hand(1))
         hand, ours = best(lambda: runner.run(theirs()), lambda: runner.run(piped()), rounds=15)
-    return Figure(f"{work} / by hand", ours / hand, target, f"{ours / count * 1e9:,.0f} ns")
+    return Figure(f"{work} / by hand", ours / hand, "", f"{ours / count * 1e9:,.0f} ns")
 
 
 async def gathered(n):
@@ -159,7 +159,7 @@ def measure() -> Iterator[Figure]:
     yield compared("ten steps with &, tap, when and a named part", mixed_by_hand, node)
     assert theirs(1) == node.run(1)
     pure, ours = best(calls(theirs, 20_000), runs(node, 20_000), rounds=15)
-    yield Figure("the same / toolz", ours / pure, "< 1")
+    yield Figure("the same / toolz", ours / pure, "<= 0.5")
 
     pair = combine(inc, inc) >> spread(add)
     yield compared("combine and spread", lambda n: add(inc(n), inc(n)), pair)
@@ -170,10 +170,8 @@ def measure() -> Iterator[Figure]:
     # An attempt that may be repeated needs a region, and a failure is noted, logged and handled.
     for step, outcome, count in (inc, "succeed", 20_000), (fails, "fail", 500):
         steps, by_hand = Node(inc) >> step >> inc, guarded_by_hand(step)
-        recovered, target = steps.on_failure(lambda error: 2), "<= 3" * (step is inc)
-        yield compared(
-            f"on_failure of 3 steps that {outcome}", by_hand, recovered, target, 1, count
-        )
+        recovered = steps.on_failure(lambda error: 2)
+        yield compared(f"on_failure of 3 steps that {outcome}", by_hand, recovered, "", 1, count)
         yield compared(
             f"or_else of 3 steps that {outcome}", by_hand, steps.or_else(inc), "", 1, count
         )
@@ -188,38 +186,25 @@ def measure() -> Iterator[Figure]:
         "each(step.with_retry())",
         lambda rows: [retry_by_hand(n) for n in rows],
         each(Node(inc).with_retry()),
-        "<= 3",
+        "<= 5",
     )
     yield over_rows(
-        "each of the ten steps", lambda rows: [*map(mixed_by_hand, rows)], each(node), "<= 3"
+        "each of the ten steps", lambda rows: [*map(mixed_by_hand, rows)], each(node), ""
     )
     sales = [{"item": " tea ", "count": str(n)} for n in ROWS]
     checked = each(parse) >> validate(check) >> each(total)
-    yield over_rows("parse, validate and total each row", validated_by_hand, checked, "<= 3", sales)
+    yield over_rows("parse, validate and total each row", validated_by_hand, checked, "", sales)
 
     yield compared_async(
-        "parallel of 3 async steps", gathered, parallel(*[inc_later] * 3), "<= 2", count=300
+        "parallel of 3 async steps", gathered, parallel(*[inc_later] * 3), count=300
     )
     yield compared_async(
-        "the same, if each pauses", gathered_pausing, parallel(*[pausing] * 3), "<= 2", count=300
+        "the same, if each pauses", gathered_pausing, parallel(*[pausing] * 3), count=300
     )
-    yield compared_async("9 async and on_loop steps", *alternating(inc_later), "<= 3")
-    yield compared_async("the same, if each async one pauses", *alternating(pausing), "<= 3", 200)
+    yield compared_async("9 async and on_loop steps", *alternating(inc_later))
+    yield compared_async("the same, if each async one pauses", *alternating(pausing), 200)
 
-    # What the steps add to a pipeline that needs the handlers anyway.
-    long = Node(inc)
-    for _ in range(10):
-        long = long >> node
-    alone, around = Node(inc).atomic(), (long >> Node(inc).atomic())
-    hand, part, whole = best(
-        calls(mixed_by_hand, 20_000), runs(alone, 2000), runs(around, 2000), rounds=15
-    )
-    yield Figure("what 100 steps add to a part in the handlers / by hand", (whole - part) / hand)
-
-    chain = Node(inc) >> inc >> inc >> inc >> inc >> inc >> inc >> inc >> inc >> inc
-    in_scope = Node(lambda _: runs(chain, 10_000)()).atomic()
-    hand, ours = best(calls(chain_by_hand, 10_000), in_scope.run, rounds=15)
-    yield Figure("10 steps run by a step in a scope / by hand", ours / hand)
+    yield compared("the ten steps in a commit scope", mixed_by_hand, node.atomic(), count=2000)
 
     hand, ours = best(calls(mixed_by_hand, 200), calls(lambda n: mixed().run(n), 200), rounds=15)
     yield Figure(

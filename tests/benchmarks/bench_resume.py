@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter
 
 from headrace import Node, each
-from headrace._engine.rules.session import Session
+from headrace._resuming.session import Session
 from tests.benchmarks.harness import Figure, peak_memory
 
 drain = partial(deque, maxlen=0)

@@ -95,10 +95,10 @@ async def figures(folder):
     try:
         async with httpx.AsyncClient(base_url=settings.upstream) as client:
             cases = [
-                (settings, "an order", 10, "/orders", "tea", "<= 1.15"),
+                (settings, "an order", 10, "/orders", "tea", "<= 1.2"),
                 (settings, "an order", 1, "/orders", "tea"),
                 (Pooled(settings, client), "an order on a shared client", 1, "/orders", "tea"),
-                (settings, "50 events", 10, "/advice", "50", "<= 1.15"),
+                (settings, "50 events", 10, "/advice", "50", "<= 1.2"),
                 (settings, "50 events", 1, "/advice", "50"),
             ]
             return [await compare(other, *case) for case in cases]

@@ -106,7 +106,7 @@ def test_run_inside_a_loop_names_run_async(node):
 
 
 def test_async_steps_run_on_the_callers_loop_with_no_thread(monkeypatch):
-    from headrace._engine.runtime import pool
+    from headrace._core.runtime import pool
 
     monkeypatch.delattr(pool, "spawn")
 

@@ -2,6 +2,7 @@ import functools
 import inspect
 import operator
 import pickle
+import re
 import traceback
 from dataclasses import dataclass
 from datetime import timedelta
@@ -125,8 +126,8 @@ def test_the_traceback_shows_the_users_frames_and_few_of_ours(wrap):
 def test_generated_code_can_be_read_and_holds_no_users_text():
     node = Node(same).named("os.system('x')") >> same
     assert node.run() is node.run()
-    source = inspect.getsource(node.run)
-    assert "result = bound1(value)" in source
+    source = inspect.getsource(node._run)
+    assert re.search(r"= bound\d+\(value\)", source)
     assert "system" not in source
 
 

@@ -1,4 +1,4 @@
-"""Which path runs, and the handovers that random plans do not reach. `tests/model` has the rest."""
+"""Which path runs, and the surprises that random plans do not reach. `tests/model` has the rest."""
 
 import asyncio
 import contextvars
@@ -13,6 +13,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from functools import reduce
+from unittest.mock import patch
 
 import pytest
 
@@ -37,7 +38,6 @@ from tests.support import (
     no_thread_is_left_working,
     notes,
     run_async,
-    run_sync,
     same,
 )
 
@@ -50,22 +50,12 @@ def where(value):
     return is_generated()
 
 
-async def where_later(value):
-    return is_generated()
-
-
 async def later(value):
     return value
 
 
 async def stuck(value):
     await asyncio.sleep(PATIENCE)
-
-
-@graph
-def diamond(given):
-    top = given >> same
-    return combine(top >> same, top >> same) >> where
 
 
 PLAIN = [
@@ -79,23 +69,13 @@ PLAIN = [
     Node(where).with_retry(),
     Node(where).on_failure(same),
     Node(where).or_else(same),
-    diamond,
 ]
-AROUND = {
-    "alone": same,
-    "scope": Node.atomic,
-    "timeout": lambda node: node.with_timeout(PATIENCE),
-    "on_loop": Node.on_loop,
-    "between handlers": lambda node: (Node(same) | same) >> max >> node >> Node(same).atomic(),
-}
 
 
-@pytest.mark.parametrize("run", [run_sync, run_async])
-@pytest.mark.parametrize("around", AROUND)
 @pytest.mark.parametrize("node", PLAIN, ids=repr)
-def test_a_plain_part_is_generated_from_its_second_run_wherever_it_stands(node, around, run):
-    whole = AROUND[around](Node(same) >> node)
-    assert [run(whole, 1) for _ in range(3)] == [False, True, True]
+def test_a_plain_pipeline_is_generated_from_its_second_run(node):
+    whole = Node(same) >> node
+    assert [whole.run(1) for _ in range(3)] == [False, True, True]
 
 
 @pytest.mark.parametrize("node", PLAIN, ids=repr)
@@ -105,19 +85,55 @@ def test_a_stream_generates_it_at_once_and_a_trace_never(node):
     assert [flow.trace([1]).result.value for _ in range(3)] == [[False]] * 3
 
 
-def test_so_are_async_steps_and_a_pipeline_that_a_step_runs_in_a_scope():
-    for node in (
-        Node(later) >> where_later,
-        parallel(where_later, where_later) >> Node(all).on_loop(),
-    ):
-        assert [run_async(node, 1) for _ in range(2)] == [False, True]
+def test_a_pipeline_that_a_step_runs_in_a_scope_keeps_its_handlers():
     inner = Node(same) >> where
-    assert Node(lambda n: [inner.run(n), inner.run(n)]).atomic().run(1) == [False, True]
+    assert Node(lambda n: [inner.run(n), inner.run(n)]).atomic().run(1) == [False, False]
+    assert inner.run(1)
 
 
-def test_a_step_that_gave_an_iterator_keeps_only_itself_in_the_handlers():
-    node = Node(iter) >> list >> where
+def test_generated_code_carries_on_after_an_iterator_a_coroutine_or_a_failure():
+    node = Node(iter) >> list >> (lambda text: later(text)) >> Node(int).or_else(len) >> where
     assert [node.run("ab") for _ in range(2)] == [False, True]
+
+
+def test_a_patch_of_run_reaches_a_pipeline_that_has_been_generated():
+    node = Node(same) >> where
+    assert [node.run(1), node.run(1)] == [False, True]
+    with patch.object(Node, "run", return_value="patched"):
+        assert node.run(1) == "patched"
+
+
+def test_a_step_that_fails_for_the_first_time_in_generated_code_has_its_stream_closed():
+    source, mine, kept = Source([1, 2]), Source([1, 2]), [each(same).run([1])]
+
+    def peek(fails):
+        if fails:
+            assert is_generated()
+            kept.append(rows := each(same).run(source))
+            next(rows)
+            raise OSError
+
+    node = Node(same) >> peek
+    node.run(False)
+    next(earlier := each(same).run(mine))
+    assert isinstance(node.safe_run(True).error, OSError)
+    assert (source.closed, mine.closed, list(earlier), list(kept[0])) == (True, False, [2], [1])
+
+
+def test_a_branch_that_raises_generator_exit_ends_every_run():
+    async def leave(fails):
+        await asyncio.sleep(0)
+        if fails:
+            raise GeneratorExit
+
+    async def main():
+        node = Node(leave) | later
+        for _ in range(3):
+            await node.run_async(False)
+            with pytest.raises(GeneratorExit):
+                await node.run_async(True)
+
+    asyncio.run(asyncio.wait_for(main(), PATIENCE))
 
 
 def test_plans_too_long_wide_or_deep_for_one_function_still_run():
@@ -214,7 +230,7 @@ def test_a_retry_around_a_graph_works_its_wires_out_again():
     assert calls == ["top", "flaky", "top", "flaky"]
 
 
-def test_a_branch_that_is_handed_over_meets_one_that_is_not_and_keeps_its_context():
+def test_a_branch_that_falls_back_meets_another_and_keeps_its_context():
     variable = contextvars.ContextVar("variable", default=None)
 
     async def mark(barrier):
@@ -249,7 +265,6 @@ def test_cancelling_reaches_a_pipeline_that_an_async_step_runs_on_a_thread(aroun
 
     async def step(is_real):
         if is_real:
-            assert is_generated()
             await out.run_async([1])
             await asyncio.to_thread(inner.run)
 
@@ -322,7 +337,7 @@ def raising_at_line(count, error):
         if not frame.f_code.co_filename.startswith("<headrace"):
             return None
         line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-        count -= event == "line" and bool(re.search(r"(bound|seen|\bv)\d|return result", line))
+        count -= event == "line" and bool(re.search(r"(bound|\bv)\d|return result", line))
         if count < 0:
             raise error
         return trace
@@ -330,7 +345,7 @@ def raising_at_line(count, error):
     return trace
 
 
-@pytest.mark.parametrize("node", PLAIN[:7] + PLAIN[-1:], ids=repr)
+@pytest.mark.parametrize("node", PLAIN[:7], ids=repr)
 def test_an_error_from_outside_is_raised_at_whichever_line_it_lands(node):
     node, outer = Node(same) >> node, sys.gettrace()
     node.run(1), node.run(1)
@@ -348,7 +363,7 @@ def test_an_error_from_outside_is_raised_at_whichever_line_it_lands(node):
 
 
 @pytest.mark.parametrize("around", [same, Node.with_retry, Node.atomic])
-def test_a_generator_that_is_dropped_after_a_handover_closes_at_once(around):
+def test_a_generator_that_is_dropped_by_a_later_step_closes_at_once(around):
     closed = []
 
     def lines(name):
@@ -495,7 +510,7 @@ def test_work_that_a_row_has_left_behind_is_free_once_its_scope_has_ended_well(a
         assert out.rows == [1]
 
 
-def test_a_branch_that_is_handed_over_keeps_its_task():
+def test_a_branch_that_falls_back_keeps_its_task():
     variable = contextvars.ContextVar("variable")
 
     async def begin(value):

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from headrace import Extract, Node, StepTimeout, each, fork, parallel, stage
-from headrace._engine.runtime import pool
-from headrace._engine.runtime.mailbox import Mailbox
+from headrace._core.runtime import pool
+from headrace._core.runtime.mailbox import Mailbox
 from headrace.testing import MemorySink, no_delays
 from tests.support import (
     PATIENCE,

@@ -29,7 +29,8 @@ processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(  # what each run would otherwise import for itself
     [
         nightly_job.__name__,
-        *(f"headrace._engine.{name}" for name in ("entry", "inline", "runtime.uninterrupted")),
+        "headrace._core.runner",
+        "headrace._publishing.uninterrupted",
         *(f"sqlalchemy.dialects.{name}" for name in ("sqlite", "postgresql", "mysql")),
         *("sqlite3", "psycopg", "pymysql", "tests.servers"),
     ]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from headrace import Extract, Load, Node, Reader, WiringError, each, fork, keep, split_by, stage
-from headrace._combinators import spill
+from headrace._streams import spill
 from headrace.extend import Block, source
 from headrace.io import list_files, read_csv, read_new, read_sql, write_jsonl, write_sql
 from headrace.io.incremental import batch

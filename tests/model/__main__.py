@@ -6,7 +6,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from headrace._engine.runtime import pool
+from headrace._core.runtime import pool
 from tests.model.check import check_seed
 
 

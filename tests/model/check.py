@@ -12,11 +12,11 @@ from unittest.mock import patch
 import anyio
 
 from headrace import Failure, StepTimeout, WiringError
-from headrace._engine.handlers import items, rows
-from headrace._engine.rules.notes import blames
-from headrace._engine.runtime import pool, shared_loop
-from headrace._engine.shortcut import functions, handover
-from headrace._engine.site import Site
+from headrace._core.compiler import steps
+from headrace._core.rules.notes import blames
+from headrace._core.runner import Runner
+from headrace._core.runtime import pool, shared_loop, spare_loops
+from headrace._streams import items, rows
 from tests.model.naive import Fault, Model
 from tests.model.plans import Boom, Generator, Halt
 from tests.model.real import Builder, World
@@ -37,7 +37,7 @@ def check_seed(seed, folder):
     noted = {}
     for paths, ways in WAYS:
         with ExitStack() as stack:
-            for switch in (*paths(), counting_handovers(seen)):
+            for switch in (*paths(), counting_helpers(seen)):
                 stack.enter_context(switch)
             builder = Builder(folder)
             try:
@@ -78,8 +78,8 @@ def choose_fault(clean, random):
 
 def fast_paths_off():
     return [
-        patch.object(functions, "may_be_written", lambda plan: False),
-        patch.object(items, "is_direct", lambda site, opened: False),
+        patch.dict(steps._METHODS, clear=True),
+        patch.object(items, "needs_handlers", lambda site, opened: True),
         patch.object(rows, "_fuses", lambda last, site: False),
     ]
 
@@ -90,22 +90,19 @@ def as_shipped():
 
 def generated_at_once():
     """Nothing is learnt from a first run, so the code meets every surprise."""
-    never = property(lambda site: None, lambda site, value: None)
-    return [patch.object(Site, "is_warm", True), patch.object(Site, "gave", never)]
+    never = property(lambda runner: False, lambda runner, value: None)
+    return [patch.object(Runner, "_has_run", True), patch.object(Runner, "_needs_a_run", never)]
 
 
-def counting_handovers(seen):
-    real = handover.Handover.execute
+def counting_helpers(seen):
+    """Generated code calls these only when something is unusual."""
 
-    def execute(self, value, region):
-        end = self._ends.get(self._begun[-1])
-        made = end and end.keywords.get("made")
-        kind = type(made.outcome.error).__name__ if made else "a check"
-        seen.update([f"handover after {kind}", f"handover {min(len(self._begun), 4)} deep"])
-        seen.update([f"handover in {self._begun[-1].plan.kind}"])
-        return real(self, value, region)
+    def counted(name):
+        real = steps._HELPERS[name]
+        return lambda *arguments: seen.update([f"carried on by {name}"]) or real(*arguments)
 
-    return patch.object(handover.Handover, "execute", execute)
+    names = "blame", "drive", "may_recover", "next_delay", "settle"
+    return patch.dict(steps._HELPERS, {name: counted(name) for name in names})
 
 
 def is_repeatable(plan, model):
@@ -219,7 +216,7 @@ def observe(way, node, value, world, folder):
 
 def open_descriptors():
     """Without those of the spare loops, which are kept to be used again."""
-    return len(os.listdir("/proc/self/fd")) - 3 * len(shared_loop.spares)
+    return len(os.listdir("/proc/self/fd")) - 3 * len(spare_loops.spares)
 
 
 def kind_of(error):

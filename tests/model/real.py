@@ -31,7 +31,7 @@ from headrace import (
     validate,
     when,
 )
-from headrace._engine.runtime.region import current
+from headrace._core.runtime.region import current
 from headrace.extend import sink, source
 from headrace.io import write_lines
 from tests.model.naive import ATTEMPTS
@@ -162,7 +162,6 @@ class Builder:
             return finish(value)
 
         async def later(value):
-            self.world.paths[generated(sys._getframe(1)) and "<headrace awaited"] += 1
             await self.world.visit_async(part, value)
             return finish(value)
 

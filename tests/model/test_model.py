@@ -14,10 +14,9 @@ def test_the_engine_agrees_with_the_model(batch, tmp_path):
     seeds = range(batch * PLANS, (batch + 1) * PLANS)
     seen = sum((check_seed(seed, tmp_path) for seed in seeds), Counter())
     assert seen["undecided"] + seen["unbuilt"] < PLANS / 10
-    wanted = ["<headrace pipeline", "<headrace rows", "<headrace awaited", "published", "loose"]
-    wanted += [f"handover after {kind}" for kind in ("Boom", "NoneType")]
-    wanted += [f"handover {depth} deep" for depth in (1, 2, 3, 4)]
-    wanted += ["handover in call", "handover in group"]
+    wanted = ["<headrace pipeline", "<headrace rows", "published", "loose"]
+    helpers = "blame", "drive", "may_recover", "next_delay", "settle"
+    wanted += [f"carried on by {helper}" for helper in helpers]
     wanted += ["streamed plain", "streamed async", "streamed head"]
     wanted += ["excerpt by step", "excerpt by until"]
     wanted += [f"fault {kind}" for kind in ("once", "always", "bug", "timeout", "halt")]

@@ -18,7 +18,7 @@ from headrace import (
     take,
     when,
 )
-from headrace._engine.observe import watch
+from headrace._observing import watch
 from headrace.extend import source
 from headrace.testing import MemorySink, fail_first, no_delays
 from tests.support import PATIENCE, no_thread_is_left_working, raises, same, same_later

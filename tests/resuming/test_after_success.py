@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from headrace import JournalError, Node, each
-from headrace._engine.rules.session import Session
+from headrace._resuming.session import Session
 from headrace.io import write_sql
 from tests.resuming.steps import JOURNAL, fail_after, finish, stamped
 from tests.support import PATIENCE, every_way

@@ -397,7 +397,7 @@ def test_a_lazy_import_is_resolved(load, monkeypatch):
         module.PROMPT = LazyImport(prompt)
         return Node(module.ask).checkpoint()
 
-    monkeypatch.setattr("headrace._plan.fingerprint._LAZY_IMPORT", LazyImport)
+    monkeypatch.setattr("headrace._resuming.fingerprint._LAZY_IMPORT", LazyImport)
     fail_after(step("summarise"))
     with pytest.raises(JournalError, match="the global PROMPT"):
         finish(step("translate"))

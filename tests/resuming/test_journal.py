@@ -13,7 +13,8 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
-from headrace import JournalError, Node, each, failed_input
+from headrace import JournalError, Node, Rejected, Success, Validated, Writer, each, failed_input
+from headrace.io import Written
 from headrace.jobs.cli import main
 from tests.resuming.steps import JOURNAL, bug, fail_after, finish, stamped
 from tests.support import output_of, python
@@ -23,6 +24,15 @@ paid = Node(stamped).checkpoint(version=1)
 # What made the samples in data/. Its step has no bytecode, and so is the same in every Python.
 KEPT_FLOW = each(Node(repr).checkpoint(version=("model", 1))) >> list
 KEPT_ITEMS = ["é", "é", {"id": 1, "at": [1.5, None]}, {3}, (date(2031, 4, 5), Decimal("1.10"))]
+VALUES_FLOW = each((Node(list).with_retry() & len).checkpoint(version=1)) >> list
+VALUES = [
+    [Validated.valid(1)],
+    [Validated.invalid("no")],
+    [Rejected("x", 3, "parse", ("not a number",))],
+    [Written("out.csv", 2)],
+    [Success(1)],
+    [Writer(["noted"], 1)],
+]
 
 
 def open_sample(name):
@@ -37,6 +47,13 @@ def test_a_journal_of_each_version_resumes(version):
     trace = KEPT_FLOW.resumable(JOURNAL, max_age=timedelta.max).trace(KEPT_ITEMS)
     assert trace.result.value == list(map(repr, KEPT_ITEMS))
     assert trace["checkpoint"].reused == len(KEPT_ITEMS)
+
+
+def test_version_1_resumes_with_our_own_classes_in_its_keys_and_results():
+    open_sample("version-1-values")
+    trace = VALUES_FLOW.resumable(JOURNAL, max_age=timedelta.max).trace(VALUES)
+    assert trace.result.value == [(each, 1) for each in VALUES]
+    assert trace["checkpoint"].reused == len(VALUES)
 
 
 @pytest.mark.parametrize("if_stale", ["refuse", "redo"])
@@ -146,10 +163,10 @@ def test_a_kill_during_an_append_is_remembered(folder):
 def test_keys_do_not_depend_on_the_hash_seed_or_on_which_strings_are_one_object():
     code = """
         import os, types
-        from headrace._plan.keys import Speller
+        from headrace._resuming.keys import CanonicalRepr
         word = "ab"
         other = word if os.environ["PYTHONHASHSEED"] == "1" else "".join(word)
-        print(Speller().spell([word, other, types.SimpleNamespace(tags=set("abcdefgh"))]))
+        print(CanonicalRepr().of([word, other, types.SimpleNamespace(tags=set("abcdefgh"))]))
     """
     assert len({output_of(code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
 

@@ -23,7 +23,7 @@ from headrace import (
     stage,
     take,
 )
-from headrace._engine.runtime.region import OUTSIDE, ambient, current
+from headrace._core.runtime.region import OUTSIDE, ambient, current
 from headrace.extend import source
 from headrace.testing import MemorySink, fail_at_row, no_delays
 from tests.support import PATIENCE, Source, every_way, notes, raises, run_async, same, same_later

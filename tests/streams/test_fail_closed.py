@@ -9,10 +9,10 @@ import threading
 import pytest
 
 from headrace import Extract, Node, StepTimeout, WiringError, each, fork, stage, take
-from headrace._engine.runtime.region import Region, current
+from headrace._core.runtime.region import Region, current
 from headrace.io import StoreError, read_csv, write_csv, write_jsonl, write_lines
 from headrace.testing import MemorySink
-from tests.streams.test_publishing import sink
+from tests.publishing.test_publishing import sink
 from tests.support import (
     PATIENCE,
     every_way,

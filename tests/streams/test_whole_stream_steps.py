@@ -25,7 +25,7 @@ from headrace import (
     split_by,
     take,
 )
-from headrace._combinators import spill
+from headrace._streams import spill
 from headrace.io import read_csv, write_csv
 from tests.io.helpers import quick, then_raise
 from tests.support import output_of

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from headrace import Node, each, take
-from headrace._engine.runtime import pool
+from headrace._core.runtime import pool
 from headrace.testing import fail_first, no_delays
 from tests.support import (
     PATIENCE,

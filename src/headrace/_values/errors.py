@@ -10,11 +10,11 @@ ErrorFilter: TypeAlias = (
 )
 
 
-class Mistake(Exception):
+class UsageError(Exception):
     """A fault in the pipeline itself, which no retry, fallback or rejects sink may hide."""
 
 
-class WiringError(Mistake, TypeError):
+class WiringError(UsageError, TypeError):
     """Steps are put together in a way that cannot work, or that would lose data."""
 
 
@@ -22,7 +22,7 @@ class SharedTargetError(WiringError, ValueError):
     """Two sinks write one target, so that one would undo the other's work."""
 
 
-class RunningLoopError(Mistake, RuntimeError):
+class RunningLoopError(UsageError, RuntimeError):
     """Waiting for a coroutine here would block the event loop."""
 
 

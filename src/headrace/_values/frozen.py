@@ -19,7 +19,7 @@ class Frozen:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        own = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in kind]
+        own = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
         type.__setattr__(cls, "__match_args__", cls._fields)
         cls._needed = max(

@@ -1,1 +1,0 @@
-"""Functions and classes that build nodes."""

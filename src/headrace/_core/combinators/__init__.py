@@ -1,0 +1,1 @@
+"""The functions and classes with which users build nodes."""

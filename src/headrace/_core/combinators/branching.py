@@ -1,0 +1,67 @@
+"""Choosing a step by the input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+
+from headrace._core.node import In, Out, Pipeline, pipeline
+from headrace._core.plan import build
+from headrace._core.plan import records as r
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+    from headrace._core.options import Member
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+
+
+class When(Generic[In, Out]):
+    """A branch that still lacks its `otherwise`, and so is not yet a node."""
+
+    @staticmethod
+    def _advice(user: str = "") -> str:
+        return "Finish when(...) with .otherwise(step), for the inputs that pass no test."
+
+    def __init__(self, cases: tuple[r.Plan, ...]) -> None:
+        self._cases = cases
+
+    @overload
+    def when(self, test: Callable[[In], TypeIs[C]], step: Member[C, B], /) -> When[In, Out | B]: ...
+    @overload
+    def when(self, test: Member[In, bool], step: Member[In, B], /) -> When[In, Out | B]: ...
+    def when(self, test: object, step: object, /) -> Any:
+        """Add a case, for inputs that have passed no earlier test."""
+        return When((*self._cases, build.step(test, "when"), build.step(step, "when")))
+
+    def otherwise(self, step: Member[In, B], /) -> Pipeline[In, Out | B]:
+        """The finished node, which gives every other input to `step`."""
+        return pipeline(r.Branch((*self._cases, build.step(step, "otherwise")), None))
+
+    def __repr__(self) -> str:
+        return "<when(...), which still needs .otherwise(step)>"
+
+    if not TYPE_CHECKING:
+        # Hidden from type checkers, so that they go on refusing these uses.
+        def _unfinished(self, *arguments: object) -> NoReturn:
+            raise WiringError(self._advice())
+
+        __rshift__ = __rrshift__ = __and__ = __rand__ = __or__ = __ror__ = run = _unfinished
+
+
+@overload
+def when(test: Callable[[A], TypeIs[C]], step: Member[C, B], /) -> When[A, B]: ...
+@overload
+def when(test: Member[A, bool], step: Member[A, B], /) -> When[A, B]: ...
+def when(test: Any, step: Any, /) -> Any:
+    """Give the input to the first step whose test it passes.
+
+    >>> sign = when(str.isdigit, int).when(str.isalpha, str.upper).otherwise(len)
+    >>> sign.run("12"), sign.run("ab"), sign.run("a-b")
+    (12, 'AB', 3)
+    """
+    return When(()).when(test, step)

@@ -1,0 +1,343 @@
+"""Values, and above all pipelines, that are waiting for their configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypeVar,
+    final,
+    overload,
+)
+
+from headrace._core.node import Node, Pipeline, pipeline
+from headrace._core.plan import build, functions, text
+from headrace._values.errors import WiringError
+
+if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager, AbstractContextManager
+
+    from headrace._core.options import Eventually, Member
+
+A = TypeVar("A")
+B = TypeVar("B")
+R = TypeVar("R")
+S = TypeVar("S")
+X = TypeVar("X")
+Env = TypeVar("Env", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+Bound = TypeVar("Bound", covariant=True)
+
+if TYPE_CHECKING:
+
+    class _NarrowerReader(Protocol[Bound, Env, Out]):
+        """A reader whose configuration type is a subtype of `Bound`."""
+
+        @property
+        def _config(self) -> Bound: ...
+        def provide(self, config: Env, /) -> Out: ...
+
+
+@final
+class Reader(Generic[Env, Out]):
+    """A value that is made from a configuration.
+
+    >>> url = Reader(lambda config: config["host"]).map(lambda host: f"https://{host}")
+    >>> url.provide({"host": "example.org"})
+    'https://example.org'
+
+    When the value is a node, as with `@requires`, you can use `>>`, `&` and `|` on the reader, with
+    nodes or other readers. That gives a reader of the whole pipeline. A reader has none of a
+    node's methods, so write `reader.map(lambda node: node.with_retry())`.
+    """
+
+    @staticmethod
+    def _advice(user: str) -> str:
+        """For one who handed a reader to `user`, which takes nodes."""
+        if user in ("combine", "parallel"):
+            group = "a & b & c" if user == "combine" else "a | b | c"
+            way = f"for a flat group of readers, write ({group}).map(Node.zip)"
+        elif user in ("each", "keep", "validate", "ensure", "Extract", "Transform", "Load", "Node"):
+            way = f"write reader.map({user})"
+        else:
+            way = f"give {user} the node inside reader.map(lambda node: ...)"
+        return f"Call .provide(config) on it first or, to configure it later, {way}."
+
+    if TYPE_CHECKING:
+
+        @property
+        def _config(self) -> Env: ...  # type: ignore[misc]
+
+    def __init__(self, fn: Callable[[Env], Out], /) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"Reader needs a function of the configuration, not {type(fn).__name__}"
+            )
+        # With a source, `_fn` takes that reader's value, and gives the next reader.
+        self._fn: Callable[[Any], Any] = fn
+        self._source: Reader[Any, Any] | None = None
+        self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
+
+    def provide(self, config: Env, /) -> Out:
+        """Make the value from `config`, and return it. `run` is the same method."""
+        reader: Reader[Any, Any] = self
+        pending: list[Callable[[Any], Any]] = []
+        while True:  # Not recursive, so that any number of readers can be joined.
+            while reader._source is not None:
+                pending.append(reader._fn)
+                reader = reader._source
+            value: Out = reader._fn(config)
+            if not pending:
+                return value
+            reader = pending.pop()(value)
+            if not isinstance(reader, Reader):
+                raise TypeError(f"flat_map needs a Reader, not {type(reader).__name__}: try map")
+
+    run = provide
+
+    def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
+        """A reader that gives `fn(value)` in place of this one's value."""
+        return self._bind(partial(_mapped, fn), self, ".map(", fn, ")")
+
+    def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
+        """Choose the next reader from this one's value. Both get the same configuration.
+
+        >>> from operator import itemgetter
+        >>> chosen = Reader(itemgetter("use")).flat_map(lambda name: Reader(itemgetter(name)))
+        >>> chosen.provide({"use": "test", "test": "localhost"})
+        'localhost'
+        """
+        return self._bind(fn, self, ".flat_map(", fn, ")")
+
+    def _bind(self, fn: Callable[[Any], Any], *written: object) -> Reader[Any, Any]:
+        reader: Reader[Any, Any] = Reader(fn)
+        reader._source, reader._written = self, written
+        return reader
+
+    def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
+        """Fit this reader to a larger configuration, from which `select` picks its part.
+
+        >>> Reader(str.upper).local(lambda config: config["host"]).provide({"host": "mill"})
+        'MILL'
+        """
+        return Reader(select)._bind(partial(_mapped, self.provide), self, ".local(", select, ")")
+
+    def using(
+        self: Reader[R, Node[A, B]],
+        open: Callable[[], AbstractContextManager[R] | AbstractAsyncContextManager[R]],
+        /,
+    ) -> Pipeline[A, B]:
+        """Return the pipeline, with a resource as its configuration that each run opens and closes.
+
+        >>> import sqlite3, contextlib
+        >>> @requires
+        ... def doubled(database, n):
+        ...     return database.execute("SELECT 2 * ?", [n]).fetchone()[0]
+        >>> doubled.using(lambda: contextlib.closing(sqlite3.connect(":memory:"))).run(21)
+        42
+
+        `open` returns a context manager, plain or async. If the run fails, the manager sees the
+        error, so that it can roll back, but cannot suppress it. If the run gives a stream, the
+        resource stays open until that stream is closed.
+        """
+        from headrace._resources.using import using
+
+        name = repr(self._bind(self._fn, self, ".using(", open, ")"))
+        return pipeline(using(self.provide, open, name))
+
+    @overload
+    def __rshift__(
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[A, B]], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[A, B]], /
+    ) -> Reader[S, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[Env, Node[X, A]], other: Node[A, B], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
+    @overload
+    def __rshift__(
+        self: Reader[Env, Node[X, A]], other: Member[A, B], /
+    ) -> Reader[Env, Pipeline[X, B]]: ...
+    def __rshift__(self, other: object, /) -> Any:
+        return self._lift(self, ">>", other)
+
+    def __rrshift__(
+        self: Reader[Env, Node[X, A]], other: Member[B, X], /
+    ) -> Reader[Env, Pipeline[B, A]]:
+        return self._lift(other, ">>", self)
+
+    @overload
+    def __and__(
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[X, B]], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __and__(
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[X, B]], /
+    ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __and__(
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+    def __and__(self, other: object, /) -> Any:
+        return self._lift(self, "&", other)
+
+    def __rand__(
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
+        return self._lift(other, "&", self)
+
+    @overload
+    def __or__(
+        self: Reader[Env, Node[X, A]], other: Reader[Env, Node[X, B]], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __or__(
+        self: Reader[Env, Node[X, A]], other: _NarrowerReader[Env, S, Node[X, B]], /
+    ) -> Reader[S, Pipeline[X, tuple[A, B]]]: ...
+    @overload
+    def __or__(
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+    def __or__(self, other: object, /) -> Any:
+        return self._lift(self, "|", other)
+
+    def __ror__(
+        self: Reader[Env, Node[X, A]], other: Member[X, B], /
+    ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
+        return self._lift(other, "|", self)
+
+    @staticmethod
+    def _lift(left: object, operator: Literal[">>", "&", "|"], right: object) -> Reader[Any, Any]:
+        first, second = (
+            side if isinstance(side, Reader) else _constant(pipeline(build.step(side, operator)))
+            for side in (left, right)
+        )
+        return first._bind(partial(_then_join, operator, second), left, f" {operator} ", right)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            advice = f": use .map(lambda node: node.{name}(...)), or .provide(config) first"
+            is_method = hasattr(Node, name) and not name.startswith("_")
+            raise AttributeError(f"a Reader has no {name!r}" + advice * is_method)
+
+    def __bool__(self) -> NoReturn:
+        raise WiringError("a Reader is neither true nor false: write & or |, not `and` or `or`")
+
+    def __repr__(self) -> str:
+        if not self._written:
+            return f"Reader({functions.name_of(vars(self).get('__wrapped__', self._fn))})"
+        found: list[str] = []
+        pending: list[object] = [self]
+        while pending:  # Not recursive, as in `provide`.
+            part = pending.pop()
+            if isinstance(part, Reader) and part._written:
+                pending += reversed(part._bracketed())
+            else:
+                found.append(_written(part))
+        return "".join(found)
+
+    def _functions(self) -> list[Callable[..., Any]]:
+        """The functions that get the configuration, as far as can be told without running any."""
+        found, pending = [], [self]
+        while pending:
+            reader = pending.pop()
+            if reader._source is None:
+                found.append(vars(reader).get("__wrapped__", reader._fn))
+            elif _operator(reader):
+                pending += [side for side in reader._written if isinstance(side, Reader)]
+            else:
+                pending.append(reader._source)
+        return found
+
+    def _bracketed(self) -> list[object]:
+        """Its parts, with brackets around a side that another operator has joined."""
+        first, operator, second, *rest = self._written
+
+        def side(part: object, is_bare: bool) -> list[object]:
+            return [part] if is_bare or not _operator(part) else ["(", part, ")"]
+
+        return [
+            *side(first, _operator(first) == operator),
+            operator,
+            *side(second, bool(rest) or operator == _operator(second) == " >> "),
+            *rest,
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        from headrace._core.plan.pickling import make_findable
+
+        make_findable(vars(self).get("__wrapped__"))
+        return vars(self)
+
+
+def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
+    """Make a step of a function whose first parameter is the configuration.
+
+    >>> @requires
+    ... def scale(config, n):
+    ...     return n * config["factor"]
+    >>> (int >> scale >> str).provide({"factor": 3}).run("14")
+    '42'
+    """
+    least, most = functions.arity(step) or (2, 2)
+    if not callable(step) or not least <= 2 <= most:
+        raise WiringError(
+            "@requires needs a function of two parameters, (config, value). For a source, write "
+            "Reader(lambda config: Extract(...))."
+        )
+    reader = Reader(partial(_configured, step))
+    update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
+    return reader
+
+
+def _operator(part: object) -> object:
+    """The outermost operator in `part`, or None if it has none."""
+    if isinstance(part, Node):
+        return None if part._plan.label else part._plan.operator_text()
+    return part._written[1] if isinstance(part, Reader) and len(part._written) == 3 else None
+
+
+def _written(part: object) -> str:
+    if isinstance(part, Reader):
+        return functions.name_of(part) if "__wrapped__" in vars(part) else repr(part)
+    if isinstance(part, Node):
+        return text.expression(part._plan)
+    return part if isinstance(part, str) else functions.name_of(part)
+
+
+def _configured(step: Callable[[Any, Any], Any], config: object) -> Node[Any, Any]:
+    return Node(partial(step, config))
+
+
+def _constant(value: A) -> Reader[Any, A]:
+    return Reader(partial(_first, value))
+
+
+def _first(value: A, config: object) -> A:
+    return value
+
+
+def _mapped(fn: Callable[[Any], A], value: object) -> Reader[Any, A]:
+    return _constant(fn(value))
+
+
+def _then_join(
+    operator: Literal[">>", "&", "|"], right: Reader[Any, Any], left: object
+) -> Reader[Any, Any]:
+    return right.map(partial(_join, left, operator))
+
+
+def _join(left: object, operator: Literal[">>", "&", "|"], right: object) -> Pipeline[Any, Any]:
+    if operator == ">>":
+        return pipeline(build.chain(left, right))
+    return pipeline(build.group(left, operator, right))

@@ -1,0 +1,1 @@
+"""A plain plan as Python source, which calls the handlers' helpers wherever it needs to."""

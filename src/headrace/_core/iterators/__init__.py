@@ -1,0 +1,1 @@
+"""Generators between steps: closing them, and reading them across threads and tasks."""

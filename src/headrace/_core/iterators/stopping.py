@@ -1,0 +1,55 @@
+"""Closing an iterator, and telling it why."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from types import GeneratorType
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+from headrace._core.plan.one_shot import Lazy
+from headrace._core.runtime.cancel import Event
+
+# A trace puts a generator around a step's own. Closing that must reach the one inside, but merely
+# dropping it must not, since the step may hand out the same generator again.
+wrapped_by: WeakKeyDictionary[Any, ref[Any]] = WeakKeyDictionary()
+
+
+class Demand:
+    """Tells the iterators before a reader, through any code between, why it has stopped reading."""
+
+    def __init__(self, failure: BaseException | None = None) -> None:
+        self.failure = failure
+        self.unwanted = Event()  # Set by one that reads ahead, once nobody wants more.
+
+
+class Stop(BaseException):
+    """Thrown into a generator to end it: for the failure `reason`, or because enough was read.
+
+    With `why`, reading on raises, instead of looking like the end of the data.
+    """
+
+    def __init__(self, reason: BaseException | None, why: str | None) -> None:
+        self.reason = reason
+        self.why = why if reason is None else f"by a failure elsewhere ({type(reason).__name__})"
+
+
+def stop(generator: Any, reason: BaseException | None, why: str | None = None) -> None:
+    """Abandoned work may be inside it on another thread. That work stops at its next item."""
+    if generator is None or generator.gi_running or generator.gi_frame is None:
+        return
+    try:
+        with suppress(StopIteration):
+            generator.throw(Stop(reason, why))
+    except ValueError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # Or it has just been entered.
+            raise
+
+
+def close(source: Any, reason: BaseException | None) -> None:
+    if isinstance(source, Lazy):
+        source.stop(reason)
+    elif hasattr(source, "__next__") and hasattr(source, "close"):
+        if type(source) is GeneratorType and (wrapped := wrapped_by.get(source)):
+            close(wrapped(), reason)
+        source.close()

@@ -1,0 +1,91 @@
+"""What can be learned about a user's callable without calling it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, Literal, TypeAlias
+
+Passing: TypeAlias = Literal["value", "nothing", "optional", "spread"]
+
+_CO_VARARGS = 0x04
+_CO_COROUTINE = 0x80
+_CO_ASYNC_GENERATOR = 0x200
+
+
+def underlying(fn: object) -> object:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return fn
+
+
+def name_of(fn: object) -> str:
+    """Never the `repr`, which for a partial or an instance can hold configuration."""
+    fn = underlying(fn)
+    name = getattr(fn, "__name__", None)
+    return name if isinstance(name, str) else type(fn).__name__
+
+
+def is_async(fn: object) -> bool:
+    """Whether a call only makes a coroutine or an async generator, and so cannot block."""
+    return bool(_flags(fn) & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
+
+
+def _flags(fn: object) -> int:
+    fn = underlying(fn)
+    code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
+    return flags if isinstance(flags := getattr(code, "co_flags", 0), int) else 0
+
+
+def arity(fn: object) -> tuple[int, float] | None:
+    """The fewest and most positional arguments of a plain function; None for anything else."""
+    if not isinstance(fn, FunctionType):
+        return None
+    code = fn.__code__
+    most = float("inf") if code.co_flags & _CO_VARARGS else code.co_argcount
+    return code.co_argcount - len(fn.__defaults__ or ()), most
+
+
+def source_passing(fn: Callable[..., object]) -> Passing:
+    """Whether a source wants its input, does not, or has a default for it."""
+    import inspect
+
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:
+        return "optional"
+    positional = [p for p in signature.parameters.values() if p.kind < p.KEYWORD_ONLY]
+    if not positional:
+        return "nothing"
+    first = positional[0]
+    needed = first.default is first.empty and first.kind is not first.VAR_POSITIONAL
+    return "value" if needed else "optional"
+
+
+def adapt(fn: Callable[..., Any], passing: Passing) -> Callable[[Any], Any]:
+    """`fn` as a function of exactly one argument."""
+    return fn if passing == "value" else partial(_ADAPTERS[passing], fn)
+
+
+def _nothing(fn: Callable[[], Any], value: object) -> Any:
+    return fn()
+
+
+def _optional(fn: Callable[..., Any], value: object) -> Any:
+    if value is None:
+        return fn()
+    try:
+        return fn(value)
+    except TypeError as error:
+        # Builtins such as `time.time` have no signature, so this is the only way to find out.
+        if not (isinstance(fn, BuiltinFunctionType) and "takes no arguments" in str(error)):
+            raise
+    return fn()
+
+
+def _spread(fn: Callable[..., Any], values: Any) -> Any:
+    return fn(*values)
+
+
+_ADAPTERS = {"nothing": _nothing, "optional": _optional, "spread": _spread}

@@ -1,0 +1,33 @@
+"""The `headrace` logger. It is never shown an input, or an error's message, which may quote one."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
+from headrace._core.plan import text
+from headrace._core.rules.notes import Located
+
+if TYPE_CHECKING:
+    from logging import Logger
+
+
+@cache
+def logger() -> Logger:
+    import logging
+
+    log = logging.getLogger("headrace")
+    log.addHandler(logging.NullHandler())
+    return log
+
+
+def is_heard() -> bool:
+    """Nobody can be listening to a logger before `logging` has been imported."""
+    return "logging" in sys.modules
+
+
+def warn(site: Located, error: Exception, what_follows: str) -> None:
+    if is_heard():
+        step = repr(text.subject(site.plan)) + (f" ({path})" if (path := site.path()) else "")
+        logger().warning("%s raised %s; %s", step, type(error).__name__, what_follows)

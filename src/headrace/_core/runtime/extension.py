@@ -1,0 +1,67 @@
+"""How a layer takes part in the running of the steps inside a region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+#: With their details: a step is about to follow another (the value between them); a step has given
+#: an iterator (the result); a retry is about to wait (the error and the seconds); a fallback is
+#: taken (the error). Layers add events of their own.
+CoreEvent: TypeAlias = Literal["follows", "lazy_result", "retrying", "recovered"]
+
+
+class Extension:
+    """Override what you need, and install it with `Region(region).provide(extension)`.
+
+    It holds for all inside that region, pipelines that steps run included, until another of its
+    class is provided. Its methods are given sites and regions, and may be called on any thread.
+    """
+
+    def around(self, proceed: Callable[..., Any], site: Any, value: Any, region: Any) -> Any:
+        """The job that runs a site. `proceed(site, value, region)` gives the usual one."""
+        return proceed(site, value, region)
+
+    def needs_handlers(self, plan: Any) -> bool:
+        """Whether `around` must see a function that runs for each row, which is then slower."""
+        return type(self).around is not Extension.around
+
+    def on_event(self, event: str, site: Any, region: Any, *details: Any) -> None:
+        """Hear of a `CoreEvent`. Raising fails the step."""
+
+    def saved_results(self, site: Any, region: Any) -> Callable[[Any], list[Any]] | None:
+        """A function that gives a list of the site's result for an input, if that is known already.
+
+        Such a result waits for no rate limit and no worker.
+        """
+        return None
+
+
+class Provided(dict[type, Any]):
+    """What a region provides, by class. It is never changed, so regions can share it."""
+
+    extensions: tuple[Extension, ...] = ()
+    around: Callable[..., Any] | None = None  # Runs a site inside all of their `around`s.
+
+    def but(self, kind: type, value: object) -> Provided:
+        """A copy, with another value for `kind`, or with none."""
+        new = Provided(self)
+        new.pop(kind, None)
+        if value is not None:
+            new[kind] = value
+        if not issubclass(kind, Extension):
+            new.extensions, new.around = self.extensions, self.around
+            return new
+        new.extensions = tuple(each for each in new.values() if isinstance(each, Extension))[::-1]
+        for extension in new.extensions:  # The latest is innermost.
+            if type(extension).around is not Extension.around:
+                new.around = partial(extension.around, new.around or handle)
+        return new
+
+
+def handle(site: Any, value: Any, region: Any) -> Any:
+    return site.handler(site, value, region)
+
+
+NOTHING = Provided()

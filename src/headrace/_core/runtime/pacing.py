@@ -1,0 +1,36 @@
+"""Waits for a rate limit, and the switch behind `headrace.testing.no_delays`."""
+
+from __future__ import annotations
+
+from headrace._core.runtime.effects import Job, Sleep
+from headrace._core.runtime.region import Region
+from headrace._values.rate import RateLimit
+
+# Global, so that it holds on any thread.
+recorders: list[list[float]] = []
+
+
+def skipped(seconds: float) -> bool:
+    """Whether this wait is to be recorded and passed over."""
+    active = recorders.copy()
+    for recorder in active:
+        recorder.append(seconds)
+    return bool(active)
+
+
+class Pace:
+    """The rate limits around a step, which its retries keep to as well."""
+
+    def __init__(self, limit: RateLimit, outer: Pace | None) -> None:
+        self.limits: dict[RateLimit, None] = {limit: None, **(outer.limits if outer else {})}
+
+
+def turn(limit: RateLimit, region: Region) -> Job:
+    """Wait for the next free start."""
+    start, wait = limit._book(at_once=bool(recorders))
+    try:
+        if wait:
+            yield Sleep(wait, region)
+    except BaseException:
+        limit._give_back(start)
+        raise

@@ -1,1 +1,0 @@
-"""What every handler must keep to: notes, refusals, publishing, and what ends with a region."""

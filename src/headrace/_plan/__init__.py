@@ -1,1 +1,0 @@
-"""A pipeline as data: an immutable tree of records, and the generic functions over it."""

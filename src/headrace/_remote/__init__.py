@@ -1,0 +1,1 @@
+"""Steps on an executor, which may be in another process."""

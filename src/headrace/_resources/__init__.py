@@ -1,0 +1,1 @@
+"""`using`: a resource for each run."""

@@ -1,0 +1,131 @@
+"""`async for` over a stream: on the loop where its steps allow that, and otherwise on a thread."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from typing import Any
+from weakref import WeakMethod, ref
+
+from headrace._core.iterators import closing
+from headrace._core.iterators.stopping import stop
+from headrace._core.iterators.thread_reader import ThreadReader, as_async
+from headrace._core.rules import notes, on_loop
+from headrace._core.runtime.cancel import Cancelled
+from headrace._core.runtime.dedicated_thread import DedicatedThread
+from headrace._core.runtime.region import Region
+from headrace._streams.open_stream import OpenStream, StreamBase
+from headrace._values.errors import StreamAborted
+
+_IN_MEMORY = (list, tuple, range, dict, set, frozenset, str)
+
+
+def needs_no_thread(source: Any, region: Region) -> bool:
+    """Whether a step in `region` can read `source` on the loop without holding that up."""
+    if isinstance(source, StreamBase):
+        return _can_stay_on_loop(source.opened)
+    if hasattr(source, "__aiter__") or isinstance(source, _IN_MEMORY):
+        return True
+    return on_loop.is_called_there(source, region)
+
+
+def _can_stay_on_loop(opened: OpenStream) -> bool:
+    return (
+        opened.body_async is not None
+        and not opened.has_begun
+        and opened.home.run.is_async
+        and opened.thread is None
+        and all(needs_no_thread(each, opened.home) for each in opened.sources)
+    )
+
+
+class StreamReader:
+    """How one stream is being read. It is chosen at the first row, and kept by the stream."""
+
+    def __init__(
+        self,
+        opened: OpenStream,
+        rows: Iterator[Any],
+        guard: Any,
+        thread: DedicatedThread | None = None,
+    ) -> None:
+        self.pending: asyncio.Task[Any] | None = None  # The task that is waiting for a row.
+        self.rows: AsyncIterator[Any]
+        if opened.home.run.on_loop() and _can_stay_on_loop(opened):
+            opened.is_on_loop = True
+            self.rows = _on_the_loop(opened, ref(guard))
+        else:
+            thread = opened.thread or thread
+            self.rows = reader = ThreadReader(rows, guard, opened.home, thread and thread.lend())
+            opened.close_on_its_thread = WeakMethod(reader.close)
+
+    async def next_row(self, stream: StreamBase) -> Any:
+        if stream.opened.aborted is not None:
+            raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
+        self.pending = asyncio.current_task()
+        try:
+            return await self.rows.__anext__()
+        finally:
+            self.pending = None
+
+
+async def listed(rows: AsyncIterable[Any]) -> list[Any]:
+    return [row async for row in rows]
+
+
+async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any]:
+    """The guard is never pulled, but ending it closes what the stream holds, as for any reader.
+
+    It is held weakly, since asyncio keeps a dropped generator alive for a while.
+    """
+    run, reason = opened.home.run, None
+    if opened.body_async is not None:
+        opened.begin()
+        try:
+            async for row in opened.body_async(opened):
+                yield row
+                if opened.has_ended:
+                    break
+                if opened.region.token.cancelled:
+                    raise Cancelled
+            else:
+                opened.note_last_row()
+                stop(guard(), None)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if isinstance(reason := error, Exception):
+                notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
+            stop(guard(), error)
+    if run.closing is not None:
+        await run.closing.finish()
+    if reason is None:
+        run.raise_late_error()
+        next(guard() or iter(()), None)  # It raises if the stream was closed for a failure.
+        return
+    if run.returned:
+        notes.hide_engine(reason)
+    raise reason
+
+
+def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    """An async iterator over the input of a stream step, which is closed with its stream."""
+    if not hasattr(source, "__aiter__"):
+        return as_async(opened.iterate(source))
+    rows: AsyncIterator[Any] = aiter(source)
+    if isinstance(source, StreamBase):
+        stream: Any = source
+        if stream.reader is None and source.opened.aborted is None:
+            rows = stream.async_reader().rows  # Our own reader keeps track of who is waiting.
+    else:
+        opened.at_end(lambda _: closing.aclose_soon(rows, opened.home), first=True)
+    return rows
+
+
+def rows_inside(item: Any, opened: OpenStream) -> AsyncIterator[Any]:
+    """The same for an item that is itself an iterable, of which nothing was known beforehand."""
+    if hasattr(item, "__aiter__"):
+        return aiter(item)  # type: ignore[no-any-return]
+    if needs_no_thread(item, opened.home):
+        return as_async(iter(item))
+    return ThreadReader((row for row in item), None, opened.home, None)

@@ -1,0 +1,206 @@
+"""The generated loop of adjacent row steps. The compiler writes the code of each function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import compress, repeat
+from operator import length_hint
+from typing import Any, NamedTuple, cast
+
+from headrace._core.compiler.steps import Code, compile_steps, settle
+from headrace._core.handlers.sequence import checked
+from headrace._core.plan.one_shot import SETTLED
+from headrace._core.rules import cleanup, notes
+from headrace._core.rules.on_loop import stays_on_loop
+from headrace._core.runtime.pacing import Pace
+from headrace._core.runtime.region import OUTSIDE, Region, ambient, current
+from headrace._core.site import Site
+from headrace._observing.watch import step_of
+from headrace._publishing.commit import Scope
+from headrace._streams import items
+from headrace._streams.open_stream import OpenStream
+from headrace._streams.records import Fold, FoldBy, Keep, Validate, keeps_rejects
+from headrace._streams.snapshot import own_copy
+from headrace._values.generate import generate
+
+
+class Segment:
+    """Row steps that run as one loop, and whether rows are numbered at each of its ends."""
+
+    def __init__(self, sites: list[Site], numbered_in: bool, numbered_out: bool) -> None:
+        self.sites = sites
+        self.numbered_in = numbered_in
+        self.numbered_out = numbered_out
+        self.lister: Site | None = None  # A `>> list` after it, which the loop does itself.
+        self.loops: dict[_Shape, Callable[..., Any]] = {}
+
+    @property
+    def is_alone(self) -> bool:
+        return not (self.numbered_in or self.numbered_out)
+
+    def is_lazy(self, region: Region) -> bool:
+        if self.lister:
+            return stays_on_loop(region)  # There `list` may be able to do without a thread.
+        return not isinstance(self.sites[-1].plan, Fold)
+
+
+class _Function(NamedTuple):
+    """One function of a step, and how the loop must call it in this run."""
+
+    step: Site
+    site: Site
+    needs_handlers: bool
+    needs_region: bool
+
+
+class _Shape(NamedTuple):
+    """All that a loop's source depends on, besides its segment."""
+
+    functions: tuple[_Function, ...]
+    is_lazy: bool
+    checks_token: bool
+    has_extensions: bool
+
+
+def run(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
+    region, last, is_lazy = opened.region, segment.sites[-1], segment.is_lazy(opened.home)
+    names: dict[str, Any] = {"rows": rows, "token": region.token}
+    if segment.is_alone:
+        # Only an error needs a position, so count in C, without the ints that `enumerate` makes.
+        ticks = repeat(True, sys.maxsize)
+        names["rows"] = compress(rows, ticks)
+        names["count"] = lambda: sys.maxsize - length_hint(ticks) - 1
+    functions: list[_Function] = []
+    for step in segment.sites:
+        for site in step.children[: step.plan.functions]:
+            n, rejects = len(functions), items.rejects_of(step, opened)
+            names[f"handlers{n}"] = items.through_handlers(site, opened)
+            names[f"region{n}"] = partial(items.item_region, site, opened)
+            names[f"failed{n}"] = partial(items.fail, site, region, rejects)
+            names[f"rejects{n}"], names[f"step{n}"] = rejects, step_of(step)
+            needs_handlers = stays_on_loop(opened.home) or items.needs_handlers(site, opened)
+            needs_region = _needs_region(step, opened, is_lazy=is_lazy)
+            functions.append(_Function(step, site, needs_handlers, needs_region))
+    if isinstance(last.plan, Fold):
+        names["first_total"] = partial(_first_total, last, opened)
+    shape = _Shape(tuple(functions), is_lazy, region.token.shared, bool(region.provided.extensions))
+    if shape not in segment.loops:
+        segment.loops[shape] = _loop(segment, shape, list(names))
+    return segment.loops[shape](*names.values())
+
+
+def _needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
+    """Whether a function of `step` could tell if it ran in the region of the stream's reader."""
+    if keeps_rejects(step.plan) or Pace in opened.region.provided:
+        return True
+    # A reader that catches an item's error must not publish what that item staged. And a reader
+    # outside any run has none of what the stream's own run provides.
+    provided = opened.region.provided
+    return is_lazy and (Scope in provided or (bool(provided) and current() is OUTSIDE))
+
+
+def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
+    """A function of a stream step that is not worth a generated loop, such as a key."""
+    is_plain = items.is_plain_call(site, opened) and not stays_on_loop(opened.home)
+    if not is_plain or _needs_region(cast(Site, site.parent), opened, is_lazy=True):
+        return items.through_handlers(site, opened)
+    function = site.function
+
+    def call(item: Any) -> Any:
+        if type(result := function(item)) in SETTLED:
+            return result
+        return settle(site, item, result, items.item_region(site, opened))
+
+    return call
+
+
+def _first_total(site: Site, opened: OpenStream) -> Any:
+    with notes.Blaming(site, opened.home.run):
+        start = cast(Fold, site.plan).factory()
+        return start if type(start) in SETTLED else settle(site, None, start, opened.item_region())
+
+
+def _loop(segment: Segment, shape: _Shape, parameters: list[str]) -> Callable[..., Any]:
+    last, names = segment.sites[-1].plan, dict(_HELPERS)
+    before, each_row, after = [], [f"yield {'position, ' * segment.numbered_out}item"], []
+    if isinstance(last, FoldBy):
+        before, each_row, after = ["totals = {}"], [], ["return totals"]
+    elif isinstance(last, Fold):
+        before, each_row, after = ["total = first_total()"], [], ["return total"]
+    elif not shape.is_lazy:
+        before, each_row, after = ["kept = []"], ["kept.append(item)"], ["return kept"]
+    body = []
+    for n, function in enumerate(shape.functions):
+        before.append(f"own{n} = reader{n} = None")
+        body += _step(n, function, shape, "count()" if segment.is_alone else "position", names)
+    header = f"for {'' if segment.is_alone else 'position, '}item in rows:"
+    lines = [*before, header, *_indented([*body, *each_row]), *after]
+    source = "\n".join([f"def loop({', '.join(parameters)}):", *_indented(lines), ""])
+    return generate("rows", source, names)
+
+
+def _step(
+    n: int, function: _Function, shape: _Shape, position: str, names: dict[str, Any]
+) -> list[str]:
+    """Lines that take `item` through one function, or go on to the next row."""
+    step, given, use = function.step, "item", ["item = result"]
+    if isinstance(step.plan, Fold) and function.site is step.children[-1]:
+        given = "(total, item)"
+        use = ["totals[key] = result" if isinstance(step.plan, FoldBy) else "total = result"]
+    elif isinstance(step.plan, FoldBy):
+        use = ["key = result", "total = totals[key] if key in totals else first_total()"]
+    elif isinstance(step.plan, Keep):
+        count = f"step{n}.filtered += 1; " if step_of(step) else ""
+        use = [f"if not result: {count}continue"]
+    code = _code(n, function, shape, given, f"own{n}" if function.needs_region else f"region{n}()")
+    lines, has_own = [], function.needs_region or code.uses_region
+    if code.uses_region:
+        code = _code(n, function, shape, given, f"own{n}")
+    names |= code.names
+    call = code.lines + ["result = checked(result)"] * isinstance(step.plan, Validate)
+    if has_own:
+        # A region that nothing was left in serves for the next item.
+        is_used = f"ambient() is not reader{n} or own{n}.exits"
+        lines.append(f"if {is_used}: own{n}, reader{n} = region{n}(), ambient()")
+    if function.needs_region or (has_own and shape.has_extensions):
+        call = [
+            f"own{n}.returned, outer = False, enter(own{n})",
+            "try:",
+            *_indented(call),
+            f"except BaseException as error: fail(own{n}, error); reader{n} = None; raise",
+            f"finally: leave(outer); own{n}.returned = True",
+        ]
+    if keeps_rejects(step.plan):
+        lines += [f"rejects{n}.seen += 1", f"{(given := 'given')} = own_copy(item)"]
+    failure = f"except Exception as error: failed{n}(error, {given}, {position}); continue"
+    return [*lines, "try:", *_indented([*call, *use]), failure]
+
+
+def _code(n: int, function: _Function, shape: _Shape, given: str, region: str) -> Code:
+    code = not function.needs_handlers and compile_steps(
+        function.site,
+        given,
+        "result",
+        region,
+        prefix=f"f{n}_",
+        checks_token=shape.checks_token,
+        has_extensions=shape.has_extensions,
+    )
+    check = ["token.check()"] * shape.checks_token
+    return code or Code([*check, f"result = handlers{n}({given})"], {}, [], False)
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+_HELPERS: dict[str, Any] = {
+    "ambient": ambient.get,
+    "checked": checked,
+    "enter": ambient.set,
+    "fail": cleanup.fail,
+    "leave": ambient.reset,
+    "own_copy": own_copy,
+}

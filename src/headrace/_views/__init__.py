@@ -1,1 +1,0 @@
-"""Ways to look at a plan or at a run of it."""
