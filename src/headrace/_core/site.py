@@ -93,7 +93,7 @@ class Site(Generic[P]):
         return Site(plan, self, index, repeats)
 
     def adopt(self, plan: r.Plan) -> Site:
-        """A member that is known only at run time."""
+        """A site for a member that is known only at run time, as the one flat_map picks is."""
         return self.member(plan, None, self.repeats)
 
     def let_go(self) -> None:

@@ -104,7 +104,7 @@ class Step:
 
     @cached
     def _members(self) -> list[Step | None]:
-        """None for a plain function of a stream step, which is counted as that step."""
+        """A step for each member, but None for a stream step's plain function, counted with it."""
         plan, plans, per_item = self._plan, self._plan.members(), self._plan.functions
         return [
             None
@@ -145,7 +145,7 @@ class Step:
             step.skipped = {}
 
     def _tally(self, *, portable: bool = False) -> Tally:
-        """With `portable` it holds none of the user's functions, and so can always be pickled."""
+        """Its counts. A `portable` tally holds none of the user's functions, so it pickles."""
         return Tally(
             {name: getattr(self, name) for name in (*_SUMMED, *_LATEST, "status", "skipped")},
             [member._tally(portable=portable) if member else None for member in self._members],

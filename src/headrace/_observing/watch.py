@@ -135,7 +135,7 @@ class Host(Extension):
         return known[1]
 
     def innermost(self) -> Host:
-        """While a step pulls its input, the code that runs is that of the steps before it."""
+        """The step whose code is running: this one, or an earlier one whose rows it is pulling."""
         for meter in self.inputs:
             if host := meter.pulled_host():
                 return host.innermost()
@@ -286,7 +286,7 @@ class Watch:
         return rows
 
     def receive(self, value: Any, host: Host) -> Any:
-        """This step is the latest to be handed `value`, and so the one that will read it."""
+        """Note that this step has been handed `value`, and so is the one that will read it."""
         step = cast(Step, host.site.step)
         for lazy in one_shot.iterators(value):
             if one_shot.is_lazy(lazy) and (meter := self.meters.get(lazy)):
@@ -339,7 +339,7 @@ def _counted(rows: Iterator[Any], step: Step) -> Iterator[Any]:
 
 
 class _Contexts:
-    """They are not shown the step's error, so that none can swallow it."""
+    """Enters the observers' contexts. It hides the step's error, so that none can swallow it."""
 
     def __init__(self, observers: Sequence[Observer], step: Step) -> None:
         asked = (tell(observer, "around", step) for observer in observers)

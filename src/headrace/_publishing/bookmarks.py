@@ -61,7 +61,7 @@ class Bookmark(ABC, Generic[Row]):
 
     @abstractmethod
     def read(self, reading: Any) -> Iterable[Row | Block]:
-        """As the function of a `source`."""
+        """Give the new rows, as the function of a `source` does."""
 
     @abstractmethod
     def prepare(self, shared: dict[Any, Any]) -> None: ...
@@ -138,7 +138,10 @@ class _Taker(NamedTuple):
 
 
 class Bookmarks(Extension):
-    """Those of one commit scope. A region that fails takes the ones that began in it along."""
+    """The bookmarks of one commit scope, and the sinks that their rows have reached.
+
+    A region that fails takes along the bookmarks that began in it.
+    """
 
     def __init__(self, scope: Any, plan: r.Plan) -> None:
         self.scope, self._plan = scope, plan
@@ -201,7 +204,7 @@ class Bookmarks(Extension):
                 self._feed(bookmark, sink, where)
 
     def feeding(self, region: Region) -> list[Bookmark[Any]]:
-        """Those whose rows may reach a step in `region`."""
+        """The bookmarks whose rows may reach a step in `region`."""
         return [each for each in list(self.begun) if not _are_apart(self._homes[each], region)]
 
     def add_sink(self, sink: _Taker, region: Region) -> None:
@@ -234,7 +237,7 @@ class Bookmarks(Extension):
         self._doubts.pop(stream, None)
 
     def close(self) -> list[Bookmark[Any]]:
-        """Those that are left to publish, in an order that makes runs take their locks alike."""
+        """The bookmarks left to publish, sorted so that all runs take their locks in one order."""
         left = [each for each, cleanup in self.begun.copy().items() if cleanup.withdraw()]
         return sorted(left, key=lambda bookmark: bookmark.name)
 
@@ -270,7 +273,7 @@ def _has_sink_for_each_row(plan: r.Plan) -> bool:
 
 
 def kept_in(region: Region) -> Bookmarks | None:
-    """Those of the scope that `region` is in, unless that is the scope of a rejects sink."""
+    """The bookmarks of the scope that `region` is in. The scope of a rejects sink has none."""
     found = region.find(Bookmarks)
     return found if found and region.find(type(found.scope)) is found.scope else None
 
@@ -288,7 +291,7 @@ def note_output(name: str | None, upserts: bool | None, region: Region) -> None:
 
 
 def bookmarks() -> list[Bookmark[Any]]:
-    """Those that have begun in the commit scope around the calling step, and may feed it."""
+    """The bookmarks in the commit scope around the calling step whose rows may reach it."""
     return found.feeding(region) if (found := (region := current()).find(Bookmarks)) else []
 
 

@@ -287,7 +287,7 @@ def publish_all(outputs: list[Output], region: Region) -> None:
 
 
 def _unstoppable(region: Region) -> Region:
-    """For a `publish` that runs a pipeline of its own, which must finish too, and in no scope."""
+    """A region in no scope that cannot be cancelled, for a `publish` that runs a pipeline."""
     inside = Region(region, token=OUTSIDE.token)
     inside.provided = OUTSIDE.provided
     return inside

@@ -37,7 +37,7 @@ class Receipts(list[Receipt], notes.Progress):
 
 
 def latest(region: Region) -> Receipts:
-    """Only the latest are kept, since a run may publish without end."""
+    """The latest receipts in a region. Older ones are dropped, as a run may publish without end."""
     return region.mark(Receipts, Receipts())
 
 

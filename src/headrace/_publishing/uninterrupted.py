@@ -64,7 +64,7 @@ def _held_here(numbers: tuple[int, ...]) -> Iterator[None]:
 
 
 def _way_to_main_thread(region: Region) -> Callable[[Callable[[], None]], object] | None:
-    """There is one if that thread is running our loop, or is waiting for our run."""
+    """A function that has the main thread make a call, if that runs our loop or waits for us."""
     main = errands.of_main_thread()
     for run in (each.run for each in region.lineage()):
         if run.thread == main.thread:

@@ -240,7 +240,11 @@ def _apply(
     region: Region,
     relays: list[Relay] | None = None,
 ) -> Job:
-    """In another process `relays` is a list, which inside `resumable` has one for each value."""
+    """Run `site` on each value, and give the outcomes.
+
+    `relays` is None in this process. In another it is a list, which inside `resumable` has a relay
+    for each value.
+    """
     outcomes = []
     for index, value in enumerate(values):
         own = Region(region)

@@ -16,7 +16,7 @@ LOOK_AGAIN = 0.1  # seconds
 
 
 class OpenResource:
-    """From just before a resource is entered until it has been left."""
+    """A resource, known to its run from just before it is entered until it has been left."""
 
     def __init__(self, region: Region) -> None:
         self.region, self.left = region, Event()
@@ -42,7 +42,7 @@ class OpenResource:
         return None
 
     def close_streams(self, reason: BaseException | None) -> None:
-        """Once more, since a stream cannot be closed while abandoned work is inside it."""
+        """Try again to close its streams, which fails while abandoned work is inside one."""
         for stream in self.streams:
             pool.spawn(partial(self._close, stream, reason), bool, force=True)
 

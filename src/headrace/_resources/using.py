@@ -189,7 +189,7 @@ class _Use:
             raise reason
 
     def _streams_closed(self, reason: BaseException | None) -> Job:
-        """A stream that is half read may have workers, which would go on using the resource."""
+        """Close the half-read streams, whose workers would go on using the resource."""
         streams, self._streams = self._streams, []
         yield from open_stream.close_all(streams, self.region, reason, "with its resource")
         if not self.resource.streams:  # Or the closing that we would wait for is waiting for us.

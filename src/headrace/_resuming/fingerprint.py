@@ -108,7 +108,7 @@ class Fingerprint(CanonicalRepr):
         return label in self._texts and self._name_of.get(label) not in self._assigned
 
     def shown(self, label: str) -> str:
-        """A key may be a secret, so only one that the code names is given."""
+        """A part's label for a message. A key may be a secret, and shows only if code names it."""
         words, *asides = label.split(ASIDE)
         names = [self._keys[each] for each in asides if self._keys.get(each) in self._names]
         return f"{words} ({'.'.join(names)})" if names else words
@@ -167,7 +167,7 @@ class Fingerprint(CanonicalRepr):
         return f"?{what}"
 
     def _trusted(self, value: Any) -> str:
-        """Its state is not compared, but the user's code in it still is."""
+        """Describe a trusted object: the user's code in it, but not its state."""
         if isinstance(value, type):
             return self._flag(f"the class {value.__qualname__}")
         spelled = self._flag(_described(type(value)))
@@ -264,7 +264,7 @@ class Fingerprint(CanonicalRepr):
         return self._by_value(value)
 
     def _by_value(self, value: Any) -> str:
-        """If a part of a library's object cannot be compared, it is the whole that is named."""
+        """Describe a library's object by its value. If any part has none, the whole is reported."""
         kind, was_inside = type(value), self._is_in_library_object
         if not (self._is_own(kind.__module__) or libraries.is_self_contained(kind.__module__)):
             self._flag(_described(kind))
@@ -443,7 +443,7 @@ class _Annotations(dict[str, object]):
 
 
 def _annotations(kind: type, own: Iterable[type]) -> _Annotations:
-    """With what else a dataclass or a TypedDict says of its fields."""
+    """Describe a class's annotations, and what a dataclass or a TypedDict adds to them."""
     found = _Annotations()
     try:
         found |= get_type_hints(kind, include_extras=True)

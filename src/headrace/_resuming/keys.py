@@ -16,7 +16,7 @@ _are_scalars = SCALARS.issuperset
 
 
 class NoKey(Exception):
-    """Its message names types only."""
+    """A value cannot be written alike in every process. The message names only its type."""
 
 
 class CanonicalRepr:
@@ -98,7 +98,7 @@ class CanonicalRepr:
 
 
 class CanonicalReprOfVersion1(CanonicalRepr):
-    """For the keys of results that were recorded in a journal of that version."""
+    """Writes a value as version 1 of the journal did, to find the results recorded there."""
 
     def _state(self, kind: type, state: object) -> object:
         return state

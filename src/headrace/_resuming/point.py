@@ -47,7 +47,7 @@ class Point:
         return self.reviewed >= 0
 
     def read_input(self, met: dict[object, None], tallies: set[str]) -> None:
-        """A step may call the methods of its input, which nothing else leads to."""
+        """Add the classes in the input to the fingerprint, since a step may call their methods."""
         if not self.has_begun:
             self.fingerprint = Fingerprint(self.plan, self._digest)
             for label, digest in self.fingerprint.parts.items():
@@ -60,7 +60,7 @@ class Point:
         self.parts |= {k: v for k, v in self.fingerprint.parts.items() if k not in known}
 
     def changes(self) -> Changes:
-        """A part can come or go only if the one that leads to it changes."""
+        """The parts that differ from the stored ones. One that came or went shows in its parent."""
         found = {label: (self._allowed(label), new) for label, new in self.parts.items()}
         return {
             k: (old, new) for k, (old, new) in found.items() if old and not {new, _ANY} & {*old}
@@ -71,7 +71,7 @@ class Point:
         return self.stored.get(label) or self.stored.get(twin, [])[:1]
 
     def adopt(self) -> None:
-        """From now on its results are those of the step as it is."""
+        """Take the stored results to be those of the step as it is now."""
         self.stored.pop(OF_VERSION_1, None)
         for label, new in self.parts.items():
             if not {new, _ANY} & {*self.stored.get(label, ())}:
@@ -81,7 +81,7 @@ class Point:
         return any(label.endswith(_SET) for label in self.parts)
 
     def allow_own_changes(self, tallies: set[str]) -> None:
-        """A step may count its calls or fill a cache, which a rerun in this process will see."""
+        """Accept what the step has changed itself, such as a count of its calls or a cache."""
         (now := Fingerprint(self.plan, self._digest)).extend(self.canonical.met.copy())
         for label, new in now.parts.items():
             is_set = label + _SET in self.stored
@@ -101,5 +101,5 @@ class Point:
 
 
 def _last_word(label: str) -> str:
-    """An attribute has the same one, whichever method its object is reached by."""
+    """The attribute's name in a label, which is the same by whichever method it is reached."""
     return label.rpartition(ASIDE)[2]

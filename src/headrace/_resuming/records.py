@@ -87,7 +87,7 @@ def resumable(
 
 
 def checkpoints(plan: r.Plan) -> dict[str, Checkpoint]:
-    """Those that can be seen before a run, by name. One checkpoint may stand at many places."""
+    """The checkpoints that can be seen before a run, by name. One may stand at many places."""
     found: dict[str, Checkpoint] = {}
     for record in (each for each in walk(plan) if isinstance(each, Checkpoint)):
         if found.setdefault(name := text.subject(record), record) is not record:

@@ -51,12 +51,12 @@ class Session:
             raise
 
     def digest(self, words: str) -> str:
-        """Salted, since what it stands for may be a password."""
+        """A digest of `words`. It is salted, since they may hold a password."""
         data = words.encode(errors="backslashreplace")
         return blake2b(data, key=self.journal.salt, digest_size=16).hexdigest()
 
     def _given_tokens(self) -> list[str]:
-        """From the environment too, for a job that is started by a command or a scheduler."""
+        """The tokens in `accept=`, and in the environment for a job that a scheduler starts."""
         return f"{self._plan.accept},{os.environ.get('HEADRACE_ACCEPT')}".split(",")
 
     def _reuse_token(self, despite: str = "") -> str:
@@ -140,7 +140,7 @@ class Session:
         return copy
 
     def _late_point(self, plan: Checkpoint) -> Point:
-        """For one that `using`, `flat_map` or a step has made, perhaps anew for each item."""
+        """The point of a checkpoint that was made during the run, perhaps anew for each item."""
         with self._lock:
             if (point := self._late.get(plan)) is None:
                 if (point := self._named.get(text.subject(plan))) is None:

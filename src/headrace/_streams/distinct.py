@@ -62,7 +62,7 @@ def whole_row(row: Any) -> object:
 
 
 def _compared_fields(row: Any) -> dict[str, Any] | None:
-    """Those of a dataclass, an attrs class or a pydantic model."""
+    """The fields that `==` compares, for a dataclass, an attrs class or a pydantic model."""
     if hasattr(row, "__dataclass_fields__"):
         from dataclasses import fields
 

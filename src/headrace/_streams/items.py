@@ -114,7 +114,7 @@ def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
 def _reuse_or_run_item(
     saved: Callable[[Any], list[Any]], site: Site, opened: OpenStream, item: Any
 ) -> Any:
-    """Most of the cost of a reused result would be that of making its region and its job."""
+    """Look for a saved result first, since making a region and a job costs more than that."""
     for result in saved(item):
         return result
     return _run_item(site, opened, item)

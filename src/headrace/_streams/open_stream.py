@@ -54,7 +54,7 @@ class OpenStream:
         self._endings: list[Callable[[BaseException | None], object]] = []
 
     def begin(self) -> None:
-        """Its first row is being asked for."""
+        """Note who is reading, as the first row is asked for."""
         self.has_begun, run = True, self.home.run
         if (reader := current()) is not OUTSIDE:
             self.region = count_as_in(self.home, Region(reader, run))
@@ -72,7 +72,7 @@ class OpenStream:
             region.run.state(Streams)
 
     def note_last_row(self) -> None:
-        """Its reader has had all of its rows. An input that is a stream answers for itself."""
+        """Tell the bookmarks that all of its rows were read, unless its input has some left."""
         if self.bookmarks and not any(map(_has_rows_left, self.sources)):
             self.bookmarks.note_end(self)
 

@@ -45,7 +45,7 @@ class Streaming(Plan):
 
 
 class Rejecting(Streaming):
-    """Its last part is the rejects sink, if it has one."""
+    """A step that can set rows aside. Its last part is the rejects sink, if it has one."""
 
     max_rejects: float | None
 

@@ -81,7 +81,7 @@ class Rejects:
             commit.discard_all(self._scope.close(), error)
             raise
         if keep:
-            self._hand_over(self._scope.close())
+            self._submit(self._scope.close())
         elif reason is not None:
             commit.discard_all(self._scope.close(), reason)
         if is_abandoned:
@@ -89,8 +89,8 @@ class Rejects:
         if reason is None and self._count:
             self._judge_share()
 
-    def _hand_over(self, outputs: list[commit.Output]) -> None:
-        """To the scope of the stream's reader or, if that has ended, of its maker."""
+    def _submit(self, outputs: list[commit.Output]) -> None:
+        """Give the outputs to the scope of the stream's reader or, if that has ended, its maker."""
         region = self._opened.region
         if (scope := region.find(commit.Scope)) and not scope.is_open:
             region = self._opened.home

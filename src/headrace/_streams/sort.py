@@ -68,7 +68,7 @@ def _check_key(previous: list[Any], key: Any) -> None:
 
 
 def _refuse_nan(key: object) -> None:
-    """It is neither less nor more than anything, so the rows around it would stay out of order."""
+    """Refuse NaN, which is neither less nor more than anything, and so would spoil the order."""
     if isinstance(key, tuple | list):
         for part in key:
             _refuse_nan(part)

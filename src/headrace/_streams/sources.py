@@ -66,7 +66,7 @@ class Reading:
 
 
 class Bookmarked(Frozen):
-    """In place of a source's function, gives the bookmark that reads for one run."""
+    """Stands in for a source's function, and gives the bookmark that reads for one run."""
 
     begin: Callable[[], Bookmark[Any]]
 

@@ -44,7 +44,7 @@ class Sorter:
         self._heaviest = 0  # Of the entries that came by `extend`, or -1 once one has been added.
 
     def add(self, key: Any, row: Any, *rest: Any) -> None:
-        """Its dicts and lists are copied, so the caller may go on to change them."""
+        """Take an entry. Its dicts and lists are copied, so the caller may go on to change them."""
         self._held.append(entry := (snapshot(key), snapshot(row), *rest))
         self._weight, self._heaviest = self._weight + self._weigh(entry), -1
         if self._weight >= RUN_BYTES:
@@ -116,7 +116,11 @@ def _weight(value: object) -> int:
 
 
 def _pieces(pairs: list[Entry], heaviest: int) -> Iterator[list[Entry]]:
-    """Unless the heaviest is known, weighed again: sorting may have brought large rows together."""
+    """Cut a sorted run into pieces of about equal size.
+
+    Unless the heaviest row is known, the rows are weighed again, since sorting may have brought
+    large ones together.
+    """
     if heaviest > 0:
         length = _PIECE_BYTES // heaviest + 1
         yield from (pairs[start : start + length] for start in range(0, len(pairs), length))

@@ -115,7 +115,7 @@ class Stream(StreamBase, Iterator[Any]):
 
 
 class _AsyncRows(AsyncIterator[Any]):
-    """It keeps its stream alive, and may itself be iterated again to read on."""
+    """What `async for` reads. It keeps its stream alive, and can be iterated again to read on."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream

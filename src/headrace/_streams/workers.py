@@ -73,7 +73,7 @@ class _Window:
             raise self._source_error
 
     def _undo_unread(self, reason: BaseException | None) -> None:
-        """With one worker these items would not have run, so what they staged must not count."""
+        """Discard what unread items have staged, as one worker would not have run them."""
         for region in self._regions.values():
             cleanup.fail(region, Cancelled())
 

@@ -59,7 +59,7 @@ class Reader(Generic[Env, Out]):
 
     @staticmethod
     def _advice(user: str) -> str:
-        """For one who handed a reader to `user`, which takes nodes."""
+        """What to tell someone who has handed a reader to `user`, which takes nodes."""
         if user in ("combine", "parallel"):
             group = "a & b & c" if user == "combine" else "a | b | c"
             way = f"for a flat group of readers, write ({group}).map(Node.zip)"

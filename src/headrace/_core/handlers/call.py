@@ -46,7 +46,11 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
 
 
 def blame(site: Site, given: Any, error: Exception, region: Region) -> None:
-    """Note the step on its error. Raises in place of a `StopIteration`, which no job can."""
+    """Note the step on its error.
+
+    A job is a generator, and so cannot raise `StopIteration`. For one of those, this raises an
+    error that carries it.
+    """
     carrier = notes.carried(error)
     notes.blame(carrier, site, region.run, given)
     notes.advise(carrier, given, region.run)

@@ -59,7 +59,11 @@ def _taken_twice(site: Site) -> str | None:
 
 
 def _order(site: Site) -> list[int]:
-    """As written, but a wire that a later member works out in `parallel` is left to that."""
+    """The order in which to run the members of an `&` inside a graph.
+
+    That is the order written, except that a shared wire goes last if a later member would work it
+    out in parallel with others.
+    """
     first, last, overlapped = list[int](), list[int](), set[r.Plan]()
     for index, member in reversed([*enumerate(site.children)]):
         if type(plan := member.plan) is r.Shared and plan in overlapped:

@@ -15,7 +15,10 @@ def first_step(plan: r.Plan) -> r.Plan:
 
 
 def lasting_name(plan: r.Plan) -> str:
-    """It has no module in it, since a script's is `__main__` only while it is the one run."""
+    """A name for the first step that is the same in every process.
+
+    It leaves out the module, since a script is `__main__` only while it is the one being run.
+    """
     if not isinstance(first := first_step(plan), r.Call):
         return text.name(first)
     name = str(getattr(underlying(first.fn), "__qualname__", None) or name_of(first.fn))

@@ -21,7 +21,7 @@ def underlying(fn: object) -> object:
 
 
 def name_of(fn: object) -> str:
-    """Never the `repr`, which for a partial or an instance can hold configuration."""
+    """A function's name. Never its `repr`, which for a partial or an object can hold secrets."""
     fn = underlying(fn)
     name = getattr(fn, "__name__", None)
     return name if isinstance(name, str) else type(fn).__name__

@@ -35,7 +35,7 @@ class Call(Plan):
             self.traits = frozenset({LOAD})
 
     def target(self) -> tuple[str, object] | None:
-        """With the trait `REPLACES`: its place, and what tells it from others of that place."""
+        """What it replaces: a place, and a value that tells it from others of that place."""
         return None
 
     def title(self) -> str:
@@ -264,7 +264,7 @@ class Recover(Wrapper):
 
 
 class OrElse(Recover):
-    """Its second part is given the input, and not the error."""
+    """A fallback that is given the input, and not the error."""
 
     kind, given_input = "or_else", _ALL
 

@@ -42,13 +42,13 @@ def expression(plan: Plan) -> str:
 
 
 def call(plan: Plan, arguments: list[str]) -> str:
-    """As a call of the function that builds it."""
+    """The plan, written as a call of the function that builds it."""
     where = [repr(found)] if (found := place(plan)) else []
     return f"{plan.title().partition('(')[0]}({', '.join([*where, *arguments, *plan.options()])})"
 
 
 def method_call(plan: Plan) -> str:
-    """As a call of a method of its first part."""
+    """The plan, written as a call of a method of its first part."""
     arguments = [*map(expression, plan.parts[1:]), *plan.options()]
     return f"{operand(plan.parts[0])}.{plan.kind}({', '.join(arguments)})"
 

@@ -22,5 +22,5 @@ def walk(plan: Plan, only: Callable[[Plan], object] | None = None) -> Iterator[P
 
 
 def is_member(plan: Plan) -> bool:
-    """For a walk that meets a shared wire where it is defined, and not at each use."""
+    """A filter with which `walk` meets a shared wire at its definition, and not at each use."""
     return not isinstance(plan, Shared)

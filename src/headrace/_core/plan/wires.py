@@ -51,7 +51,7 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
 
 
 def _uses(made: list[r.Plan], result: r.Plan, key: int) -> tuple[dict[r.Plan, int], set[r.Plan]]:
-    """For each record, 1 if a run needs it at most once, or else 2; and the wires to share."""
+    """How often a run needs each record (1, or 2 for more), and the wires that must be shared."""
     uses, shared = {result: 1}, set()
     for record in filter(uses.get, reversed(made)):
         own = uses[record]

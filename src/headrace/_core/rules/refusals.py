@@ -36,7 +36,7 @@ def refuse_lazy_result(value: object, wrapper: str, *, allow_async: bool = False
 
 
 def refuse_dropping(value: object, dropper: str) -> None:
-    """For every place where a combinator lets go of a value. `dropper` says how it does."""
+    """Refuse to let go of an unread iterator. `dropper` says how the combinator would."""
     for found in iterators(value):
         if usage(type(found)) != "handle" and not _has_ended(found):
             raise WiringError(

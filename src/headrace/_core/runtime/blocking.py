@@ -196,7 +196,7 @@ class TaskGroup:
         self.expect(key)(outcome)
 
     def on_thread(self, key: int, job: Job, *, force: bool = False, roam: bool = False) -> None:
-        """With `roam`, a job that meets a coroutine moves to the loop and frees its thread."""
+        """Start a job on a thread. With `roam`, it moves to the loop at its first coroutine."""
         job, context = counted(job, self.region), pool.branch_context()
         driver = drive_until_async if roam and not self.region.run.blocks_a_loop else drive
         done = partial(self._settle, key, job, context)

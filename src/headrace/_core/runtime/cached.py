@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class cached(Generic[T]):
-    """Unlike `cached_property`, it takes no lock, and racing threads all get the same value."""
+    """A `cached_property` that takes no lock, and gives racing threads the same value."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self._name = compute, compute.__name__

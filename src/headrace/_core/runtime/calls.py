@@ -43,7 +43,7 @@ def begin(region: Region) -> Callable[[], object]:
 
 
 def counted(job: J, region: Region) -> J:
-    """For a job that is about to get a thread or a task of its own."""
+    """The job, counted while it runs. Use it where a job gets a thread or a task of its own."""
     calls = region.provided.get(Calls)
     return job if calls is None else _counted(job, calls)  # type: ignore[return-value]
 

@@ -55,7 +55,7 @@ def _serve(ready: Mailbox[BaseException | None]) -> None:
 
 
 def _keep_waking(loop: AbstractEventLoop) -> None:
-    """Or a stream that was made here, and dropped elsewhere, would stay open while it sleeps."""
+    """Wake the loop now and then, so that this thread frees the objects that others drop."""
     loop.call_later(pool.LONGEST_SLEEP, _keep_waking, loop)
 
 

@@ -291,7 +291,7 @@ def _set(event: Event, result: object) -> None:
 
 
 async def finish_on_thread(work: Callable[[], object]) -> asyncio.CancelledError | None:
-    """For clean-up that may block, and must not raise. Gives a cancellation, as `endure` does."""
+    """Do clean-up that may block, and must not raise. Gives a cancellation, as `endure` does."""
     done, cancellation = Event(), None
     pool.spawn(partial(copy_context().run, work), partial(_set, done), force=True)
     while not done.is_set:
