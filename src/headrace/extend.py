@@ -170,8 +170,9 @@ def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
 
 
 def source_place(node: Node[Any, Any], /) -> str | None:
-    """The place of the source that `node` begins with, if it has one."""
-    return first.place if isinstance(first := first_step(node._plan), Source) else None
+    """The place of the source that `node` begins with, or the name that it was given instead."""
+    first = first_step(node._plan)
+    return first.label or first.place if isinstance(first, Source) else None
 
 
 def step_needing_input(node: Node[Any, Any], /) -> str | None:

@@ -3,18 +3,32 @@
 import os
 import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
+import pydantic
 import pytest
 
-from headrace import Extract, Load, Node, Reader, WiringError, each, fork, keep, split_by, stage
+from headrace import (
+    Extract,
+    Load,
+    Node,
+    Reader,
+    WiringError,
+    combine,
+    each,
+    fork,
+    keep,
+    split_by,
+    stage,
+)
 from headrace._streams import spill
 from headrace.extend import Block, source
-from headrace.io import list_files, read_csv, read_new, read_sql, write_jsonl, write_sql
+from headrace.io import list_files, read_csv, read_jsonl, read_new, read_sql, write_jsonl, write_sql
 from headrace.io.incremental import batch
 from headrace.testing import MemorySink
 from tests.incremental.helpers import ID, Feed, ids, stored
@@ -289,3 +303,36 @@ def test_a_renamed_file_is_not_new_but_a_copy_is(state):
     Path("d.csv").write_text("1")
     os.utime("d.csv", (1, 1))
     assert [flow.run(), flow.run()] == [["d.csv"], []]
+
+
+def test_a_sink_that_using_makes_is_remembered(database):
+    def job(*tables):
+        sinks = [Reader(partial(write_sql, table=t)).using(opened) for t in tables]
+        return (new([{"id": 1, "at": 9}], database, key=ID) >> list >> combine(*sinks)).atomic()
+
+    opened = partial(nullcontext, database)
+    assert [each.rows for each in job("a", "b").run()] == [1, 1]
+    assert [each.rows for each in job("a", "b").run()] == [0, 0]
+    with pytest.raises(WiringError, match="has fed table a, which this job does not write"):
+        job("b").run()
+
+
+def test_a_place_with_the_date_in_it_is_known_by_its_name(database):
+    for day in 1, 2:
+        write_jsonl(f"in-{day}.jsonl").run([{"id": day, "at": 10 * day}])
+        export = read_jsonl(f"in-{day}.jsonl").named("export")
+        daily = write_jsonl(f"out/{day}/{{batch}}.jsonl").named("daily")
+        assert (new(export, database, key=ID) >> daily).atomic().run().rows == 1
+
+
+def test_a_source_may_reuse_a_model(database):
+    class Row(pydantic.BaseModel):
+        id: int
+
+    def rows(since):
+        row = Row(id=0)
+        for row.id in 1, 2, 3:
+            yield row
+
+    number = attrgetter("id")
+    assert [*map(number, load(rows, database, cursor=number, key=number))] == [1, 2, 3]

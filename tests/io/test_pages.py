@@ -97,6 +97,25 @@ def test_a_cursor_of_none_is_the_end_beside_any_other_parameter(web, count, othe
     assert rows(read_json(web.serve("/", page), at="items", next_page=onward)) == every
 
 
+def test_a_twin_of_the_first_row_is_no_sign_of_a_restart(web):
+    every = [{"sku": name} for name in ("tea", "rye", "oil", "tea", "tea", "rye")]
+
+    def page(handler):
+        start = int(dict(parse_qsl(urlsplit(handler.path).query)).get("at", 0))
+        answer({"items": every[start : start + 2], "next": start < 4 and start + 2})(handler)
+
+    def onward(body, url):
+        return {"at": body["next"], "status": None} if body["next"] else None
+
+    assert rows(read_json(web.serve("/", page), at="items", next_page=onward)) == every
+
+
+def test_a_total_on_the_first_page_alone_holds_for_all(web):
+    web.serve("/2", answer(ROWS[::-1]))
+    url = web.serve("/1", answer(ROWS, Link='</2>; rel="next"', X_Total_Count="9"))
+    assert "says that there are 9 rows" in str(failure(read_json(url), DataError))
+
+
 @pytest.mark.parametrize(("status", "wait"), [(403, "2"), (429, "2.0")])
 def test_a_server_may_ask_for_a_wait(web, status, wait):
     url = web.serve("/", answer("", status, Retry_After=wait))

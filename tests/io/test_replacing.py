@@ -71,6 +71,18 @@ def test_rows_from_a_file_must_share_a_column_with_the_old_ones(save, write, rea
     assert run(Extract([{"other": 1}]) >> write).rows == 1
 
 
+@pytest.mark.parametrize(
+    ("read", "good", "bad"),
+    [(read_jsonl, '{"id": 1}\n', '{"error": "denied"}\n'), (read_csv, "id\n1\n", "Busy\nWait\n")],
+)
+def test_the_file_column_is_not_one_that_they_share(save, read, good, bad):
+    job = read(save(good, "in.txt"), file_column="source") >> write_jsonl("out.jsonl")
+    assert job.run().rows == job.run().rows == 1
+    save(bad, "in.txt")
+    with pytest.raises(DataError, match="it is not replaced"):
+        job.run()
+
+
 def test_a_file_with_no_rows_must_share_a_column_with_the_others(save):
     save("id,n\n1,2\n", "b.csv"), save("ID\n", "c.csv")
     assert len(rows(read_csv(Glob("*.csv")))) == 1

@@ -30,7 +30,10 @@ def test_after_rejects_only_the_logged_token_reuses_the_results(run, caplog):
     first = job()
     token = logged_token(caplog)
     assert job(token) == first
-    afresh = job(token)  # It was for the run before.
+    with pytest.raises(JournalError, match="was for an earlier run") as refusal:
+        job(token)
+    assert job(refusal.value.token) == first
+    afresh = job()
     assert not {*afresh} & {*first}
     assert not {*job()} & {*afresh}
     finish(paid >> list, "ab", accept=logged_token(caplog))
@@ -42,6 +45,14 @@ def test_the_step_may_be_mended_for_the_rejected_rows(caplog):
     with pytest.raises(JournalError, match="its version=") as refusal:
         finish(mended, "ab", accept=logged_token(caplog))
     assert finish(mended, "ab", accept=refusal.value.token) == first
+
+
+def test_a_refused_reuse_is_no_failure_for_the_next_run_to_resume(caplog):
+    first = (paid >> list).resumable(JOURNAL).run(ITEMS)
+    mended = each(Node(stamped).checkpoint(version=2)) >> list
+    with pytest.raises(JournalError, match="its version="):
+        finish(mended, "ab", accept=logged_token(caplog))
+    assert not {*finish(paid >> list, "ab")} & {*first}
 
 
 @every_way

@@ -57,7 +57,7 @@ class Bookmark(ABC, Generic[Row]):
         """Refuse, by raising, a sink that its rows do not suit."""
 
     def check_steps(self, names: Set[str]) -> None:
-        """Called before the first sink takes its rows, with the name or place of every step."""
+        """Called with the name or place of every step: before any sink runs, if all are known."""
 
     @abstractmethod
     def read(self, reading: Any) -> Iterable[Row | Block]:
@@ -158,6 +158,8 @@ class Bookmarks(Extension):
         if site.parent and isinstance(group := site.parent.plan, r.Group) and not group.wires:
             branches = _Branches({**(region.find(_Branches) or {}), group: site.index or 0})
             region = Region(region).provide(branches)
+        if site.parent and site.parent.plan.kind == "using" and region.run is self.scope.region.run:
+            self._steps.update(() if site.repeats else _names(site.plan))
         if isinstance(site.plan, r.Call) and kept_in(region) is self:
             return self._call(proceed, site, value, Region(region))
         return proceed(site, value, region)
@@ -217,13 +219,19 @@ class Bookmarks(Extension):
         if sink not in fed:
             if sink.upserts is not None:
                 bookmark.check_sink(sink.name, sink.upserts)
-            bookmark.check_steps(self._steps)
+            if not self._has_later_steps:
+                bookmark.check_steps(self._steps)
         if sink not in fed or _has_failed(fed[sink]):
             fed[sink] = region
 
     @cached_property
     def _steps(self) -> set[str]:
-        return {_name(step) for step in walk(self._plan) if isinstance(step, r.Call)}
+        return _names(self._plan)
+
+    @cached_property
+    def _has_later_steps(self) -> bool:
+        """Whether some are made during the run, and so are all known only at its end."""
+        return any(step.hidden_steps for step in walk(self._plan))
 
     def require(self, check: Callable[[Bookmark[Any]], object], sink: Region) -> None:
         self._checks.append((check, sink))
@@ -251,6 +259,8 @@ class Bookmarks(Extension):
             fed = [sink for sink, where in self._fed[bookmark].items() if not _has_failed(where)]
             if bookmark.has_rows and not fed and not _has_sink_for_each_row(self._plan):
                 raise WiringError(_NO_SINK.format(bookmark=bookmark.name))
+            if fed and self._has_later_steps:
+                bookmark.check_steps(self._steps)
             # What a step's own code runs may be another sink on every run.
             bookmark.sinks = self._steps.intersection(sink.name for sink in fed if sink.is_step)
 
@@ -259,8 +269,13 @@ def _has_failed(region: Region) -> bool:
     return any(each.failed for each in region.lineage())
 
 
+def _names(plan: r.Plan) -> set[str]:
+    return {_name(step) for step in walk(plan) if isinstance(step, r.Call)}
+
+
 def _name(step: r.Call) -> str:
-    return text.place(step) or text.name(step)
+    """A name that the user has given comes first, since a place may have the date in it."""
+    return step.label or text.place(step) or step.name
 
 
 def delivers(plan: r.Plan) -> bool:

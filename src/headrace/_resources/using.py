@@ -103,7 +103,7 @@ class _Use:
     def __init__(self, site: Site[Using], value: Any, region: Region) -> None:
         self.site, self.value, self.region = site, value, region
         self.plan = site.plan
-        self.held, self._calls = Held(region.run), Calls()
+        self.held, self.calls = Held(region.run), Calls()
         self._inside = region
         self._streams: list[Closer] = []  # Those that the steps have left open.
         self._body: Site | None = None
@@ -118,7 +118,7 @@ class _Use:
         return function(*arguments)
 
     def steps(self, config: object, token: CancelToken) -> Job:
-        inside = Region(self.region, token=token).provide(self.held).provide(self._calls)
+        inside = Region(self.region, token=token).provide(self.held).provide(self.calls)
         self._inside = inside
         return counted(contained(self._steps(config, inside), inside), inside)
 
@@ -197,10 +197,10 @@ class _Use:
 
     def _calls_returned(self, reason: BaseException | None) -> Job:
         """Gives the error that stands then."""
-        if not self._calls.running or isinstance(reason, KeyboardInterrupt):
+        if not self.calls.running or isinstance(reason, KeyboardInterrupt):
             return reason
         try:
-            stop = yield from resources.calls_ended(self._calls, self._inside, reason)
+            stop = yield from resources.calls_ended(self.calls, self._inside, reason)
         except (KeyboardInterrupt, SystemExit) as interrupt:
             return interrupt
         return reason if stop is None or interrupts(reason) else stop
@@ -301,6 +301,7 @@ class _InTask:
         self._outcome = self._ending = Outcome()
         self._reason: BaseException | None = None
         self._delivered, self._released = Event(), Event()
+        self._is_unwound = Event()  # All that is left to wait for, if anything, is a thread.
         self._may_cancel = True
 
     def job(self) -> Job:
@@ -325,7 +326,8 @@ class _InTask:
                 self._release(error)
                 if isinstance(error, KeyboardInterrupt):
                     region.run.interrupt()
-                yield Endure(ended, region, GRACE)
+                ended.listen(self._is_unwound.set)
+                yield Endure(self._is_unwound, region, GRACE)
                 while not (ended.is_set or use.resource.impatient_error()):
                     yield Endure(ended, region, GRACE)
                 raise
@@ -382,6 +384,8 @@ class _InTask:
         config = await manager.__aenter__()
         self._outcome = await drive(use.steps(config, self._token), self._token)
         self._may_cancel, (result, error) = False, self._outcome
+        if self._token.cancelled and use.calls.running:
+            self._is_unwound.set()
         if error is None and (kept := use.kept_open(result, self._leave)) is not None:
             self._outcome, kept = kept, None
             self._delivered.set()

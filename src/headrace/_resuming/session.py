@@ -34,6 +34,8 @@ class Session:
         self._plan, self._lock = plan, Lock()
         self.journal = journal = Journal(plan.journal)
         self._tallies: set[str] = set()
+        self._asked_with: str | None = None  # The token with which a success is being reused.
+        self._reused: tuple[float | None, int] | None = None
         self._may_leave_unused = plan.if_stale == "redo"
         try:
             if journal.finished is not None:
@@ -47,6 +49,8 @@ class Session:
             journal.index()
             self._offered = journal.on_offer()
         except BaseException:
+            with suppress(JournalError):
+                self._undo_reuse()
             self._put_away()
             raise
 
@@ -60,23 +64,31 @@ class Session:
         return f"{self._plan.accept},{os.environ.get('HEADRACE_ACCEPT')}".split(",")
 
     def _reuse_token(self, despite: str = "") -> str:
-        return self.digest(f"finished {self.journal.finished!r}{despite}")[:12]
+        """Its first half stands for the journal, and its second for the run that finished last."""
+        return self.digest("finished")[:6] + self.digest(f"{self.journal.finished!r}{despite}")[:6]
 
     def _go_on_after_success(self) -> None:
         """Unless told otherwise a run starts afresh, or a scheduled job would serve old answers."""
         journal, given = self.journal, self._given_tokens()
-        after_append = self._reuse_token(despite="an append")
-        is_asked = self._reuse_token() in given or after_append in given
-        if not (is_asked or self._plan.keep):
+        token, after_append = self._reuse_token(), self._reuse_token(despite="an append")
+        self._asked_with = next((each for each in (after_append, token) if each in given), None)
+        if not (self._asked_with or self._plan.keep):
+            if any(each.startswith(token[:6]) for each in given):
+                raise _refusal(_OLD_TOKEN.format(journal.name, token), token)
             return journal.clear()
-        if journal.appending and after_append not in given:
-            error = JournalError(_APPENDED.format(journal.name, after_append))
-            error.token = after_append
-            raise error
-        if is_asked:  # The token speaks for its age too.
-            journal.begin(time())
+        if journal.appending and self._asked_with != after_append:
+            raise _refusal(_APPENDED.format(journal.name, after_append), after_append)
+        self._reused = journal.finished, journal.appending
+        if self._asked_with:  # The token speaks for its age too.
+            journal.begin(journal.finished or time())
         journal.mark_appending(False)
         journal.mark_finished(None)
+
+    def _undo_reuse(self) -> None:
+        """A run that is refused must not pass for a failed one, which the next would resume."""
+        if self._reused is not None:
+            self.journal.mark_finished(self._reused[0])
+            self.journal.mark_appending(bool(self._reused[1]))
 
     def _point(self, plan: Checkpoint) -> Point:
         stored = self._stored[name] if (name := text.subject(plan)) in self._counts else {}
@@ -156,7 +168,8 @@ class Session:
     def _review_start(self) -> None:
         plan, journal = self._plan, self.journal
         points, reasons = list(self._named.values()), {}
-        is_old = bool(self._counts) and (age := time() - journal.began) > plan.max_age
+        age = time() - journal.began
+        is_old = bool(self._counts) and age > plan.max_age and not self._asked_with
         if is_old:
             reasons["age"] = f"it is {_duration(age)} old, and max_age is {_duration(plan.max_age)}"
         if journal.appending:
@@ -247,14 +260,14 @@ class Session:
         if any(each.startswith(half) for each in given):
             said.append(_AGAIN)
             token = half
-        error = JournalError(
+        token = ",".join(filter(None, [self._asked_with, token]))
+        raise _refusal(
             f"cannot resume from {self.journal.name}, which holds {_results(self._counts)}: "
             f'{"; ".join(said)}. To go on with it all the same, pass accept="{token}" to '
             f"resumable, or set HEADRACE_ACCEPT={token}. To do the work again, delete the file"
-            + ("." if is_doubt or plan.if_stale == "redo" else ', or pass if_stale="redo".')
+            + ("." if is_doubt or plan.if_stale == "redo" else ', or pass if_stale="redo".'),
+            token,
         )
-        error.token = token
-        raise error
 
     def succeed(self, *, has_rejects: bool) -> None:
         journal, unused = self.journal, self.journal.on_offer()
@@ -278,7 +291,7 @@ class Session:
             if journal.appending and all(each.state == "not published" for each in receipts):
                 journal.mark_appending(False)
             if isinstance(error, JournalError):
-                return
+                return self._undo_reuse()
             self._keep_inputs(error)
             if journal.appending:
                 notes.add_note(error, f"{journal.name} is kept, but {_APPENDING}")
@@ -324,6 +337,12 @@ def _refuse_unknown(point: Point) -> None:
         raise WiringError(f"the checkpoint {point.name!r} {' It also '.join(problems)}")
 
 
+def _refusal(message: str, token: str) -> JournalError:
+    error = JournalError(message)
+    error.token = token
+    return error
+
+
 def _warn(message: str) -> None:
     import logging
 
@@ -337,6 +356,10 @@ _FEW_USED = (
 _REJECTED = (
     "{0} is kept, since this run rejected rows. To run again and pay only for those, pass "
     'accept="{1}" to resumable, or set HEADRACE_ACCEPT={1}. Otherwise the next run starts afresh.'
+)
+_OLD_TOKEN = (
+    "the token was for an earlier run of {0}. To reuse the results of the latest, pass "
+    'accept="{1}" to resumable, or set HEADRACE_ACCEPT={1}. To start afresh, leave the token out.'
 )
 _APPENDED = (
     "cannot reuse {0}, since its run has published an append, and another would double those rows. "

@@ -23,6 +23,12 @@ class FileRead(NamedTuple):
     """Noted by a source that reads a file or a URL, whose content may be an error message."""
 
 
+class FileColumn(NamedTuple):
+    """Noted by a source that adds its `file_column=`, which even an error message then has."""
+
+    name: str
+
+
 def refuse_emptying(target: object, holds_data: Callable[[], bool]) -> None:
     """For a sink that is about to replace `target` with no rows."""
     if (source := empty_source()) is None or not holds_data():
@@ -62,7 +68,8 @@ def refuse_unrelated(
     old: Collection[str] = ()
     with suppress(FileNotFoundError, PermissionError, DataError):  # Then it holds no table.
         old = old_columns()
-    if old and not _share_a_name(old, new):
+    own = [name for name in new if (name,) != noted(FileColumn)] or new
+    if old and not _share_a_name(old, own):
         raise DataError(
             str(target),
             f"it has the columns {listed(list(old))}, and the new rows have only "

@@ -158,12 +158,12 @@ class _Documents:
             body, items = self._parsed(place := str(page), fetch.run(page))
             if body is None and page.number > 1 and page.status != 204:
                 raise DataError(place, "the page is empty, although the one before leads to it")
-            if page.may_restart and first and first[0] in items:
-                break  # With no cursor, the server has begun again.
+            if page.has_restarted(items, first):
+                break
             following = self._following(page, body)
             if following or page.number > 1:
                 progress.check(page, items, following)
-            first, count = first or deepcopy(items[:1]), count + len(items)
+            first, count = deepcopy(items) if page.number == 1 else first, count + len(items)
             yield from self._rows(place, items, reading)
             if following is None:
                 break

@@ -26,6 +26,7 @@ from headrace.io.sql.transaction import Transaction
 
 _OLD = "old"  # what a trace calls the rows that are not passed on
 _GO_ON = "go on with only the rows that are new since then"
+_DATED = ' (if its place changes from run to run, give it a name, as in .named("daily"))'
 _AS_LOADED = "count the unknown rows there as loaded, as after an edit of key="
 _AS_NEW = "load them as new, as after a row was deleted"
 
@@ -112,7 +113,7 @@ class Batch(Bookmark[Any]):
     def check_steps(self, names: Set[str]) -> None:
         self._steps = steps = set(map(self._portable, names))
         if gone := sorted(set(self._seen.job.sinks) - steps):
-            self._ask(f"has fed {', '.join(gone)}, which this job does not write", _GO_ON)
+            self._ask(f"has fed {', '.join(gone)}, which this job does not write{_DATED}", _GO_ON)
 
     def note_table(self, target: Target, *, has_rows: bool) -> None:
         name = self._portable(str(target))
@@ -133,7 +134,8 @@ class Batch(Bookmark[Any]):
             earlier = self._source(self._scale.cursor(self._seen.job.since))
             if isinstance(earlier, Node) and self._portable(source_place(earlier) or "") == was:
                 return
-        self._ask(f"was kept for the source {was}, and this one is {self._job.source}", _GO_ON)
+        now = self._job.source
+        self._ask(f"was kept for the source {was}, and this one is {now}{_DATED}", _GO_ON)
 
     def _portable(self, place: str) -> str:
         """What is in the position's own database moves with it."""

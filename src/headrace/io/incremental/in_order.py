@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import is_dataclass
 from itertools import compress, groupby, islice, repeat
 from operator import itemgetter
+from types import SimpleNamespace
 from typing import Any
 
 from headrace.extend import Block, Sorter
@@ -24,7 +25,7 @@ class RowsInOrder:
 
     def add(self, cursor: int, key: object, row: Any) -> None:
         # The source may go on to change what it gave. The sorter copies dicts and lists.
-        self._sorter.add(cursor, copy(row) if is_dataclass(row) else row, _LOOSE, key)
+        self._sorter.add(cursor, copy(row) if _is_record(type(row)) else row, _LOOSE, key)
 
     def add_block(
         self, cursors: list[int], keys: list[object], block: Block, wanted: Iterable[bool]
@@ -45,3 +46,10 @@ class RowsInOrder:
             while part := list(islice(entries, self._longest)):
                 cursors, keys, _, *columns = zip(*part, strict=True)
                 yield cursors, keys, Block(names, columns, types)
+
+
+def _is_record(kind: type) -> bool:
+    if kind is dict:  # The usual case, to be quick.
+        return False
+    is_model = hasattr(kind, "__attrs_attrs__") or hasattr(kind, "model_fields")
+    return is_model or is_dataclass(kind) or kind is SimpleNamespace

@@ -29,7 +29,7 @@ class Page(Url):
 
     link: str | None = None
     status: int | None = None
-    may_restart = False  # A parameter was None, which may have been the cursor.
+    _has_unset = _has_lost_one = False  # A parameter is None; one that the page before had is.
     total: tuple[str, int] | None = None  # The header that counts all pages' rows, and its count.
 
     def __init__(self, url: Url, number: int = 1) -> None:
@@ -47,6 +47,15 @@ class Page(Url):
         is_same = set(parse_qsl(urlencode(given, doseq=True))) <= set(asked)
         return not given or (len(given) < len(parameters) and is_same)
 
+    def has_restarted(self, items: list[object], first: list[object]) -> bool:
+        """Whether the cursor was None, so that the server has given the `first` rows again."""
+        if not (items and first):
+            return False
+        if self._has_lost_one:
+            return first[0] in items
+        # Before the second page, a cursor that is None looks like a filter that is not in use.
+        return self._has_unset and self.number == 2 and items[: len(first)] == first[: len(items)]
+
     def followed_by(self, target: str | Mapping[str, object]) -> Page:
         """The page at a link, or at this one's URL with some query parameters set."""
         if isinstance(target, str):
@@ -62,7 +71,10 @@ class Page(Url):
             parts = parts._replace(netloc=urlsplit(self.url).netloc)
         headers = self._headers if is_home else None
         page = Page(Url(parts.geturl(), headers=headers, timeout=self._timeout), self.number + 1)
-        page.may_restart = not isinstance(target, str) and len(given) < len(target)
+        if not isinstance(target, str) and (unset := target.keys() - given.keys()):
+            asked = dict(parse_qsl(urlsplit(self.url).query))
+            page._has_unset, page._has_lost_one = True, not unset.isdisjoint(asked)
+        page.total = self.total  # Some servers count only for the first page.
         return page
 
     @contextmanager
@@ -70,7 +82,7 @@ class Page(Url):
         with super()._get() as response:
             self._answered_at, self.status = response.url, response.status_code
             self.link = _next_link(response.headers.get("Link", ""))
-            self.total = _total(response.headers)
+            self.total = _total(response.headers) or self.total
             yield response
 
     def check_total(self, rows: int) -> None:

@@ -14,7 +14,7 @@ from headrace.io.records import origin
 from headrace.io.records.build import Batch, records, records_from_dicts
 from headrace.io.records.schema import Problems, Schema
 from headrace.io.records.values import JSON, Notation, untyped
-from headrace.io.replacing import Headers
+from headrace.io.replacing import FileColumn, Headers
 
 
 class BadCell(NamedTuple):
@@ -114,6 +114,7 @@ class Rows:
             if self.schema and not self.schema.knows_any(header):
                 match(self.schema, header)  # The file's name alone does not make a record.
             names.append(self.file_column)
+            reading.note(FileColumn(self.file_column))
             batches = ((lines, [*columns, [file] * len(lines)]) for lines, columns in batches)
         if self.schema is None:
             types = [str] * len(names) if is_text else None
@@ -137,6 +138,7 @@ class Rows:
         if (column := self.file_column) is not None:
             origin.refuse_overwriting(column, set().union(*objects), file)
             rows = [{**row, column: file} for row in objects]
+            reading.note(FileColumn(column))
         return records_from_dicts(self.schema, rows, refuse_row) if self.schema else iter(rows)
 
 
