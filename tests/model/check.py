@@ -116,7 +116,7 @@ def is_repeatable(plan, model):
 
 def compare_errors(error, plain):
     """Their notes, the inputs that those hold, and the user's frame that raised them."""
-    assert notes(error) == notes(plain)
+    assert notes(error) == notes(plain), (notes(error), notes(plain))
     for ours, theirs in zip(blames(error), blames(plain), strict=True):
         if type(theirs.given) in (int, tuple):
             assert ours.given == theirs.given
