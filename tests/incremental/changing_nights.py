@@ -21,7 +21,7 @@ import sqlalchemy
 
 from headrace import WiringError, each
 from headrace.io import read_new, read_sql, write_sql
-from headrace.io.incremental import batch
+from headrace.io.incremental import new_rows
 from tests.servers import execute, new_database
 
 START, LAG, STEP = datetime(2020, 1, 1), timedelta(hours=1), timedelta(minutes=10)
@@ -160,7 +160,7 @@ class Nights:
         tidy = each(lambda row: row | {"at": in_utc(row["at"]), "amount": Decimal(row["amount"])})
         key = "id" if mode == "upsert" else None
         sink = write_sql(self.warehouse, f"{mode}ed", mode, key, evolve=True)
-        with patch.object(batch, "monotonic", lambda: (self.shop.now - START).total_seconds()):
+        with patch.object(new_rows, "monotonic", lambda: (self.shop.now - START).total_seconds()):
             (new >> tidy >> sink).atomic().run()
 
     def everything(self):

@@ -13,8 +13,8 @@ import sqlalchemy
 from headrace import each, fork
 from headrace.io import StoreError, read_new, read_sql, write_jsonl, write_sql
 from headrace.io.incremental.positions import Position
-from headrace.io.sql import write
-from headrace.io.sql.transaction import Transaction
+from headrace.io.sql.write import node as write
+from headrace.io.sql.write.transaction import Transaction
 
 START, LAG = datetime(2020, 1, 1), timedelta(hours=1)
 OVERTAKEN = 3  # an exit code

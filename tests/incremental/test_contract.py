@@ -29,7 +29,7 @@ from headrace import (
 from headrace._streams import spill
 from headrace.extend import Block, source
 from headrace.io import list_files, read_csv, read_jsonl, read_new, read_sql, write_jsonl, write_sql
-from headrace.io.incremental import batch
+from headrace.io.incremental import new_rows
 from headrace.testing import MemorySink
 from tests.incremental.helpers import ID, Feed, ids, stored
 from tests.servers import execute
@@ -99,7 +99,7 @@ def test_a_source_may_reuse_its_row(state):
 
 def test_the_floor_allows_for_the_time_that_the_read_took(state, monkeypatch):
     noon, asked, clock = datetime(2020, 1, 1, 12), [], iter([0, 600, 0, 0])
-    monkeypatch.setattr(batch, "monotonic", clock.__next__)
+    monkeypatch.setattr(new_rows, "monotonic", clock.__next__)
     options = {"start": datetime(2020, 1, 1), "lag": timedelta(hours=1)}
     for _ in range(2):
         load(lambda since: asked.append(since) or [{"id": 1, "at": noon}], state, **options)

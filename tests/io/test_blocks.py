@@ -13,9 +13,11 @@ import pytest
 from headrace import Rejected
 from headrace.extend import Block, blocks, source
 from headrace.io import read_csv, read_jsonl, unpack, write_csv
-from headrace.io.formats import delimited, jsonl
-from headrace.io.formats.joining import Joiner
-from headrace.io.records import build, shapes
+from headrace.io.formats.csv import records as delimited
+from headrace.io.formats.csv.joining import Joiner
+from headrace.io.formats.json import lines as jsonl
+from headrace.io.formats.json import rendering as shapes
+from headrace.io.records import build
 from headrace.io.records.render import as_json
 from headrace.io.records.values import json_float
 from tests.io.differential import ODD_TEXT, Shortcuts, outcome, random_csv

@@ -14,7 +14,7 @@ from random import Random
 import pytest
 
 from headrace.io import DataError, read_csv, unpack, write_csv
-from headrace.io.formats.splitting import QuickSplitter
+from headrace.io.formats.csv.splitting import QuickSplitter
 from headrace.jobs import mapping
 from tests.io.helpers import failure, rows
 

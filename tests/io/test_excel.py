@@ -115,7 +115,7 @@ def test_what_no_cell_can_hold_is_refused(value):
 
 
 def test_a_sheet_has_a_last_row(monkeypatch):
-    monkeypatch.setattr("headrace.io.formats.workbook_writing.MOST_ROWS", 3)
+    monkeypatch.setattr("headrace.io.formats.excel.writing.MOST_ROWS", 3)
     assert rows(read_excel(written(STOCK), Stock)) == STOCK
     with pytest.raises(DataError, match="at most 2 rows"):
         written([*STOCK, *STOCK[:1]])

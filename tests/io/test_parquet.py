@@ -25,8 +25,8 @@ from headrace.io import (
     write_parquet,
     write_sql,
 )
-from headrace.io.formats import arrow_reading
-from headrace.io.records.build import Alike
+from headrace.io.formats.arrow import reading as arrow_reading
+from headrace.io.records.build import UniformColumn
 from tests.io.helpers import Sale, Status, failure, quick, rows
 
 OSLO = ZoneInfo("Europe/Oslo")
@@ -285,5 +285,5 @@ def test_a_plain_column_knows_the_classes_of_its_values(kind, data):
     values = data.draw(st.lists(st.none() | kind, min_size=1, max_size=4))
     column = to_arrow().run([{"a": value} for value in values]).column("a").combine_chunks()
     cells = arrow_reading._marked(arrow_reading._values, column)
-    assert type(cells) is Alike or pa.types.is_binary(column.type) or not any(values)
+    assert type(cells) is UniformColumn or pa.types.is_binary(column.type) or not any(values)
     assert getattr(cells, "kinds", set(map(type, cells))) == set(map(type, cells))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.io import DataError, read_csv, unpack
-from headrace.io.formats.delimited import Records
+from headrace.io.formats.csv.records import Records
 from tests.io.helpers import failure, quick, rows
 
 CLEAN = [{"id": "1", "name": "Tea"}, {"id": "2", "name": "Rye"}]

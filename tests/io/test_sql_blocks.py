@@ -21,13 +21,13 @@ from headrace.io import (
     write_csv,
     write_sql,
 )
-from headrace.io.sql import column_checks
-from headrace.io.sql.batches import Batch, Cells
 from headrace.io.sql.dialects import postgresql_copy
 from headrace.io.sql.dialects.postgresql_copy import Copier
-from headrace.io.sql.drivers import psycopg
-from headrace.io.sql.inserting import Inserter
-from headrace.io.sql.spool import Spool
+from headrace.io.sql.read import psycopg
+from headrace.io.sql.write import column_checks
+from headrace.io.sql.write.batches import RowBatch, StoredColumn
+from headrace.io.sql.write.inserting import Inserter
+from headrace.io.sql.write.pending_rows import PendingRows
 from tests.io.differential import Shortcuts, outcome
 from tests.io.helpers import rows
 from tests.io.test_sql import table
@@ -97,7 +97,7 @@ def one_row_at_a_time():
 
     with (
         patch.object(Inserter, "write", write),
-        patch.object(Spool, "_add_block", return_value=None),
+        patch.object(PendingRows, "_add_block", return_value=None),
     ):
         yield
 
@@ -113,7 +113,11 @@ def written(database, source, mode, has_rejects):
 
 def test_columns_are_written_as_rows_would_be(database, tmp_path, monkeypatch):
     monkeypatch.setattr(postgresql_copy, "FEWEST_ROWS", 2)
-    targets = [(Cells, "_of_texts"), (column_checks, "from_texts"), (column_checks, "as_they_are")]
+    targets = [
+        (StoredColumn, "_of_texts"),
+        (column_checks, "from_texts"),
+        (column_checks, "as_they_are"),
+    ]
     shortcuts = Shortcuts(*targets, *[(Copier, "load")] * database.startswith("postgresql"))
     for seed in range(40):
         random = Random(seed)
@@ -138,9 +142,9 @@ def test_a_column_declared_as_text_is_joined_without_a_look_at_each_cell(save):
     random, ways = Random(0), set()
     for _ in range(200):
         column = random.choices(["", "a", " ", "12", "\x1f", None, 3], k=random.randint(1, 3))
-        with patch("headrace.io.sql.batches.map", side_effect=map, create=True) as looked:
-            quick = Cells.of(column, str)
-        assert quick == Cells.of(column)
+        with patch("headrace.io.sql.write.batches.map", side_effect=map, create=True) as looked:
+            quick = StoredColumn.of(column, str)
+        assert quick == StoredColumn.of(column)
         assert looked.called == (quick.of_type is not str)
         ways.add(looked.called)
     assert ways == {True, False}
@@ -151,9 +155,9 @@ def test_a_file_of_usual_cells_needs_no_rule_and_no_row(database, save, monkeypa
     file = save(
         "id,n,d,s\n" + "".join(f'{n},1.5,,"a,b"\n\n{-n},,2024-01-31,\n' for n in range(1, 99))
     )
-    monkeypatch.delattr("headrace.io.sql.value_rules.Rules.for_cell")
-    monkeypatch.delattr(Spool, "_add_rows")
-    monkeypatch.delattr(Batch, "halves")
+    monkeypatch.delattr("headrace.io.sql.write.value_rules.Rules.for_cell")
+    monkeypatch.delattr(PendingRows, "_add_rows")
+    monkeypatch.delattr(RowBatch, "halves")
     if database.startswith("postgresql"):
         monkeypatch.setattr("headrace.io.sql.dialects.postgresql.PostgreSQL.insert", None)
     for mode in "append", "upsert", "replace":

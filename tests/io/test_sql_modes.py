@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from headrace import fork
 from headrace.io import DataError, StoreError, write_sql
-from headrace.io.sql.inserting import Inserter
+from headrace.io.sql.write.inserting import Inserter
 from tests.io.helpers import quick
 from tests.io.test_sql import has_table, table
 from tests.servers import execute, real

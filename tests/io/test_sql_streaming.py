@@ -7,7 +7,7 @@ import pytest
 
 from headrace import batch, each, take
 from headrace.io import DataError, read_sql, write_sql
-from headrace.io.sql.spool import Spool
+from headrace.io.sql.write.pending_rows import PendingRows
 from tests.io.helpers import rows
 from tests.io.test_sql import table
 from tests.servers import execute, real
@@ -67,7 +67,7 @@ def test_a_row_too_large_for_the_server_is_a_bad_row(database):
 @pytest.mark.parametrize("wrap", [str, str.encode, lambda text: {"a": [text]}])
 @pytest.mark.parametrize("first", [None, "small"])
 def test_large_rows_make_small_batches(wrap, first):
-    spool = Spool(None, None, "t", keeps_bad_rows=False)
+    spool = PendingRows(None, None, "t", keeps_bad_rows=False)
     spool.fill([{"v": first and wrap(first)}] * 10 + [{"v": wrap("x" * 1_100_000)}] * 6)
     assert [each.rows for each in spool.batches()] == [12, 2, 2]
 

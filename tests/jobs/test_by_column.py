@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from headrace.io import unpack
-from headrace.io.formats import delimited
-from headrace.io.formats.joining import Joiner
+from headrace.io.formats.csv import records as delimited
+from headrace.io.formats.csv.joining import Joiner
 from headrace.jobs import mapping
 from headrace.jobs.mappings import by_column
 from tests.io.differential import Shortcuts, outcome, random_csv

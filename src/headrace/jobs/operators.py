@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
 from headrace.io.sql.database import Database
-from headrace.io.sql.parameters import parameter_names, utc_parameter
+from headrace.io.sql.read.parameters import parameter_names, utc_parameter
 from headrace.jobs.assembly import AnyNode
 from headrace.jobs.documents.document import Document
 from headrace.jobs.documents.schema import Name, Schema, check

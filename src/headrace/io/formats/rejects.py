@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 from headrace import Load, Rejected
 from headrace.extend import discard_on_failure
 from headrace.io.errors import DataError
-from headrace.io.formats.excel import sheet_output
-from headrace.io.formats.excel_cells import Cell, as_cell
-from headrace.io.formats.formulas import defused_reversibly
-from headrace.io.formats.joining import Joiner
+from headrace.io.formats.csv.formulas import defused_reversibly
+from headrace.io.formats.csv.joining import Joiner
+from headrace.io.formats.excel.cells import Cell, as_cell
+from headrace.io.formats.excel.nodes import sheet_output
 from headrace.io.formats.layout import usual_delimiter
 from headrace.io.locations import Where, locate
 from headrace.io.locations.open_file import OpenFile
@@ -22,11 +22,11 @@ from headrace.io.output import TextOutput, Written, each_row, file_sink
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED, Misfit, file_and_line
 from headrace.io.records.render import as_mapping, as_text
 from headrace.io.records.schema import spelling
-from headrace.io.spooled import Spooled
+from headrace.io.temp_storage import StoredBatches
 from headrace.io.unpack import has_suffix
 
 if TYPE_CHECKING:
-    from headrace.io.formats.workbook_writing import SheetOutput
+    from headrace.io.formats.excel.writing import SheetOutput
 
 Store = Callable[[Sequence[str], Iterable[Sequence[Any]]], Written]
 
@@ -65,12 +65,12 @@ def write_rejects(
 
 def _write(store: Store, place: str, rejects: Iterable[Rejected]) -> Written:
     columns = _Columns()
-    spooled = Spooled(place)
-    with discard_on_failure(spooled.discard):
-        spooled.fill(map(columns.row, each_row(rejects, place)))
+    stored = StoredBatches(place)
+    with discard_on_failure(stored.discard):
+        stored.fill(map(columns.row, each_row(rejects, place)))
         names = [*columns.names, *[UNPARSED] * columns.has_unparsed, *REJECT_COLUMNS]
-        written = store(names, ([row.get(name) for name in names] for row in spooled))
-    spooled.discard()
+        written = store(names, ([row.get(name) for name in names] for row in stored))
+    stored.discard()
     return written
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from headrace.io.errors import StoreError
 from headrace.io.incremental.job import Job
 from headrace.io.sql.database import Database
-from headrace.io.sql.filling import Target
-from headrace.io.sql.transaction import Transaction
+from headrace.io.sql.write.load_tables import Target
+from headrace.io.sql.write.transaction import Transaction
 
 TABLE = "headrace_positions"
 LONGEST_NAME = 200

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar, overload
 from headrace import Extract, Node
 from headrace.extend import bookmarked_source
 from headrace.io.errors import excerpt
-from headrace.io.incremental.batch import Batch, Settings
 from headrace.io.incremental.cursors import Scale
+from headrace.io.incremental.new_rows import NewRows, Settings
 from headrace.io.incremental.positions import LONGEST_NAME, Position
 from headrace.io.sql.database import Database, DatabaseUrl
 
@@ -130,4 +130,4 @@ def read_new(
         raise TypeError(f"key is a function of a row: lambda row: row[{excerpt(key)}]")
     scale = Scale(0, 1) if cursor is None else Scale(start, lag)
     settings = Settings(source, cursor, key, scale, Position(database, name), accept)
-    return bookmarked_source(partial(Batch, settings), name="read_new", place=name)
+    return bookmarked_source(partial(NewRows, settings), name="read_new", place=name)

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace.io.locations.base import Content, CopiedDraft, Draft, Location, claim
+from headrace.io.locations.change_detection import SteadyFile
 from headrace.io.locations.drafts import new_draft
-from headrace.io.locations.steady import SteadyFile
 
 
 class LocalFile(Location):

@@ -26,7 +26,7 @@ Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
 _MOST_KNOWN = 5000
 
 
-class Alike(list[Any]):
+class UniformColumn(list[Any]):
     """A column whose values are known to be all of one class, or None."""
 
     def __init__(self, values: list[Any], *, has_gaps: bool) -> None:
@@ -138,7 +138,7 @@ def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
 def _typed_column(
     schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]
 ) -> Sequence[Any]:
-    kinds, found = set(cells.kinds if type(cells) is Alike else map(type, cells)), None
+    kinds, found = set(cells.kinds if type(cells) is UniformColumn else map(type, cells)), None
     if has_gaps := field.optional and NoneType in kinds:
         kinds.remove(NoneType)
     if field.kind in (str, int, bool, Decimal, date, datetime) and kinds <= {field.kind}:

@@ -16,7 +16,7 @@ Columns: TypeAlias = Sequence[str] | type
 Getter: TypeAlias = Callable[[Any], Sequence[Any]]
 
 
-class Spelled(Collection[Any]):
+class UnparsedColumn(Collection[Any]):
     """A column whose values are written as `texts`, and are made only if someone looks at them.
 
     Empty text stands for None.

@@ -24,7 +24,7 @@ class BadCell(NamedTuple):
     problem: str
 
 
-class Flawed(list[Any]):
+class ColumnWithErrors(list[Any]):
     """A column that may hold a `BadCell`. No other is searched for one."""
 
 
@@ -144,7 +144,9 @@ class Rows:
 
 def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch]:
     for lines, columns in batches:
-        marked = Flawed(BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position])
+        marked = ColumnWithErrors(
+            BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position]
+        )
         yield lines, [*columns[:position], marked, *columns[position + 1 :]]
 
 
@@ -161,7 +163,7 @@ def _marking_unmended(batches: Iterable[Batch], names: Sequence[str]) -> Iterato
         (
             lines,
             [
-                Flawed(map(partial(marked, name), column, columns[position]))
+                ColumnWithErrors(map(partial(marked, name), column, columns[position]))
                 for name, column in zip(header, columns, strict=True)
             ],
         )
@@ -175,7 +177,7 @@ def _without_bad_cells(
     refuse_row: Callable[[int, Sequence[Any], Sequence[str]], None],
 ) -> Iterator[Batch]:
     for lines, columns in batches:
-        if not (doubtful := [columns[n] for n in needed if type(columns[n]) is Flawed]):
+        if not (doubtful := [columns[n] for n in needed if type(columns[n]) is ColumnWithErrors]):
             yield lines, columns
             continue
         problems = [

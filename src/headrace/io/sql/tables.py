@@ -11,7 +11,7 @@ from headrace.io.records.schema import spelling
 
 # Only the database can tell whether an "other" type keeps a value. A "literal" type reads its
 # text exactly or refuses it, and an "unknown" one is never written.
-Holds: TypeAlias = Literal[
+TypeFamily: TypeAlias = Literal[
     "text", "bytes", "bool", "int", "decimal", "float", "date", "datetime", "time", "interval",
     "json", "enum", "set", "bits", "year", "array", "range", "multirange", "any", "literal",
     "other", "unknown",
@@ -20,27 +20,27 @@ Holds: TypeAlias = Literal[
 TableId: TypeAlias = tuple[str, str]  # its schema and name, however a sink spelled them
 
 
-def holds_of(name: str, patterns: Mapping[str, Holds], otherwise: Holds) -> Holds:
+def holds_of(name: str, patterns: Mapping[str, TypeFamily], otherwise: TypeFamily) -> TypeFamily:
     return next((patterns[each] for each in patterns if re.fullmatch(each, name)), otherwise)
 
 
 @dataclass(frozen=True)
-class ColumnType:
-    holds: Holds
+class SqlType:
+    holds: TypeFamily
     sql: str
     size: int | None = None  # the most characters, bytes, bits or digits
     places: int | None = None  # of a number, or of a second
     is_fixed: bool = False  # whether it pads a value to its size
     has_zone: bool = False
     labels: frozenset[str] = frozenset()
-    item: ColumnType | None = None  # of an array, a range or a multirange
+    item: SqlType | None = None  # of an array, a range or a multirange
     delimiter: str = ","  # between values of this type in an array
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    type: ColumnType
+    type: SqlType
     is_required: bool  # NOT NULL, with no default
     lets_null_by: bool = False  # NOT NULL, yet the database would take a NULL or make a value up
     sequence: str | None = None
@@ -68,7 +68,7 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class SqlTable:
     id: TableId
     columns: list[Column]
     stores: frozenset[TableId]  # itself and the tables that hold its rows, as those under a view

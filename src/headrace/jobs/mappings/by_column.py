@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from headrace.extend import Block
-from headrace.io.records.columns import Spelled
+from headrace.io.records.columns import UnparsedColumn
 from headrace.jobs.transforms import scalars, times
 from headrace.jobs.transforms.registry import Step, in_turn
 
@@ -44,13 +44,13 @@ def _mapped(
     is_full, nil = all(cells), blank("")
     only: Any = steps[0].function if len(steps) == 1 else None
     if (is_full or nil is None) and (texts := _numbers(cells, only)):
-        return Spelled(texts, only)
+        return UnparsedColumn(texts, only)
     # A quoted empty cell has a type of its own, and another value than a bare one.
     if not is_full and (nil is not None or set(map(type, cells)) != {str}):
         values = [cell or blank(cell) for cell in cells]
         return [in_turn(value, steps) for value in values] if steps else values
     if not steps:
-        return Spelled(cells, str)
+        return UnparsedColumn(cells, str)
     known = {cell: in_turn(cell or None, steps) for cell in set(cells)}
     return list(map(known.__getitem__, cells))
 

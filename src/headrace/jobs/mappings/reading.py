@@ -14,10 +14,10 @@ from headrace import Extract
 from headrace.extend import Reading, source
 from headrace.io import DataError
 from headrace.io.errors import Terms, excerpt
-from headrace.io.formats.jsonl import JSONL_SUFFIXES, json_values, unique_keys
+from headrace.io.formats.csv.splitting import QUOTED_EMPTY
+from headrace.io.formats.csv.table import Table
+from headrace.io.formats.json.lines import JSONL_SUFFIXES, json_values, unique_keys
 from headrace.io.formats.layout import CSV_SUFFIXES, DELIMITERS, USUAL_QUOTE, Layout
-from headrace.io.formats.splitting import QUOTED_EMPTY
-from headrace.io.formats.table import Table
 from headrace.io.locations import locate
 from headrace.io.records.values import json_float
 from headrace.io.replacing import Headers

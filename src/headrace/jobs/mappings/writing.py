@@ -9,8 +9,8 @@ from typing import Any
 from headrace import Load
 from headrace.io import DataError, Written, write_lines
 from headrace.io.errors import excerpt
-from headrace.io.formats import jsonl
-from headrace.io.formats.joining import Joiner
+from headrace.io.formats.csv.joining import Joiner
+from headrace.io.formats.json import lines as jsonl
 from headrace.io.locations import locate
 from headrace.io.output import TextOutput, first_and_all, rendered
 from headrace.io.records.columns import columns_of

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from headrace.io.sql.database import Database, Family, quote
-from headrace.io.sql.tables import Column, ColumnType, Reference, Table, TableId
+from headrace.io.sql.tables import Column, Reference, SqlTable, SqlType, TableId
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -56,7 +56,7 @@ class Dialect(ABC):
         """Where the connection leads, however its URL is spelled, and the schema of a new table."""
 
     @abstractmethod
-    def describe(self, schema: str | None, name: str) -> Table | None:
+    def describe(self, schema: str | None, name: str) -> SqlTable | None:
         """None if there is no such table. A `Refusal` if it cannot be written safely."""
 
     @abstractmethod
@@ -68,14 +68,14 @@ class Dialect(ABC):
         """Wait for other runs that are creating or replacing the table with this number."""
 
     @abstractmethod
-    def lock_rows(self, table: Table) -> None:
+    def lock_rows(self, table: SqlTable) -> None:
         """Keep others from adding a row that refers to one of these."""
 
     def is_about_a_row(self, error: Any) -> bool:
         """Whether the driver's error is the fault of a row, rather than of the table or server."""
         return type(error).__name__ in ("IntegrityError", "DataError")
 
-    def has_triggers(self, table: Table) -> bool:
+    def has_triggers(self, table: SqlTable) -> bool:
         """Whether one might fill in a value that a row lacks."""
         query = (
             "SELECT 1 FROM information_schema.triggers WHERE action_timing <> 'AFTER' "
@@ -91,14 +91,14 @@ class Dialect(ABC):
         self.run(f"CREATE TABLE IF NOT EXISTS {name} ({definition})")
 
     @abstractmethod
-    def type_choices(self, column: Column) -> list[ColumnType]:
+    def type_choices(self, column: Column) -> list[SqlType]:
         """Its own type with all its limits, and then ever wider ones that it can be given."""
 
     @abstractmethod
-    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+    def pinned(self, table: SqlTable) -> tuple[set[str], set[str]]:
         """The columns of its unique keys, and those whose very type something depends on."""
 
-    def choices(self, table: Table, column: Column) -> list[ColumnType]:
+    def choices(self, table: SqlTable, column: Column) -> list[SqlType]:
         """Those of `type_choices` that the rest of the table allows."""
         if table.id not in self._pinned:
             self._pinned[table.id] = self.pinned(table)
@@ -115,12 +115,12 @@ class Dialect(ABC):
         yield self.run
 
     @abstractmethod
-    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None: ...
+    def widen(self, run: Run, table: SqlTable, column: Column, kind: SqlType) -> None: ...
 
-    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+    def add_column(self, run: Run, table: SqlTable, name: str, sql: str) -> None:
         run(f"ALTER TABLE {self.quote(*table.id)} ADD COLUMN {self.quote(name)} {sql}")
 
-    def take_back(self, table: Table, added: list[str], widened: list[Column]) -> None:
+    def take_back(self, table: SqlTable, added: list[str], widened: list[Column]) -> None:
         """Drop these columns, and give those their old types. No row needs the changes."""
         for name in added:
             self.run(f"ALTER TABLE {self.quote(*table.id)} DROP COLUMN {self.quote(name)}")
@@ -128,11 +128,11 @@ class Dialect(ABC):
             self.widen(self.run, table, column, column.type)
 
     @contextmanager
-    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+    def seeing_all_rows(self, table: SqlTable, references: Sequence[Reference]) -> Iterator[None]:
         """For emptying the table: it raises if that might reach rows that are hidden from us."""
         yield
 
-    def clear(self, table: Table, *, refers_to_itself: bool) -> int:
+    def clear(self, table: SqlTable, *, refers_to_itself: bool) -> int:
         """Gives the number of rows that were deleted."""
         # Not DROP or TRUNCATE, which MariaDB cannot roll back.
         return self.change(f"DELETE FROM {self.quote(*table.id)}", ())
@@ -141,7 +141,7 @@ class Dialect(ABC):
         """Whether the parent's rows may be gone until the commit, with no harm to the child's."""
         return False
 
-    def check_key(self, table: Table, key: Sequence[Column]) -> None:
+    def check_key(self, table: SqlTable, key: Sequence[Column]) -> None:
         """Fail unless the key is unique, which planning an upsert finds out."""
         name, listed = self.quote(*table.id), ", ".join(self.quote(each.name) for each in key)
         self.run(
@@ -154,7 +154,7 @@ class Dialect(ABC):
         changes = ", ".join(f"{column} = excluded.{column}" for column in others or key)
         return f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
 
-    def verb(self, verb: str, table: Table) -> str:
+    def verb(self, verb: str, table: SqlTable) -> str:
         return verb
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Dialect(ABC):
     ) -> None:
         """Do what the statement `head VALUES (marks) tail` would for each row."""
 
-    def loader(self, table: Table) -> Loader:
+    def loader(self, table: SqlTable) -> Loader:
         """A quicker way into the table than `insert`, for the batches that it suits."""
         return lambda columns, cells, key: None
 
@@ -171,7 +171,7 @@ class Dialect(ABC):
         """Run an INSERT or an UPDATE, and give the number of rows that it matched."""
         return int(self.run(statement, parameters).rowcount)
 
-    def stored_forms(self, kind: ColumnType, texts: list[str]) -> list[tuple[str, str]]:
+    def stored_forms(self, kind: SqlType, texts: list[str]) -> list[tuple[str, str]]:
         """For each text, what it stands for and what a column of this type would give back."""
         raise NotImplementedError
 
@@ -186,7 +186,7 @@ class Dialect(ABC):
     def follow(self, sequence: str, *, may_fail: bool) -> None:  # noqa: B027
         """Have a sequence go on after its `highest`. Until the commit, the write `may_fail`."""
 
-    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+    def deferred_check(self, tables: Sequence[SqlTable]) -> Callable[[], None]:
         """Given before they are written, what then raises the `Refusal` that the commit would."""
         return lambda: None
 

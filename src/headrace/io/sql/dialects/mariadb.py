@@ -8,11 +8,19 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from headrace.io.records.columns import Spelled, listed
+from headrace.io.records.columns import UnparsedColumn, listed
 from headrace.io.sql.dialects.base import Dialect, Refusal, Run, mentions
-from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
+from headrace.io.sql.tables import (
+    Column,
+    Reference,
+    SqlTable,
+    SqlType,
+    TableId,
+    TypeFamily,
+    holds_of,
+)
 
-_TYPES: dict[str, Holds] = {
+_TYPES: dict[str, TypeFamily] = {
     "(var)?char|.*text": "text",
     "(var)?binary|.*blob|geom.*|(multi)?(point|linestring|polygon)": "bytes",
     "(tiny|small|medium|big)?int": "int",
@@ -70,7 +78,7 @@ class MariaDB(Dialect):
         server = self.run("SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir)").scalar()
         return server, self._schema or ""
 
-    def describe(self, schema: str | None, name: str) -> Table | None:
+    def describe(self, schema: str | None, name: str) -> SqlTable | None:
         if (found := self._find((schema or self._schema, name))) is None:
             return None
         checks = self.run(
@@ -103,7 +111,7 @@ class MariaDB(Dialect):
             )
         stores = frozenset(self._stores(found))
         self.can_undo = self.can_undo and all(map(self._triggers_roll_back, stores))
-        return Table(found, columns, stores)
+        return SqlTable(found, columns, stores)
 
     def _triggers_roll_back(self, table: TableId) -> bool:
         """Not if they may reach MyISAM, which keeps each try, or Aria, which has no savepoints."""
@@ -166,7 +174,7 @@ class MariaDB(Dialect):
     def lock_name(self, number: int) -> None:
         self.run(f"SELECT GET_LOCK('headrace {number}', 86400)")
 
-    def lock_rows(self, table: Table) -> None:
+    def lock_rows(self, table: SqlTable) -> None:
         self.run(f"SELECT COUNT(*) FROM {self.quote(*table.id)} FOR UPDATE")
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
@@ -178,27 +186,27 @@ class MariaDB(Dialect):
             other.exec_driver_sql(f"{statement} ENGINE=InnoDB COLLATE={collation}", ())
         self._made.append((name, None))
 
-    def type_choices(self, column: Column) -> list[ColumnType]:
+    def type_choices(self, column: Column) -> list[SqlType]:
         kind = column.type
         sign = " unsigned" * ("unsigned" in kind.sql)
-        exact = ColumnType("decimal", f"decimal(65, 30){sign}", 65, 30)
+        exact = SqlType("decimal", f"decimal(65, 30){sign}", 65, 30)
         size, places = kind.size or 0, kind.places or 0
         match kind.holds:
             case "int" if not kind.sql.startswith("tinyint(1)"):  # which is BOOLEAN
                 bits = _BITS[re.split(r"\W", kind.sql)[0]]
-                longer = [ColumnType("int", f"bigint{sign}", 64 + bool(sign))] * (bits < 64)
-                inexact = ColumnType("float", f"double{sign}", 64)
+                longer = [SqlType("int", f"bigint{sign}", 64 + bool(sign))] * (bits < 64)
+                inexact = SqlType("float", f"double{sign}", 64)
                 return [replace(kind, size=bits + bool(sign)), *longer, inexact, exact]
             case "decimal" if size - places <= 35 and places <= 30:
                 return [kind, exact]
             case "text" if not kind.is_fixed and kind.sql != "longtext":
-                can_be_key = [ColumnType("text", "varchar(255)", 255)] * (size < 255)
-                return [kind, *can_be_key, ColumnType("text", "longtext")]
+                can_be_key = [SqlType("text", "varchar(255)", 255)] * (size < 255)
+                return [kind, *can_be_key, SqlType("text", "longtext")]
             case "datetime" if places < 6 and kind.sql.startswith("datetime"):
                 return [kind, replace(kind, sql="datetime(6)", places=6)]
         return [kind]
 
-    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+    def pinned(self, table: SqlTable) -> tuple[set[str], set[str]]:
         def found(what: str, where: str, condition: str) -> set[str]:
             query = f"SELECT {what} FROM information_schema.{where} WHERE {condition}"
             return set(self.run(query, table.id).scalars())
@@ -228,7 +236,7 @@ class MariaDB(Dialect):
             run(f"LOCK TABLES {table} WRITE")
             yield run
 
-    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+    def widen(self, run: Run, table: SqlTable, column: Column, kind: SqlType) -> None:
         # MODIFY drops whatever it does not repeat: the default, NOT NULL, a check, the collation.
         name = self.quote(*table.id)
         quoted = f"`{column.name.replace('`', '``')}`"
@@ -241,11 +249,11 @@ class MariaDB(Dialect):
         old = f"{quoted} {column.type.sql}{rests[0]}".replace("%", "%%")
         self._widened.setdefault((name, column), old)
 
-    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+    def add_column(self, run: Run, table: SqlTable, name: str, sql: str) -> None:
         super().add_column(run, table, name, sql)
         self._made.append((self.quote(*table.id), self.quote(name)))
 
-    def take_back(self, table: Table, added: list[str], widened: list[Column]) -> None:
+    def take_back(self, table: SqlTable, added: list[str], widened: list[Column]) -> None:
         """That must wait for the commit, since our own transaction is using the table."""
         name = self.quote(*table.id)
         self._unneeded.update((name, each) for each in [*map(self.quote, added), *widened])
@@ -274,7 +282,7 @@ class MariaDB(Dialect):
             alter(table, added, f"{added or 1} IS NOT NULL", drop)
 
     @contextmanager
-    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+    def seeing_all_rows(self, table: SqlTable, references: Sequence[Reference]) -> Iterator[None]:
         """The catalogue hides the foreign keys of a table on which the user has no right.
 
         But the server opens each table that a DELETE may cascade to, and counts those it opens.
@@ -299,7 +307,7 @@ class MariaDB(Dialect):
             counts.append(sum(int(count) for _, count in self.run(status)))
         return min(counts[1] - counts[0], counts[2] - counts[1])
 
-    def _sees_what_it_reaches(self, table: Table, references: Sequence[Reference]) -> bool:
+    def _sees_what_it_reaches(self, table: SqlTable, references: Sequence[Reference]) -> bool:
         from sqlalchemy.exc import DBAPIError
 
         try:
@@ -313,7 +321,7 @@ class MariaDB(Dialect):
         )
         return bool(references) or any(self.run(triggers, each).first() for each in table.stores)
 
-    def clear(self, table: Table, *, refers_to_itself: bool) -> int:
+    def clear(self, table: SqlTable, *, refers_to_itself: bool) -> int:
         if not refers_to_itself:
             return super().clear(table, refers_to_itself=False)
         # MariaDB checks row by row, so it would not delete a row before those that refer to it.
@@ -322,7 +330,7 @@ class MariaDB(Dialect):
         self.run("SET foreign_key_checks = @checks")
         return deleted
 
-    def check_key(self, table: Table, key: Sequence[Column]) -> None:
+    def check_key(self, table: SqlTable, key: Sequence[Column]) -> None:
         indexes: dict[str, set[str]] = {}
         for index, column in self.run(
             "SELECT index_name, column_name FROM information_schema.statistics "
@@ -371,7 +379,7 @@ class MariaDB(Dialect):
 
 
 def _literals(cursor: Any, column: Collection[Any]) -> list[str]:
-    if isinstance(column, Spelled):
+    if isinstance(column, UnparsedColumn):
         return [f"'{text}'" if text else "NULL" for text in column.texts]
     literals: list[str] = cursor.mogrify("\x1f".join(["%s"] * len(column)), tuple(column)).split(
         "\x1f"
@@ -381,14 +389,14 @@ def _literals(cursor: Any, column: Collection[Any]) -> list[str]:
     return literals
 
 
-def _column_type(base: str, sql: str, size: int | None, places: int | None) -> ColumnType:
+def _column_type(base: str, sql: str, size: int | None, places: int | None) -> SqlType:
     holds = holds_of(base, _TYPES, "unknown")
     if holds == "float":
         size = 32 if base == "float" else 64
     elif holds == "int":
         size = None  # the server checks the range, and names the column
     labels = re.findall(r"'((?:[^']|'')*)'", sql) if holds in ("enum", "set") else []
-    return ColumnType(
+    return SqlType(
         holds,
         sql,
         size,

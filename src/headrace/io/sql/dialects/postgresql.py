@@ -11,11 +11,11 @@ from functools import cached_property
 from typing import Any
 
 from headrace.io.errors import excerpt
-from headrace.io.records.columns import Spelled
+from headrace.io.records.columns import UnparsedColumn
 from headrace.io.sql.database import reason, sqlstate
 from headrace.io.sql.dialects.base import Dialect, Loader, Refusal, Run
 from headrace.io.sql.dialects.postgresql_copy import Copier
-from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, holds_of
+from headrace.io.sql.tables import Column, Reference, SqlTable, SqlType, TypeFamily, holds_of
 
 # So that values are printed in full, and in the one form that drivers read.
 EXACT_OUTPUT = (
@@ -23,7 +23,7 @@ EXACT_OUTPUT = (
     "SET LOCAL extra_float_digits = 3"
 )
 
-_BUILT_IN: dict[str, Holds] = {
+_BUILT_IN: dict[str, TypeFamily] = {
     "text|varchar|bpchar": "text",
     "bytea": "bytes",
     "bool": "bool",
@@ -102,7 +102,7 @@ class PostgreSQL(Dialect):
     family = "postgresql"
 
     def begin(self) -> None:
-        self._types: dict[tuple[int, int], ColumnType] = {}
+        self._types: dict[tuple[int, int], SqlType] = {}
         self._deferred: list[Reference] = []
         self._held: set[str] = set()  # the sequences that would roll back
         self.run(EXACT_OUTPUT)
@@ -114,7 +114,7 @@ class PostgreSQL(Dialect):
         ).one()
         return f"{started} {database}", schema or ""
 
-    def describe(self, schema: str | None, name: str) -> Table | None:
+    def describe(self, schema: str | None, name: str) -> SqlTable | None:
         if (found := self._find(schema, name)) is None:
             if name != name.lower() and self._find(schema, name.lower()):
                 raise Refusal(
@@ -128,7 +128,7 @@ class PostgreSQL(Dialect):
             for column, type_id, modifier, is_required, *more in self.run(_COLUMNS, (oid,)).all()
         ]
         columns = [replace(c, id_bits=c.type.size or 64) if c.sequence else c for c in columns]
-        return Table((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
+        return SqlTable((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
 
     def _find(self, schema: str | None, name: str) -> tuple[int, str, str] | None:
         # Not `to_regclass`, whose cache may not know yet of a table that another run has created.
@@ -141,22 +141,22 @@ class PostgreSQL(Dialect):
         ).first()
         return found
 
-    def _type(self, oid: int, modifier: int) -> ColumnType:
+    def _type(self, oid: int, modifier: int) -> SqlType:
         if (oid, modifier) not in self._types:
             self._types[oid, modifier] = self._read_type(oid, modifier)
         return self._types[oid, modifier]
 
-    def _read_type(self, oid: int, modifier: int) -> ColumnType:
+    def _read_type(self, oid: int, modifier: int) -> SqlType:
         name, is_built_in, form, category, length, delimiter, own_modifier, sql, inner = self.run(
             _TYPE, (modifier, oid)
         ).one()
         if form == "d":
             return self._type(inner, own_modifier)
         if inner:
-            holds: Holds = "range" if form == "r" else "multirange" if form == "m" else "array"
-            return ColumnType(holds, sql, item=self._type(inner, modifier))
+            holds: TypeFamily = "range" if form == "r" else "multirange" if form == "m" else "array"
+            return SqlType(holds, sql, item=self._type(inner, modifier))
         holds = "enum" if form == "e" else holds_of(name, _BUILT_IN if is_built_in else {}, "other")
-        kind = ColumnType(holds, sql, has_zone=name.endswith("tz"), delimiter=delimiter)
+        kind = SqlType(holds, sql, has_zone=name.endswith("tz"), delimiter=delimiter)
         numbers = [int(number) for number in re.findall(r"-?\d+", sql)]
         match holds:
             case "int" | "float":
@@ -181,7 +181,7 @@ class PostgreSQL(Dialect):
         return [reference for reference, _ in found]
 
     @contextmanager
-    def seeing_all_rows(self, table: Table, references: Sequence[Reference]) -> Iterator[None]:
+    def seeing_all_rows(self, table: SqlTable, references: Sequence[Reference]) -> Iterator[None]:
         from sqlalchemy.exc import DBAPIError
 
         self.run("SET LOCAL row_security = off")  # A query that a policy would filter then fails.
@@ -199,7 +199,7 @@ class PostgreSQL(Dialect):
     def may_dangle(self, reference: Reference) -> bool:
         return reference in self._deferred
 
-    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+    def deferred_check(self, tables: Sequence[SqlTable]) -> Callable[[], None]:
         from sqlalchemy.exc import DBAPIError
 
         def check() -> None:
@@ -216,14 +216,14 @@ class PostgreSQL(Dialect):
     def lock_name(self, number: int) -> None:
         self.run(f"SELECT pg_advisory_xact_lock({number})")
 
-    def lock_rows(self, table: Table) -> None:
+    def lock_rows(self, table: SqlTable) -> None:
         self.run(f"LOCK TABLE {self.quote(*table.id)} IN EXCLUSIVE MODE")
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
         self._check_names(columns)
         super().create(name, definition, columns)
 
-    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+    def add_column(self, run: Run, table: SqlTable, name: str, sql: str) -> None:
         self._check_names([name])
         super().add_column(run, table, name, sql)
 
@@ -232,23 +232,23 @@ class PostgreSQL(Dialect):
         if too_long := self.run(query, (list(columns),)).scalar():
             raise Refusal(f"the name {excerpt(too_long)} is too long for a column; shorten it")
 
-    def type_choices(self, column: Column) -> list[ColumnType]:
-        kind, exact = column.type, ColumnType("decimal", "numeric")
+    def type_choices(self, column: Column) -> list[SqlType]:
+        kind, exact = column.type, SqlType("decimal", "numeric")
         if column.domain or column.sequence:  # whose checks or numbers would be left behind
             return [kind]
         match kind.holds:
             case "int":
-                longer = [ColumnType("int", "bigint", 64)] * (kind.size != 64)
-                return [kind, *longer, ColumnType("float", "double precision", 64), exact]
+                longer = [SqlType("int", "bigint", 64)] * (kind.size != 64)
+                return [kind, *longer, SqlType("float", "double precision", 64), exact]
             case "decimal" if kind.size:
                 return [kind, exact]
             case "text" if kind.sql.startswith("character varying("):
-                return [kind, ColumnType("text", "text")]
+                return [kind, SqlType("text", "text")]
             case "datetime" | "time" if kind.places != 6:
                 return [kind, replace(kind, sql=re.sub(r"\(\d\)", "", kind.sql), places=6)]
         return [kind]
 
-    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+    def pinned(self, table: SqlTable) -> tuple[set[str], set[str]]:
         found = self.run(_PINNED, table.id).all()
         return {each[0] for each in found if each[1]}, {each[0] for each in found if each[2]}
 
@@ -257,13 +257,13 @@ class PostgreSQL(Dialect):
         self.run(f"LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE")
         yield self.run
 
-    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+    def widen(self, run: Run, table: SqlTable, column: Column, kind: SqlType) -> None:
         # Unless it is given again, the collation goes back to the default.
         collation = run(_COLLATION, (*table.id, column.name)).first()
         sql = f"{kind.sql} COLLATE {self.quote(*collation)}" if collation else kind.sql
         run(f"ALTER TABLE {self.quote(*table.id)} ALTER {self.quote(column.name)} TYPE {sql}")
 
-    def loader(self, table: Table) -> Loader:
+    def loader(self, table: SqlTable) -> Loader:
         return Copier(self, table).load
 
     def insert(
@@ -282,7 +282,7 @@ class PostgreSQL(Dialect):
         finally:
             log.removeFilter(is_news)
 
-    def stored_forms(self, kind: ColumnType, texts: list[str]) -> list[tuple[str, str]]:
+    def stored_forms(self, kind: SqlType, texts: list[str]) -> list[tuple[str, str]]:
         meant = "CAST(given AS interval)" if kind.holds == "interval" else "given"
         stored = f"CAST(given AS {kind.sql.replace('%', '%%')})"
         query = f"SELECT concat({meant}), concat({stored}) FROM unnest(%s::text[]) AS given"
@@ -292,7 +292,9 @@ class PostgreSQL(Dialect):
         if self._is_in_utc:
             return None
         values = (
-            v for each in columns for v in (each.texts if isinstance(each, Spelled) else each)
+            v
+            for each in columns
+            for v in (each.texts if isinstance(each, UnparsedColumn) else each)
         )
         naive = "|".join(
             t for t in map(str, filter(None, values)) if not t[19:].strip(".0123456789")

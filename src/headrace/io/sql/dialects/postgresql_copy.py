@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from headrace.io.records.columns import Spelled
+from headrace.io.records.columns import UnparsedColumn
 from headrace.io.sql.database import may_pass, sqlstate
 from headrace.io.sql.dialects.base import Dialect, Refusal
-from headrace.io.sql.tables import Column, Table
+from headrace.io.sql.tables import Column, SqlTable
 
 FEWEST_ROWS = 32
 
@@ -37,7 +37,7 @@ _NULL = "\\N"
 
 
 class Copier:
-    def __init__(self, dialect: Dialect, table: Table) -> None:
+    def __init__(self, dialect: Dialect, table: SqlTable) -> None:
         self._dialect, self._table = dialect, table
         self._is_usable = dialect.connection.dialect.driver in ("psycopg", "psycopg2")
 
@@ -139,7 +139,7 @@ def _cuts(keys: list[Sequence[str]], count: int) -> list[int]:
 
 
 def _texts(column: Collection[Any]) -> Sequence[str]:
-    if isinstance(column, Spelled):
+    if isinstance(column, UnparsedColumn):
         return column.texts if all(column.texts) else [text or _NULL for text in column.texts]
     texts: Sequence[Any] = column if isinstance(column, list) else list(column)
     try:

@@ -10,10 +10,18 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from headrace.io.sql.dialects.base import Dialect, Refusal, Run, mentions
-from headrace.io.sql.tables import Column, ColumnType, Holds, Reference, Table, TableId, holds_of
+from headrace.io.sql.tables import (
+    Column,
+    Reference,
+    SqlTable,
+    SqlType,
+    TableId,
+    TypeFamily,
+    holds_of,
+)
 
 # The first that matches counts, as in SQLite's own rules for affinity.
-_DECLARED: dict[str, Holds] = {
+_DECLARED: dict[str, TypeFamily] = {
     ".*(INTERVAL|POINT).*": "other",
     ".*INT.*": "int",
     ".*(CHAR|CLOB|TEXT).*": "text",
@@ -42,7 +50,7 @@ class SQLite(Dialect):
     def home(self) -> tuple[str, str]:
         return self.run("SELECT file FROM pragma_database_list").scalar(), "main"
 
-    def describe(self, schema: str | None, name: str) -> Table | None:
+    def describe(self, schema: str | None, name: str) -> SqlTable | None:
         query = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?, ?)'
         if not (found := self.run(query, (name, schema or "main")).all()):
             return None
@@ -57,13 +65,13 @@ class SQLite(Dialect):
             columns.append(
                 Column(
                     column,
-                    ColumnType(holds, declared),
+                    SqlType(holds, declared),
                     is_required=needs_value and default is None and hidden < 2,
                     lets_null_by=needs_value and not not_null,
                     is_generated=hidden > 1,
                 )
             )
-        return Table(_id(name), columns, frozenset({_id(name)}))
+        return SqlTable(_id(name), columns, frozenset({_id(name)}))
 
     def references(self) -> list[Reference]:
         keys: dict[object, Reference] = {}
@@ -78,14 +86,14 @@ class SQLite(Dialect):
     def lock_name(self, number: int) -> None:
         """The whole file is locked already."""
 
-    def lock_rows(self, table: Table) -> None:
+    def lock_rows(self, table: SqlTable) -> None:
         """The whole file is locked already."""
 
-    def type_choices(self, column: Column) -> list[ColumnType]:
+    def type_choices(self, column: Column) -> list[SqlType]:
         kind = column.type
-        return [kind, ColumnType("decimal", kind.sql)] if kind.holds == "int" else [kind]
+        return [kind, SqlType("decimal", kind.sql)] if kind.holds == "int" else [kind]
 
-    def pinned(self, table: Table) -> tuple[set[str], set[str]]:
+    def pinned(self, table: SqlTable) -> tuple[set[str], set[str]]:
         keys = self.run(
             "SELECT name FROM pragma_table_info(:t) WHERE pk UNION "
             'SELECT "from" FROM pragma_foreign_key_list(:t) UNION '
@@ -99,19 +107,19 @@ class SQLite(Dialect):
         is_strict = self._is_strict(table)
         return set(keys), {c.name for c in table.columns if is_strict or mentions(formulas, c.name)}
 
-    def _is_strict(self, table: Table) -> bool:
+    def _is_strict(self, table: SqlTable) -> bool:
         return mentions(self._definition(table).rpartition(")")[2], "STRICT")
 
-    def add_column(self, run: Run, table: Table, name: str, sql: str) -> None:
+    def add_column(self, run: Run, table: SqlTable, name: str, sql: str) -> None:
         if self._is_strict(table) and sql not in ("INTEGER", "REAL", "BLOB"):
             sql = "INTEGER" if sql == "BOOLEAN" else "TEXT"
         super().add_column(run, table, name, sql)
 
-    def widen(self, run: Run, table: Table, column: Column, kind: ColumnType) -> None:
+    def widen(self, run: Run, table: SqlTable, column: Column, kind: SqlType) -> None:
         """An INTEGER column stores a fraction just as a DECIMAL does. Only our check must yield."""
         self._widened.add((table.id, column.name))
 
-    def deferred_check(self, tables: Sequence[Table]) -> Callable[[], None]:
+    def deferred_check(self, tables: Sequence[SqlTable]) -> Callable[[], None]:
         """SQLite can only list all broken references, and some may have been there before."""
         deferring = [t for t in tables if re.search(r"\bDEFERRED\b", self._definition(t), re.I)]
         query = "SELECT count(*) FROM pragma_foreign_key_check(?)"
@@ -127,11 +135,11 @@ class SQLite(Dialect):
 
         return check
 
-    def _definition(self, table: Table) -> str:
+    def _definition(self, table: SqlTable) -> str:
         query = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
         return self.run(query, table.id[1:]).scalar() or ""
 
-    def verb(self, verb: str, table: Table) -> str:
+    def verb(self, verb: str, table: SqlTable) -> str:
         """A table may declare that a conflict drops the row, or deletes the other one."""
         definition = self._definition(table)
         # Only then, since it overrules the statements of triggers as well.

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from headrace.io.sql.dialects.base import Dialect
-from headrace.io.sql.tables import Column, Table
+from headrace.io.sql.tables import Column, SqlTable
 
 # Whether a time is written otherwise than `sqlite_value` would.
 _IS_UNUSUAL = {
@@ -20,7 +20,7 @@ _IS_UNUSUAL = {
 
 
 class TimeKeys:
-    def __init__(self, dialect: Dialect, table: Table, key: Sequence[Column]) -> None:
+    def __init__(self, dialect: Dialect, table: SqlTable, key: Sequence[Column]) -> None:
         self._dialect, self._table = dialect, dialect.quote(*table.id)
         self._names = [dialect.quote(column.name) for column in key]
         tests = [_IS_UNUSUAL.get(column.type.holds) for column in key]

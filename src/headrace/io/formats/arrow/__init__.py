@@ -1,0 +1,1 @@
+"""Parquet, and tables in memory. pyarrow is imported on use."""

@@ -1,0 +1,1 @@
+"""CSV, and its cousins that are separated by semicolons, tabs or bars."""

@@ -1,1 +1,0 @@
-"""What each driver needs, to read every value exactly and in bounded memory."""
