@@ -12,8 +12,8 @@ import sys
 import threading
 import weakref
 from dataclasses import dataclass
-from functools import reduce
-from unittest.mock import patch
+from functools import partial, reduce
+from unittest.mock import ANY, Mock, patch
 
 import pytest
 
@@ -94,6 +94,28 @@ def test_a_pipeline_that_a_step_runs_in_a_scope_keeps_its_handlers():
 def test_generated_code_carries_on_after_an_iterator_a_coroutine_or_a_failure():
     node = Node(iter) >> list >> (lambda text: later(text)) >> Node(int).or_else(len) >> where
     assert [node.run("ab") for _ in range(2)] == [False, True]
+
+
+class Configured:
+    args = None
+
+    def __call__(self, value):
+        return value
+
+
+@pytest.mark.parametrize(
+    "step", [Configured(), Mock(side_effect=same), partial(lambda _, value=0: value, ANY)]
+)
+def test_any_callable_is_given_its_input(step):
+    node = Node(same) >> step
+    assert [node.run(1), node.run(1), *each(step).run([1])] == [1, 1, 1]
+
+
+def test_a_zip_of_the_wrong_width_is_refused_on_every_run():
+    node = Node(abs).zip(3)
+    for _ in range(3):
+        with pytest.raises(WiringError, match="found nested pairs of only 1"):
+            node.run(1)
 
 
 def test_a_patch_of_run_reaches_a_pipeline_that_has_been_generated():

@@ -91,15 +91,6 @@ class Graph:
                 merge = self._junction(_sign(plan), into)
                 self._link([box for part in parts for box in part.exits], merge)
                 return _Ends(None, [merge])
-            case _ if is_fork or isinstance(plan, r.Group):
-                split = (
-                    self._box(step, into, "step") if is_fork else self._junction(_sign(plan), into)
-                )
-                merge = self._junction("", into)
-                for part in parts:
-                    self._link([split], part.entry)
-                    self._link(part.exits, merge)
-                return _Ends(split, [merge])
             case r.Recover():
                 other = parts[1] if parts[1].entry else self._joined(parts[1], into)
                 self._link(first.exits, other.entry, "on failure", aside=True)
@@ -115,6 +106,16 @@ class Graph:
                 return _Ends(
                     first.entry, [box for part in chosen or [chooser] for box in part.exits]
                 )
+            case _ if is_fork or len(parts) > 1 or isinstance(plan, r.Group):
+                is_group = isinstance(plan, r.Group)
+                split = (
+                    self._junction(_sign(plan), into) if is_group else self._box(step, into, "step")
+                )
+                merge = self._junction("", into)
+                for part in parts:
+                    self._link([split], part.entry)
+                    self._link(part.exits, merge)
+                return _Ends(split, [merge])
         return first
 
     def _graph(self, plan: r.Graph, children: list[Step], into: list[Box]) -> _Ends:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ class _Compiler:
 
     def call(self, site: Site[r.Call], given: str, into: str) -> None:
         plan, here, function, arguments = site.plan, self._bind(site), site.function, given
-        if getattr(function, "args", ())[:1] == (plan.fn,) and plan.passing != "optional":
+        if plan.passing in ("nothing", "spread") and type(function) is partial:
             # Without the adapter. The members of a tuple that is written out are its arguments.
             spread = given[1:-1] if given.startswith("(") else f"*{given}"
             function, arguments = plan.fn, spread if plan.passing == "spread" else ""
@@ -179,7 +179,11 @@ class _Compiler:
 
     def unnest(self, site: Site, given: str, into: str) -> None:
         self.write(site.children[0], given, into)
-        self._add(f"{into} = flattened({self._bind(site)}, {into}, lambda: {self._region})")
+        here = self._bind(site)
+        self._add(
+            f"try: {into} = flattened({into}, {here}.plan.width)",
+            f"except Exception as error: note_step(error, {here}, {self._region}.run); raise",
+        )
 
     def ensure(self, site: Site, given: str, into: str) -> None:
         self.write(site.children[0], given, verdict := self._variable())
@@ -194,8 +198,10 @@ class _Compiler:
         self.write(test, given, answer := self._variable())
         ask = f"is_true({self._bind(test)}, {answer}, {self._region})"
         with self._under(f"if {answer} if type({answer}) in BUILT_IN else {ask}:"):
+            self._add(f"del {answer}")
             self.write(others[0], given, into)
         with self._under("else:"):
+            self._add(f"del {answer}")
             self.branch(site, given, into, first + 2)
 
     def _attempt(self, body: Site, given: str, into: str) -> str:
@@ -301,6 +307,7 @@ _HELPERS = {
     "leave": ambient.reset,
     "may_recover": fallback.may_recover,
     "next_delay": retry.next_delay,
+    "note_step": notes.blame,
     "original": notes.original,
     "pause": retry.pause,
     "settle": settle,

@@ -43,4 +43,5 @@ def _resume(head: tuple[Any, ...], rest: Any) -> Generator[Any, Any, Any]:
         yield from head
         return (yield from rest)
     finally:
-        rest.close()
+        if not getattr(rest, "gi_running", False):  # Abandoned work may be inside it.
+            rest.close()

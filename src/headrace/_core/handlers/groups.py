@@ -155,16 +155,16 @@ def _only_follows(error: BaseException) -> bool:
 
 @handles(r.Unnest)
 def unnest(site: Site[r.Unnest], value: Any, region: Region) -> Job:
-    return flattened(site, (yield from site.children[0].execute(value, region)), lambda: region)
+    pairs = yield from site.children[0].execute(value, region)
+    with notes.Blaming(site, region.run):
+        return flattened(pairs, site.plan.width)
 
 
-def flattened(site: Site[r.Unnest], pairs: Any, region: Callable[[], Region]) -> tuple[Any, ...]:
-    """`region` is a function, since generated code makes a region only for an error."""
-    width, flat = site.plan.width, []
+def flattened(pairs: Any, width: int) -> tuple[Any, ...]:
+    flat = []
     for found in range(1, width):
         if not (isinstance(pairs, tuple) and len(pairs) == 2):
-            with notes.Blaming(site, region().run):
-                raise WiringError(f"zip({width}) found nested pairs of only {found} member(s)")
+            raise WiringError(f"zip({width}) found nested pairs of only {found} member(s)")
         pairs, last = pairs
         flat.append(last)
     return (pairs, *reversed(flat))
