@@ -17,10 +17,11 @@ from headrace._core.runtime.region import current
 from headrace._publishing.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
 from headrace._publishing.commit import stage
 from headrace._publishing.drafts import discard_on_failure
-from headrace._publishing.inputs import empty_source, noted
+from headrace._publishing.inputs import all_noted, empty_source, noted
 from headrace._publishing.records import Sink
 from headrace._publishing.siblings import shared_by_split
 from headrace._streams import records
+from headrace._streams.frames import as_rows
 from headrace._streams.records import RejectingSink, Source
 from headrace._streams.sinks import Writing
 from headrace._streams.sources import Bookmarked, Reading
@@ -39,6 +40,7 @@ __all__ = [
     "SharedTargetError",
     "Sorter",
     "Writing",
+    "all_noted",
     "blocks",
     "bookmarked_source",
     "bookmarks",
@@ -160,11 +162,13 @@ def sink(
 def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:
     """A sink's input, with each `Block` of the source just before it left whole.
 
+    A data frame or an Arrow table gives its rows.
+
     >>> stock = source(lambda reading: [Block(["n"], [[1, 2]]), {"n": 3}], name="stock")
     >>> (stock >> (lambda rows: list(blocks(rows)))).run()
     [<block of 2 rows and 1 columns>, {'n': 3}]
     """
-    if isinstance(rows, Stream):
+    if isinstance(rows := as_rows(rows), Stream):
         rows.opened.takes_blocks = True
     return iter(rows)
 

@@ -17,6 +17,7 @@ from headrace._core.plan import records as r
 from headrace._core.runtime import pacing
 from headrace._publishing.commit import stage
 from headrace._streams import records
+from headrace._streams.frames import as_rows
 from headrace._values import checks
 from headrace._values.errors import TooManyRejects
 from headrace.extend import noted, sink
@@ -164,7 +165,7 @@ def _before(effect: Callable[[Any], object], step: object, name: str) -> r.Plan:
 
 
 def _collect(target: list[A], append: bool, rows: Iterable[A]) -> int:
-    draft = list(rows)
+    draft = list(as_rows(rows))
     if target and not (draft or append) and (rejected := noted(TooManyRejects)) is not None:
         raise TooManyRejects(f"the sink is not emptied, since {rejected}")
 

@@ -183,7 +183,8 @@ def test_each_format_numbers_its_files(feed, write, suffix):
         (names[0], 3),
         (names[1], 0),
     ]
-    assert files() == names
+    # With no columns to give it, an empty Parquet file would spoil the folder for DuckDB.
+    assert files() == (names[:1] if suffix == "parquet" else names)
 
 
 def test_split_by(feed):

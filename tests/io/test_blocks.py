@@ -44,7 +44,7 @@ def with_rejects(random, read, *args, **options):
 
 def test_csv_is_read_and_copied_the_same(save, tmp_path, monkeypatch):
     random, out = Random(0), tmp_path / "out.csv"
-    shortcuts = Shortcuts((delimited, "cut_into_columns"), (Joiner, "lines"))
+    shortcuts = Shortcuts((delimited, "cut_into_columns"), (Joiner, "_by_column"))
     for _ in range(700):
         monkeypatch.setattr(unpack, "_BLOCK", random.randint(10, 120))
         path = save(random_csv(random, COLUMNS, random.choice(",;\t")))
@@ -86,7 +86,7 @@ def random_column(random, size):
 
 
 def test_blocks_of_any_values_are_written_as_their_rows_are(tmp_path):
-    random, out, shortcuts = Random(0), tmp_path / "out.csv", Shortcuts((Joiner, "lines"))
+    random, out, shortcuts = Random(0), tmp_path / "out.csv", Shortcuts((Joiner, "_by_column"))
     for _ in range(500):
         items = []
         for _ in range(random.randint(1, 3)):

@@ -14,7 +14,7 @@ from random import Random
 import pytest
 
 from headrace.io import DataError, read_csv, unpack, write_csv
-from headrace.io.formats.csv.splitting import QuickSplitter
+from headrace.io.formats.csv.splitting import Splitter
 from headrace.jobs import mapping
 from tests.io.helpers import failure, rows
 
@@ -240,7 +240,8 @@ def test_a_record_has_a_limit_as_a_line_does(save):
 
 @pytest.mark.parametrize("is_quick", [True, False])
 def test_the_parser_agrees_with_the_csv_module_on_random_text(save, monkeypatch, is_quick):
-    monkeypatch.setattr(QuickSplitter, "knows", staticmethod(lambda layout: is_quick))
+    if not is_quick:
+        monkeypatch.setattr("headrace.io.formats.csv.records.QuickSplitter", Splitter)
     random, outcomes = Random(is_quick), set()
     for _ in range(1500):
         monkeypatch.setattr(unpack, "_BLOCK", random.randint(1, 30))

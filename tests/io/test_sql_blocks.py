@@ -27,7 +27,6 @@ from headrace.io.sql.read import psycopg
 from headrace.io.sql.write import column_checks
 from headrace.io.sql.write.batches import RowBatch, StoredColumn
 from headrace.io.sql.write.inserting import Inserter
-from headrace.io.sql.write.pending_rows import PendingRows
 from tests.io.differential import Shortcuts, outcome
 from tests.io.helpers import rows
 from tests.io.test_sql import table
@@ -97,7 +96,7 @@ def one_row_at_a_time():
 
     with (
         patch.object(Inserter, "write", write),
-        patch.object(PendingRows, "_add_block", return_value=None),
+        patch("headrace.io.batching._selected", return_value=None),
     ):
         yield
 
@@ -156,7 +155,7 @@ def test_a_file_of_usual_cells_needs_no_rule_and_no_row(database, save, monkeypa
         "id,n,d,s\n" + "".join(f'{n},1.5,,"a,b"\n\n{-n},,2024-01-31,\n' for n in range(1, 99))
     )
     monkeypatch.delattr("headrace.io.sql.write.value_rules.Rules.for_cell")
-    monkeypatch.delattr(PendingRows, "_add_rows")
+    monkeypatch.delattr("headrace.io.batching._getter")
     monkeypatch.delattr(RowBatch, "halves")
     if database.startswith("postgresql"):
         monkeypatch.setattr("headrace.io.sql.dialects.postgresql.PostgreSQL.insert", None)

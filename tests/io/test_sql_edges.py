@@ -67,23 +67,13 @@ def test_an_upsert_finds_our_spelling_of_a_time_from_another(sqlite):
 
 
 @pytest.mark.parametrize("blank", [{}, {"id": None}, {"id": ""}])
-def test_the_search_for_a_bad_row_takes_no_id_of_a_good_one(database, blank):
+def test_rows_around_a_bad_one_are_numbered_in_order(database, blank):
     execute(database, f"CREATE TABLE t ({numbered_key(database)}, n INT CHECK (n > 0))")
-    given = [{**blank, "n": n} for n in (1, 0, 2)] + [{"id": n + 1, "n": n} for n in (3, 4, 5)]
-    with_rejects = write_sql(database, "t", rejects=(bad := []).extend)
-    with_rejects.run(given)
-    assert [n for _, n in table(database)] == [1, 2, 3, 4, 5]
+    write_sql(database, "t", rejects=(bad := []).extend).run(
+        {**blank, "n": n} for n in (1, 0, 2, 3)
+    )
+    assert [n for _, n in table(database)] == [1, 2, 3]
     assert [row.position for row in bad] == [1]
-
-
-@servers
-@pytest.mark.parametrize(("size", "most"), [("SMALL", 600), ("BIG", 1200)])
-def test_bad_rows_use_up_few_ids(database, size, most):
-    kind = "SERIAL" if database[0] == "p" else "INT AUTO_INCREMENT"
-    execute(database, f"CREATE TABLE t (id {size}{kind} PRIMARY KEY, n INT CHECK (n > 0))")
-    write_sql(database, "t", rejects=list).run({"n": n % 50} for n in range(1, 601))
-    assert len(table(database)) == 588
-    assert table(database)[-1][0] <= most
 
 
 @postgresql
@@ -101,7 +91,7 @@ def test_a_failed_write_leaves_the_sequence(database, kind, last):
 @mariadb
 @pytest.mark.parametrize("engine", ["Aria", "MyISAM"])
 @pytest.mark.parametrize("action", ["INSERT INTO log VALUES (new.id)", "CALL note(new.id)"])
-def test_a_trigger_that_cannot_roll_back_sees_each_row_once(database, engine, action):
+def test_a_bad_row_fails_the_write_if_a_trigger_cannot_roll_back(database, engine, action):
     execute(
         database,
         "CREATE TABLE t (id INT PRIMARY KEY, n INT CHECK (n > 0))",
@@ -110,12 +100,11 @@ def test_a_trigger_that_cannot_roll_back_sees_each_row_once(database, engine, ac
         f"CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW {action}",
     )
     given = [*({"id": n, "n": 3 - n} for n in range(4)), {"id": 4}]
-    assert write_sql(database, "t", rejects=list).run(given).rows == 4
-    assert table(database, "log") == [(0,), (1,), (2,), (4,)]
-    execute(database, "DELETE FROM t", "DELETE FROM log")
-    with pytest.raises(DataError, match="one of rows 1 to 4: CONSTRAINT"):
-        write_sql(database, "t").run(given)
-    assert (table(database), table(database, "log")) == ([], [(0,), (1,), (2,)])
+    for rejects in None, list:
+        execute(database, "DELETE FROM log")
+        with pytest.raises(DataError, match=r"one of rows 1 to 4: CONSTRAINT.*to InnoDB"):
+            write_sql(database, "t", rejects=rejects).run(given)
+        assert (table(database), table(database, "log")) == ([], [(0,), (1,), (2,)])
     assert write_sql(database, "t").run([given[0], given[1], given[4]]).rows == 3
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from headrace.io import unpack
 from headrace.io.formats.csv import records as delimited
-from headrace.io.formats.csv.joining import Joiner
 from headrace.jobs import mapping
 from headrace.jobs.mappings import by_column
+from headrace.jobs.mappings.ruby_csv import RubyJoiner
 from tests.io.differential import Shortcuts, outcome, random_csv
 
 COLUMNS = {
@@ -44,7 +44,7 @@ WRITING += [{"col_sep": "."}, {"quote_char": None}, {"headers": ["day", "item", 
 def test_random_jobs_on_random_files(monkeypatch):
     random = Random(0)
     shortcuts = Shortcuts(
-        (delimited, "cut_into_columns"), (by_column, "block_of"), (Joiner, "lines")
+        (delimited, "cut_into_columns"), (by_column, "block_of"), (RubyJoiner, "_by_column")
     )
     numbers = Shortcuts((by_column, "_numbers"))
     for _ in range(600):

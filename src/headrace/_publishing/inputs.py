@@ -39,11 +39,15 @@ def _facts(region: Region) -> Iterator[object]:
     return (getattr(each, "fact", None) for each in held if type(each) is _Note)
 
 
+def all_noted(kind: type[T], /) -> list[T]:
+    """The facts of this class that the sources of the calling step's run gave to `Reading.note`."""
+    facts = () if (region := current()).find(OfRejects) else _facts(region)
+    return [fact for fact in facts if isinstance(fact, kind)]
+
+
 def noted(kind: type[T], /) -> T | None:
-    """A fact of this class that a source of the calling step's run has given to `Reading.note`."""
-    if (region := current()).find(OfRejects):
-        return None
-    return next((fact for fact in _facts(region) if isinstance(fact, kind)), None)
+    """One of those, if there is any."""
+    return next(iter(all_noted(kind)), None)
 
 
 def empty_source() -> str | None:

@@ -20,6 +20,7 @@ from headrace._core.runtime.dedicated_thread import DedicatedThread
 from headrace._core.runtime.effects import Job, off_loop
 from headrace._core.runtime.region import OUTSIDE, Region, Run, RunState, Within, current
 from headrace._publishing.bookmarks import Bookmarks
+from headrace._streams.frames import as_rows
 
 
 class StreamBase(one_shot.Lazy):
@@ -162,7 +163,7 @@ def iterate(source: Any, region: Region) -> Iterator[Any]:
 
         return pull(aiter(source), region)
     try:
-        rows: Iterator[Any] = iter(source)
+        rows: Iterator[Any] = iter(as_rows(source))
     except TypeError as error:
         notes.advise(error, source, region.run)
         raise

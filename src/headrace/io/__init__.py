@@ -12,7 +12,7 @@ from headrace.io.formats.rejects import write_rejects
 from headrace.io.incremental.read import read_new
 from headrace.io.locations import Glob, Url, exists, list_files
 from headrace.io.output import Written
-from headrace.io.records.render import JSON_NULL
+from headrace.io.records.exact import JSON_NULL
 from headrace.io.sql.read.node import read_sql
 from headrace.io.sql.write.node import write_sql
 

@@ -2,18 +2,16 @@
 
 import codecs
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
 from typing import IO, Any, TypeVar
 
 from headrace import Load
-from headrace.extend import Block, RejectsSink, Writing, blocks, discard_on_failure, sink, stage
+from headrace.extend import RejectsSink, discard_on_failure, sink, stage
 from headrace.io.errors import (
     DataError,
     naming,
-    refused_by_sink,
     temporary_file_for,
 )
 from headrace.io.incremental.batch_files import write_numbered
@@ -68,7 +66,8 @@ class TextOutput:
         """Write every line, alone or in a list, followed by `end`, and stage the result.
 
         The first `header_lines` are not counted as rows. `columns` finds the names of the columns
-        in the first lines of a text of this format.
+        in the first lines of a text of this format. With a generator for `lines`, a place that
+        cannot be written is refused before a row is read.
         """
         with naming(str(self.location)):
             draft = self.location.draft()
@@ -187,28 +186,6 @@ def _draft_name(location: Location, draft: Draft) -> str:
     return str(location) if draft.is_in_place else temporary_file_for(location)
 
 
-def converted(
-    rows: Iterable[Any], convert: Callable[[Any], T], place: object, writing: Writing | None
-) -> Iterator[T]:
-    """Apply `convert` to a sink's rows. One that it refuses is rejected, or else stops the run."""
-    for number, row in enumerate(each_row(rows, place), 1):
-        try:
-            result = convert(row)
-        except (ValueError, RecursionError) as error:
-            refuse_to_write(writing, row, f"{place}, row {number}", error)
-        else:
-            if writing:
-                writing.accept()
-            yield result
-
-
-def refuse_to_write(writing: Writing | None, row: object, place: str, error: Exception) -> None:
-    why = "the value is nested too deeply" if isinstance(error, RecursionError) else str(error)
-    if writing is None:
-        raise DataError(place, why) from None
-    writing.reject(row, refused_by_sink(place, why))
-
-
 def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:
     batch: list[str] = []
     size = 0
@@ -232,53 +209,3 @@ def _keeping_first(batches: Iterable[list[str]], first: list[str]) -> Iterator[l
         if len(first) < 2:
             first += batch[:100]
         yield batch
-
-
-def each_row(rows: Iterable[T], place: object) -> Iterator[T]:
-    """A sink's rows, having caught the slip of handing it a single one."""
-    _refuse_one_row(rows, place)
-    return iter(rows)
-
-
-def first_and_all(rows: Iterable[T], place: object) -> tuple[list[Any], Iterator[T | Block]]:
-    """A sink's first row in a list, if it has one, and then all of its input, with blocks whole."""
-    _refuse_one_row(rows, place)
-    items = blocks(rows)
-    for item in items:
-        if first := list(islice(item, 1)) if isinstance(item, Block) else [item]:
-            return first, chain(iter([item]), items)
-    return [], items
-
-
-def _refuse_one_row(rows: object, place: object) -> None:
-    if isinstance(rows, str | bytes | Mapping):
-        way_out = "pass [row] or, for all of its entries, .items() or .values()"
-        raise TypeError(
-            f"the sink for {place} takes an iterable of rows, not a {type(rows).__name__}: "
-            + (way_out if isinstance(rows, Mapping) else "pass [text] or text.splitlines()")
-        )
-
-
-def rendered(
-    rows: Iterable[Any],
-    render: Callable[[Any], str],
-    place: object,
-    render_block: Callable[[Block], list[str] | None] = lambda block: None,
-) -> Iterator[str | list[str]]:
-    """Apply `render` to a sink's rows, and say which row it refuses.
-
-    `render_block` gives the same for all the rows of a block, or leaves them to `render`.
-    """
-    number = 0
-    for item in each_row(rows, place):
-        if type(item) is Block and (lines := render_block(item)) is not None:
-            number += len(item)
-            yield lines
-            continue
-        for row in item if type(item) is Block else (item,):
-            number += 1
-            try:
-                line = render(row)
-            except (ValueError, RecursionError) as error:
-                refuse_to_write(None, row, f"{place}, row {number}", error)
-            yield line

@@ -36,12 +36,6 @@ class Layout:
     missing: Sequence[str] | None = None
     max_field: int = MAX_FIELD
 
-    # What only mapping jobs use, to read as Ruby does.
-    strip: str = ""
-    skip_lines: str | None = None
-    is_ruby: bool = False  # `""` differs from an empty cell, and a quote inside a cell is wrong
-    is_liberal: bool = False  # a stray quote is text
-
     def __post_init__(self) -> None:
         marks = [mark for mark in (self.quote, self.escape) if mark is not None]
         if any(len(mark) != 1 or mark in f"\r\n{self.delimiter or ''}" for mark in marks):
@@ -65,11 +59,6 @@ class Layout:
     @property
     def has_header_line(self) -> bool:
         return self.header is None or self.header is True
-
-    @property
-    def is_vouched_for(self) -> bool:
-        """Not by a mapping job, which must say `headers: true` of any file that has a header."""
-        return self.header is True and not self.is_ruby
 
     @property
     def doubts_quotes(self) -> bool:

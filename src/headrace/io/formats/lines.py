@@ -7,8 +7,9 @@ from functools import partial
 
 from headrace import Extract, Load
 from headrace.extend import Reading, source
+from headrace.io.batching import first_and_all, row_by_row
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import TextOutput, Written, rendered
+from headrace.io.output import TextOutput, Written
 from headrace.io.records.render import as_text
 from headrace.io.text import MAX_LINE, TextInput
 from headrace.io.unpack import Members
@@ -54,4 +55,7 @@ def _read(origin: TextInput, reading: Reading) -> Generator[str, None, None]:
 
 
 def _write(output: TextOutput, rows: Iterable[object]) -> Written:
-    return output.write(rendered(rows, as_text, output.location))
+    def lines() -> Iterator[str]:
+        yield from row_by_row(first_and_all(rows, output.location)[1], as_text, output.location)
+
+    return output.write(lines())

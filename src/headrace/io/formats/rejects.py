@@ -18,7 +18,7 @@ from headrace.io.formats.excel.nodes import sheet_output
 from headrace.io.formats.layout import usual_delimiter
 from headrace.io.locations import Where, locate
 from headrace.io.locations.open_file import OpenFile
-from headrace.io.output import TextOutput, Written, each_row, file_sink
+from headrace.io.output import TextOutput, Written, file_sink
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED, Misfit, file_and_line
 from headrace.io.records.render import as_mapping, as_text
 from headrace.io.records.schema import spelling
@@ -67,7 +67,7 @@ def _write(store: Store, place: str, rejects: Iterable[Rejected]) -> Written:
     columns = _Columns()
     stored = StoredBatches(place)
     with discard_on_failure(stored.discard):
-        stored.fill(map(columns.row, each_row(rejects, place)))
+        stored.fill(map(columns.row, rejects))
         names = [*columns.names, *[UNPARSED] * columns.has_unparsed, *REJECT_COLUMNS]
         written = store(names, ([row.get(name) for name in names] for row in stored))
     stored.discard()
@@ -143,7 +143,7 @@ def _cell(value: object) -> Cell | ValueError:
 
 def _as_csv(output: TextOutput, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> Written:
     joiner = Joiner(usual_delimiter(output.location))
-    line = joiner.liner()
+    line = joiner.line
     lines = (line([defused_reversibly(cell[0]) if cell else "" for cell in row]) for row in rows)
     header = joiner.header(list(map(defused_reversibly, names)))
     return output.write(chain([header], lines), end="\r\n", header_lines=1)

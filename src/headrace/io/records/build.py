@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from functools import partial
-from itertools import chain, starmap
+from itertools import chain, compress, starmap
 from operator import itemgetter
 from types import NoneType
-from typing import Any, Literal, NoReturn, TypeAlias, get_origin
+from typing import Any, Literal, NamedTuple, TypeAlias, get_origin
 
 from headrace.io.errors import excerpt
 from headrace.io.records.schema import Field, Schema, reasons
@@ -21,8 +20,8 @@ from headrace.io.records.values import CURRENCY, JsonNumber, Notation
 Batch: TypeAlias = tuple[Sequence[int], Sequence[Sequence[Any]]]  # line numbers, and columns
 Refuse: TypeAlias = Callable[[int, Sequence[Any], Sequence[str]], None]
 
-# Converts a whole column if every cell has its usual form. Otherwise it gives None or raises.
-Shortcut: TypeAlias = Callable[[Sequence[str]], Sequence[Any] | None]
+Bad: TypeAlias = dict[int, list[str]]  # The problems of each bad row, by its place in its batch.
+
 _MOST_KNOWN = 5000
 
 
@@ -49,29 +48,26 @@ def records(
     Cells are converted a column at a time, so that the loops run in C. Whatever is unusual
     is left to the schema, which decides what is valid and words the errors.
     """
-    shortcuts = [_shortcut(field, schema.notation) for field in schema.fields]
+    kind = _TextColumn if is_text else _TypedColumn
+    readers = [
+        None if position is None else kind(schema, field, header[position])
+        for field, position in zip(schema.fields, positions, strict=True)
+    ]
     currencies = _Currencies(schema, header, positions)
 
     def of_batch(lines: Sequence[int], columns: Sequence[Sequence[str]]) -> Iterator[Any]:
-        foreign = currencies.foreign(columns)
-        bad = set(foreign)
+        bad: Bad = {}
         values = [
-            [field.default() for _ in lines if field.default]
-            if position is None
-            else _column(schema, field, shortcut, columns[position], bad)
-            if is_text
-            else _typed_column(schema, field, columns[position], bad)
-            for field, position, shortcut in zip(schema.fields, positions, shortcuts, strict=True)
+            read(columns[position or 0], bad)
+            if read
+            else [field.default() for _ in lines if field.default]
+            for field, position, read in zip(schema.fields, positions, readers, strict=True)
         ]
-
-        def look_closer(n: int) -> NoReturn:
-            schema.values(header, positions, [column[n] for column in columns])
-            raise ValueError(foreign[n])
 
         def refuse_row(n: int, problems: Sequence[str]) -> None:
             refuse(lines[n], [column[n] for column in columns], problems)
 
-        return _made(schema.make, values, bad, look_closer, refuse_row)
+        return _made(schema.make, values, currencies.foreign(columns) | bad, refuse_row)
 
     return chain.from_iterable(starmap(of_batch, batches))
 
@@ -80,23 +76,24 @@ def records_from_dicts(
     schema: Schema, rows: Sequence[dict[str, Any]], refuse: Callable[[int, Sequence[str]], None]
 ) -> Iterator[Any]:
     """The same for rows of JSON's values. `refuse` is given a bad row's place among them."""
-    bad: set[int] = set()
+    bad: Bad = {}
     if len(rows) == 1 or (values := _by_column(schema, rows, bad)) is None:
-        values, bad = [rows], set(range(len(rows)))
-    return _made(schema.make, values, bad, lambda n: schema.from_mapping(rows[n]), refuse)
+        return _made(schema.from_mapping, [rows], {}, refuse)
+    return _made(schema.make, values, bad, refuse)
 
 
 def _made(
     make: Callable[..., Any],
     values: Sequence[Sequence[Any]],
-    bad: set[int],
-    look_closer: Callable[[int], Any],
+    bad: Bad,
     refuse: Callable[[int, Sequence[str]], None],
 ) -> Iterator[Any]:
-    """A record from each row of `values`; for a `bad` one, what `look_closer` gives or raises."""
     for n, row in enumerate(zip(*values, strict=True)):
+        if bad and n in bad:
+            refuse(n, bad[n])
+            continue
         try:
-            record = look_closer(n) if bad and n in bad else make(*row)
+            record = make(*row)
         except ValueError as error:
             refuse(n, reasons(error))
         else:
@@ -104,24 +101,28 @@ def _made(
 
 
 def _by_column(
-    schema: Schema, rows: Sequence[dict[str, Any]], bad: set[int]
+    schema: Schema, rows: Sequence[dict[str, Any]], bad: Bad
 ) -> list[Sequence[Any]] | None:
-    """Each field's values, unless rows may differ in the key that they have for a field."""
+    """Each field's values, unless a row lacks a key that it needs, or rows may spell one apart."""
     columns = _transposed(rows)
     if (keys := schema.keys_among(frozenset(columns or set().union(*rows)))) is None:
         return None
     values = []
     for field, key in zip(schema.fields, keys, strict=True):
+        read = _TypedColumn(schema, field, key)
         if key in columns:
-            values.append(_typed_column(schema, field, columns[key], bad))
+            values.append(read(columns[key], bad))
             continue
-        present, wrong = [n for n, row in enumerate(rows) if key in row], set[int]()
-        found = iter(_typed_column(schema, field, [rows[n][key] for n in present], wrong))
-        default = field.default or NoneType
+        present, wrong = [n for n, row in enumerate(rows) if key in row], Bad()
+        if len(present) < len(rows) and not (field.default or field.optional):
+            return None
+        found, default = (
+            iter(read([rows[n][key] for n in present], wrong)),
+            field.default or NoneType,
+        )
         values.append([next(found) if key in row else default() for row in rows])
-        bad.update(present[n] for n in wrong)
-        if not (field.default or field.optional):
-            bad.update(set(range(len(rows))).difference(present))
+        for n, problems in wrong.items():
+            bad.setdefault(present[n], []).extend(problems)
     return values
 
 
@@ -133,27 +134,6 @@ def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
         return dict(zip(keys, zip(*map(itemgetter(*keys), rows), strict=True), strict=True))
     except KeyError:
         return {}
-
-
-def _typed_column(
-    schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]
-) -> Sequence[Any]:
-    kinds, found = set(cells.kinds if type(cells) is UniformColumn else map(type, cells)), None
-    if has_gaps := field.optional and NoneType in kinds:
-        kinds.remove(NoneType)
-    if field.kind in (str, int, bool, Decimal, date, datetime) and kinds <= {field.kind}:
-        return cells
-    given = [cell for cell in cells if cell is not None] if has_gaps else cells
-    if kinds <= {JsonNumber, int} and field.kind in (float, Decimal):
-        found = _tried(partial(_finite, field.kind), given)
-    elif kinds == {float} and field.kind is float:
-        found = _tried(partial(_finite, float), given)
-    elif kinds == {str} and field.kind not in (Any, object):
-        found = _tried(_shortcut(field, schema.notation), given)
-    if found is None:
-        return _one_by_one(schema, field, cells, bad)
-    rest = iter(found)
-    return [None if cell is None else next(rest) for cell in cells] if has_gaps else found
 
 
 class _Currencies:
@@ -171,7 +151,7 @@ class _Currencies:
             and field.kind in (int, float, Decimal)
         }
 
-    def foreign(self, columns: Sequence[Sequence[Any]]) -> dict[int, str]:
+    def foreign(self, columns: Sequence[Sequence[Any]]) -> Bad:
         """The problem of each row that has another sign than the column's first."""
         problems = {}
         for position in self._signs:
@@ -179,83 +159,134 @@ class _Currencies:
                 if found := isinstance(cell, str) and CURRENCY.search(cell):
                     usual = self._signs[position] = self._signs[position] or found[0].strip()
                     if found[0].strip() != usual:
-                        problems[n] = (
+                        problems[n] = [
                             f"column {self._header[position]!r}: {excerpt(found.string)} is not in "
                             f"{usual}, as the amounts above are; read it as str, to keep the sign"
-                        )
+                        ]
         return problems
 
 
-def _column(
-    schema: Schema, field: Field, shortcut: Shortcut, cells: Sequence[str], bad: set[int]
-) -> Sequence[Any]:
-    """A column's values. The places of cells that have none are added to `bad`."""
-    has_gaps = field.optional and not all(cells)
-    if has_gaps and field.kind is str:
-        return [cell or None for cell in cells]
-    found = _tried(shortcut, list(filter(None, cells)) if has_gaps else cells)
-    if found is None:
-        return _one_by_one(schema, field, cells, bad)
-    rest = iter(found)
-    return [next(rest) if cell else None for cell in cells] if has_gaps else found
+class _Shortcut(NamedTuple):
+    """`convert` gives what the field's parser would, or raises, for cells that `are_usual`."""
+
+    convert: Callable[[Any], Any]
+    are_usual: Callable[[Sequence[Any]], object] = bool
 
 
-def _tried(shortcut: Shortcut, cells: Sequence[Any]) -> Sequence[Any] | None:
-    try:
-        return shortcut(cells)
-    except (ValueError, ArithmeticError, LookupError):
-        return None
+class _TextColumn:
+    """Gives the values of a field's cells, and adds to `bad` the problems of those with none."""
+
+    def __init__(self, schema: Schema, field: Field, name: str) -> None:
+        self._schema, self._field, self._name = schema, field, name
+        self._for_text = _shortcut(field, schema.notation)
+
+    def __call__(self, cells: Sequence[Any], bad: Bad) -> Sequence[Any]:
+        has_gaps = self._field.optional and not all(cells)
+        if self._field.kind in (str, Any, object):
+            return [cell or None for cell in cells] if has_gaps else cells
+        present = list(compress(range(len(cells)), cells)) if has_gaps else None
+        return self._converted(self._for_text, cells, present, bad)
+
+    def _converted(
+        self, shortcut: _Shortcut | None, cells: Sequence[Any], present: list[int] | None, bad: Bad
+    ) -> list[Any]:
+        """`present` gives the places of the cells that are not None, unless all are."""
+        given = cells if present is None else [cells[n] for n in present]
+        found, unusual = _quickly(shortcut, given)
+        for n in unusual:
+            try:
+                found[n] = self._schema.value(self._field, given[n])
+            except ValueError as error:
+                problem = f"column {self._name!r}: {error}"
+                bad.setdefault(present[n] if present else n, []).append(problem)
+        if present is None:
+            return found
+        whole = [None] * len(cells)
+        for n, value in zip(present, found, strict=True):
+            whole[n] = value
+        return whole
 
 
-def _one_by_one(schema: Schema, field: Field, cells: Sequence[Any], bad: set[int]) -> list[Any]:
-    values = []
-    for n, cell in enumerate(cells):
+class _TypedColumn(_TextColumn):
+    def __call__(self, cells: Sequence[Any], bad: Bad) -> Sequence[Any]:
+        kind, cells = self._field.kind, cells if isinstance(cells, list | tuple) else list(cells)
+        kinds = set(cells.kinds if type(cells) is UniformColumn else map(type, cells))
+        if has_gaps := self._field.optional and NoneType in kinds:
+            kinds.remove(NoneType)
+        if kinds <= {kind} and kind in (str, int, bool, Decimal, date, datetime):
+            return cells
+        shortcut = self._for_text if kinds == {str} else None
+        if kind in (float, Decimal) and kinds <= {JsonNumber, int, float, Decimal}:
+            convert = _as_printed if kind is Decimal and float in kinds else kind
+            shortcut = _Shortcut(convert, _are_finite)
+        present = [n for n, cell in enumerate(cells) if cell is not None] if has_gaps else None
+        return self._converted(shortcut, cells, present, bad)
+
+
+def _quickly(shortcut: _Shortcut | None, cells: Sequence[Any]) -> tuple[list[Any], Iterable[int]]:
+    """The values, and the places of the cells that are left to the field's parser."""
+    if shortcut is None or not cells:
+        return [None] * len(cells), range(len(cells))
+    convert, are_usual = shortcut
+    if not _holds(are_usual, cells):  # No shortcut takes empty text.
+        cells = [cell if _holds(are_usual, [cell]) else "" for cell in cells]
+    found, unusual, rest = list[Any](), list[int](), map(convert, cells)
+    while len(found) < len(cells):
         try:
-            values.append(schema.value(field, cell))
-        except ValueError:
-            values.append(None)
-            bad.add(n)
-    return values
+            found.extend(rest)
+        except (ValueError, ArithmeticError, LookupError):
+            unusual.append(len(found))
+            found.append(None)
+    return found, unusual
 
 
-def _shortcut(field: Field, notation: Notation) -> Shortcut:
+def _holds(test: Callable[[Sequence[Any]], object], cells: Sequence[Any]) -> object:
+    try:
+        return test(cells)
+    except (ValueError, ArithmeticError, LookupError):
+        return False
+
+
+def _shortcut(field: Field, notation: Notation) -> _Shortcut | None:
     kind = field.kind
-    if kind in (str, Any, object):
-        return lambda cells: cells
     if kind is int or (kind in (float, Decimal) and notation.decimal == "."):
-        return partial(_numbers, kind)
+        return _Shortcut(kind, _are_short_numbers if kind is float else _are_numbers)
     if kind in (date, datetime) and not notation.date_formats:
-        return partial(_dates, kind)
+        return _Shortcut(kind.fromisoformat, _are_iso)
     is_enum = isinstance(kind, type) and issubclass(kind, Enum)
     if is_enum or kind in (bool, date, datetime) or get_origin(kind) is Literal:
-        return _Repeating(field.parse)
-    return lambda cells: None
+        return _Shortcut(_Repeating(field.parse).__getitem__)
+    return None
 
 
-def _numbers(kind: Callable[[str], Any], cells: Sequence[str]) -> list[Any] | None:
-    text = "".join(cells)
+def _are_numbers(cells: Sequence[str]) -> bool:
     # Python would also read "1_000", "NaN" and "inf", and exponents that we refuse.
-    if any(mark in text for mark in "_nNeE"):
-        return None
-    return _finite(kind, cells)
+    return not any(map("".join(cells).__contains__, "_nNeE"))
 
 
-def _finite(kind: Callable[[Any], Any], cells: Sequence[Any]) -> list[Any] | None:
-    values = list(map(kind, cells))
-    return None if kind is float and not math.isfinite(sum(values)) else values
+def _are_short_numbers(cells: Sequence[str]) -> bool:
+    return _are_numbers(cells) and max(map(len, cells)) < 300
 
 
-def _dates(kind: type[date], cells: Sequence[str]) -> list[date] | None:
+def _are_finite(numbers: Sequence[Any]) -> bool:
+    return all(map(math.isfinite, numbers))
+
+
+def _as_printed(number: object) -> Decimal:
+    return Decimal(str(number))
+
+
+def _are_iso(cells: Sequence[str]) -> bool:
     # Python would also read a long number or a week, and take any mark for the T before a time.
-    if len(cells[0]) > 10:
-        text = "".join(cells)
-        is_usual = set(map(itemgetter(10), cells)) <= {"T", " "} and "W" not in text
-        if "." in text or "," in text:  # which only the seconds may have
-            is_usual = is_usual and set(map(itemgetter(13, 16), cells)) == {(":", ":")}
-            is_usual = is_usual and not re.search(r"[.,]\d{7}", " ".join(cells))
-    else:
-        is_usual = set(map(itemgetter(7), cells)) == {"-"} and max(map(len, cells)) == 10
-    return list(map(kind.fromisoformat, cells)) if is_usual else None
+    if len(cells[0]) <= 10:
+        return set(map(itemgetter(7), cells)) == {"-"} and max(map(len, cells)) == 10
+    text = "".join(cells)
+    if not set(map(itemgetter(10), cells)) <= {"T", " "} or "W" in text:
+        return False
+    if "." not in text and "," not in text:
+        return True
+    has_seconds = set(map(itemgetter(13, 16), cells)) == {(":", ":")}  # which alone have fractions
+    return has_seconds and not re.search(r"[.,]\d{7}", " ".join(cells))
 
 
 class _Repeating(dict[str, Any]):
@@ -264,12 +295,9 @@ class _Repeating(dict[str, Any]):
     def __init__(self, parse: Callable[[str], Any]) -> None:
         self._parse = parse
 
-    def __call__(self, cells: Sequence[str]) -> list[Any]:
-        if len(self) > _MOST_KNOWN:
-            self.clear()
-        return list(map(self.__getitem__, cells))
-
     def __missing__(self, text: str) -> Any:
         if not text.strip():
             raise KeyError(text)
+        if len(self) > _MOST_KNOWN:
+            self.clear()
         return self.setdefault(text, self._parse(text))

@@ -1,19 +1,15 @@
 """Take rows of any kind apart into named cells, for sinks that have columns."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from typing_extensions import is_typeddict
 
-from headrace import Rejected
-from headrace.extend import Block
-from headrace.io.errors import excerpt
+from headrace.io.errors import DataError, excerpt
 from headrace.io.records.models import is_pydantic, written_names
 from headrace.io.records.render import as_mapping, field_names
 
 Columns: TypeAlias = Sequence[str] | type
-Getter: TypeAlias = Callable[[Any], Sequence[Any]]
 
 
 class UnparsedColumn(Collection[Any]):
@@ -33,6 +29,9 @@ class UnparsedColumn(Collection[Any]):
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def __getitem__(self, n: int) -> Any:
+        return self.parse(self.texts[n]) if self.texts[n] else None
 
     def __contains__(self, value: object) -> bool:
         return value in iter(self)
@@ -63,20 +62,6 @@ def names_of(row: object) -> tuple[Any, ...]:
     return tuple(fields)
 
 
-def quick_getter(row: object, names: Sequence[Any]) -> Getter | None:
-    """A function that gives the named cells of any row of this one's type, if there is one.
-
-    For a dict it raises KeyError if a name is missing, and does not notice further keys.
-    """
-    if type(row) is dict:
-        get: Getter = itemgetter(*names)
-    elif type(row) is not Rejected and set(names) <= set(field_names(type(row)) or ()):
-        get = attrgetter(*names)
-    else:
-        return None
-    return get if len(names) > 1 else lambda row: (get(row),)
-
-
 def cells_of(row: object, names: Sequence[Any], *, selected: bool) -> Sequence[Any]:
     """The named cells of any row. Unless the user `selected` them, none may be left over."""
     fields = as_mapping(row)
@@ -99,35 +84,15 @@ def cells_of(row: object, names: Sequence[Any], *, selected: bool) -> Sequence[A
     return [fields.get(name) for name in names]
 
 
-def cell_getter(names: Sequence[Any], *, selected: bool) -> Getter:
-    """`cells_of` for row after row, which is quicker while they are of one type."""
-    usual: type | None = None
-    get: Getter | None = None
-
-    def cells(row: Any) -> Sequence[Any]:
-        nonlocal usual, get
-        if type(row) is not usual:
-            usual, get = type(row), quick_getter(row, names)
-        if get and (usual is not dict or selected or len(row) == len(names)):
-            try:
-                return get(row)
-            except KeyError:
-                pass
-        return cells_of(row, names, selected=selected)
-
-    return cells
-
-
-def columns_of(
-    block: Block, names: Sequence[Any], *, selected: bool
-) -> Sequence[Collection[Any]] | None:
-    """A block's named columns; None if it lacks one, or has others that were not `selected` out."""
-    if block.names == tuple(names):
-        return block.columns
-    columns = dict(zip(block.names, block.columns, strict=True))
-    if columns.keys() >= set(names) and (selected or len(columns) == len(names)):
-        return [columns[name] for name in names]
-    return None
+def fixed_columns(
+    columns: Sequence[Any] | None, first: Sequence[object], place: object
+) -> tuple[Sequence[Any], Callable[[Any], tuple[Sequence[Any], Sequence[Any]]]]:
+    """For a sink with a header: the `columns` or else the first row's, and how to get them."""
+    try:
+        names = columns or (names_of(first[0]) if first else ())
+    except ValueError as error:
+        raise DataError(f"{place}, row 1", str(error)) from None
+    return names, lambda row: (names, cells_of(row, names, selected=columns is not None))
 
 
 def listed(names: Sequence[object]) -> str:

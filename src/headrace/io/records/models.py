@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import date, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from typing_extensions import get_type_hints
 
@@ -12,6 +12,13 @@ from typing_extensions import get_type_hints
 _MOMENTS = dict.fromkeys(("PastDate", "FutureDate"), date) | dict.fromkeys(
     ("AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"), datetime
 )
+
+
+_PLAIN_SCHEMAS = {
+    *("model-fields", "model-field", "default", "nullable", "literal", "enum", "none", "list"),
+    *("str", "int", "float", "bool", "decimal", "date", "datetime", "time", "uuid", "bytes"),
+    *("function-before", "function-after", "no-info", "with-info"),
+}
 
 
 class ModelField(NamedTuple):
@@ -33,7 +40,7 @@ def model_fields(model: Any) -> dict[str, ModelField]:
     if is_pydantic(model):
         model.model_rebuild(_parent_namespace_depth=0)  # for a field whose class came later
         return {
-            name: ModelField(field.annotation, field.is_required(), _keys(model, name, field))
+            name: ModelField(_hint(model, name), field.is_required(), _keys(model, name, field))
             for name, field in model.model_fields.items()
         }
     hints = get_type_hints(model, localns={model.__name__: model})
@@ -46,6 +53,16 @@ def model_fields(model: Any) -> dict[str, ModelField]:
         for field in model.__attrs_attrs__
         if field.init
     }
+
+
+def _hint(model: Any, name: str) -> Any:
+    """A validator that runs before the field's type is checked must see the cell as it is."""
+    field, validators = model.model_fields[name], model.__pydantic_decorators__.field_validators
+    modes = {each.info.mode for each in validators.values() if {name, "*"} & {*each.info.fields}}
+    marks = {type(each).__name__ for each in field.metadata}
+    if modes - {"after"} or marks & {"BeforeValidator", "WrapValidator", "PlainValidator"}:
+        return object | None if type(None) in get_args(field.annotation) else object
+    return field.annotation
 
 
 def _keys(model: Any, name: str, field: Any) -> tuple[str, ...]:
@@ -63,6 +80,31 @@ def written_names(model: Any) -> tuple[str, ...]:
     plain = {n: f.serialization_alias for n, f in model.model_fields.items() if not f.exclude}
     computed = {name: field.alias for name, field in model.model_computed_fields.items()}
     return tuple(alias if by_alias and alias else n for n, alias in (plain | computed).items())
+
+
+def dumped_fields(model: Any) -> tuple[str, ...] | None:
+    """The fields of a pydantic model, if `model_dump` would give just their plain values."""
+    if not is_pydantic(model) or model.model_dump.__module__ != "pydantic.main":
+        return None
+    names = tuple(model.model_fields)
+    is_open = model.model_config.get("extra") == "allow" or model.__pydantic_root_model__
+    if is_open or written_names(model) != names or not model.__pydantic_complete__:
+        return None
+    schema = model.__pydantic_core_schema__
+    return names if _dumps_as_it_is({**schema, "type": None}) else None
+
+
+def _dumps_as_it_is(schema: object) -> bool:
+    """Whether a part of a core schema has no serializer, and no nested record or open type."""
+    if isinstance(schema, list):
+        return all(map(_dumps_as_it_is, schema))
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("serialization") or schema.get("serialization_exclude_if"):
+        return False
+    kind = schema.get("type")
+    is_known = not isinstance(kind, str) or kind in _PLAIN_SCHEMAS
+    return is_known and all(_dumps_as_it_is(v) for k, v in schema.items() if k != "metadata")
 
 
 def moment_type(hint: Any) -> Any:

@@ -6,37 +6,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, S
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from json.encoder import encode_basestring
 from numbers import Number
 from typing import Any
 from uuid import UUID
 
 from headrace import Rejected
-
-
-class JsonNull(Enum):
-    """JSON's `null` as the whole value of a database's column, where None is SQL's NULL."""
-
-    JSON_NULL = None
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-JSON_NULL = JsonNull.JSON_NULL
-
-
-class JsonString(str):
-    """A JSON string from a database. Other text that goes into a JSON column is taken for JSON."""
-
-
-class SpelledFloat(float):
-    """A JSON number whose `text`, such as 1.10, is not how Python prints it."""
-
-    text: str
+from headrace.io.records.exact import SpelledFloat
+from headrace.io.records.models import dumped_fields
 
 
 def as_text(value: Any) -> str:
@@ -99,9 +77,11 @@ def as_json(value: Any, *, allow_nan: bool = False) -> str:
             return str(Decimal(value))
         raise ValueError(f"JSON has no way to write {value}; use None for a missing number")
     if (fields := as_mapping(value)) is not None:
+        if len(by_text := {as_text(key): item for key, item in fields.items()}) < len(fields):
+            raise ValueError("a dict has two keys that are the same as text")
         members = (
-            f"{encode_basestring(as_text(key))}:{as_json(item, allow_nan=allow_nan)}"
-            for key, item in fields.items()
+            f"{encode_basestring(key)}:{as_json(item, allow_nan=allow_nan)}"
+            for key, item in by_text.items()
         )
         return f"{{{','.join(members)}}}"
     if _is_list(value):
@@ -142,13 +122,16 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple | Set) or type(value).__name__ == "Multirange"  # psycopg
 
 
-def field_names(kind: type) -> tuple[str, ...] | None:
-    """The fields of a dataclass, an attrs class or a named tuple; None for any other class."""
+def _field_names(kind: Any) -> tuple[str, ...] | None:
+    """The fields of a record class whose instances are written as their attributes are."""
     if dataclasses.is_dataclass(kind):
         return tuple(field.name for field in dataclasses.fields(kind))
     if hasattr(kind, "__attrs_attrs__"):
         return tuple(field.name for field in kind.__attrs_attrs__)
-    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else dumped_fields(kind)
+
+
+field_names: Callable[[type], tuple[str, ...] | None] = lru_cache(maxsize=256)(_field_names)
 
 
 def as_mapping(row: Any) -> Mapping[Any, Any] | None:

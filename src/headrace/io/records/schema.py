@@ -19,6 +19,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from headrace.io.errors import excerpt
 from headrace.io.records import models
 from headrace.io.records.columns import listed
+from headrace.io.records.exact import JSON_NULL
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED
 from headrace.io.records.render import field_names
 from headrace.io.records.values import JSON, MARKERS, JsonNumber, Notation, Parse, choice, untyped
@@ -232,6 +233,8 @@ class Schema:
         if type(cell) is field.kind is int:
             return cell
         is_text = field.kind in (str, Any, object)
+        if cell is JSON_NULL and field.kind not in (Any, object):  # A type has one way to be None.
+            cell = None
         if cell is None or (isinstance(cell, str) and not is_text and not cell.strip()):
             if field.optional:
                 return None

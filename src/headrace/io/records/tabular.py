@@ -13,6 +13,7 @@ from headrace.io.errors import DataError, refuse
 from headrace.io.records import origin
 from headrace.io.records.build import Batch, records, records_from_dicts
 from headrace.io.records.schema import Problems, Schema
+from headrace.io.records.types import ColumnType, note_types
 from headrace.io.records.values import JSON, Notation, untyped
 from headrace.io.replacing import FileColumn, Headers
 
@@ -75,6 +76,7 @@ class Rows:
         reading: Reading,
         *,
         is_text: bool = False,
+        types: Sequence[ColumnType] = (),
         header_at: str | None = None,
         advice: Callable[[], str] = str,
     ) -> Iterator[Any]:
@@ -101,6 +103,8 @@ class Rows:
                 return iter(())
             batches = chain([first], batches)
         Headers.of(reading).begin(file, header)
+        if types:
+            note_types(reading, header, types)
         names = list(header)
         needed = [n for n, name in enumerate(header) if self.needs(name)]
         if origin.UNPARSED in header and origin.holds_rejects(header):
@@ -117,8 +121,12 @@ class Rows:
             reading.note(FileColumn(self.file_column))
             batches = ((lines, [*columns, [file] * len(lines)]) for lines, columns in batches)
         if self.schema is None:
-            types = [str] * len(names) if is_text else None
-            return (Block(names, columns, types) for _, columns in batches)
+            known = (
+                [str] * len(names) if is_text else [*types, str][: len(names)] if types else None
+            )
+            blocks = (Block(names, columns, known) for _, columns in batches)
+            # With no rows, an empty block still tells a sink the columns.
+            return chain([Block(names, [()] * len(names), known)] if types else (), blocks)
         positions = match(self.schema, names)
         return records(self.schema, names, positions, batches, refuse_row, is_text=is_text)
 

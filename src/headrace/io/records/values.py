@@ -20,6 +20,7 @@ from headrace.io.records.render import as_text
 Parse: TypeAlias = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,9})?", re.IGNORECASE)
+_WORD = re.compile("[a-df-z]", re.IGNORECASE)
 _WHOLE = re.compile(r"([+-]?\d{1,4300})(\.00?|\.0{4,})?")  # "1.000" may be a thousand
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])|\d{8}($|T)")
 # Python reads the ".30" of "10.30" and "9:10.30" as a fraction of a second.
@@ -137,6 +138,8 @@ class Notation:
         return re.sub(mark, "", text) if is_grouped else text
 
     def _number_hint(self, text: str) -> str:
+        if self.thousands is None and self.decimal == "." and _WORD.search(text):
+            return ""  # No option would make a number of it.
         if not self.has_options:
             is_grouped = re.fullmatch(
                 r"\s*[+-]?\d{1,3}([,.'_\s]\d{2,3})*[,.'_\s]\d{3}([.,]\d+)?\s*", text

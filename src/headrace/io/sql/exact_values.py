@@ -11,42 +11,14 @@ import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from headrace.io.records.render import JSON_NULL, JsonString, SpelledFloat
+from headrace.io.records.exact import JSON_NULL, JsonString, SpelledFloat, SpelledInterval, Verbatim
 from headrace.io.records.values import json_float
 
 # PostgreSQL's text for the dates and times that Python's types cannot hold.
 BEYOND_PYTHON = re.compile(r"-?infinity|24:00:00.*|\d{4}-\d\d-\d\d.* BC|\d{5,}-\d\d-\d\d.*")
-
-
-class SpelledInterval(timedelta):
-    """An interval such as 36 hours, which to PostgreSQL is not a day and 12 hours."""
-
-    text: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.days, self.seconds, self.microseconds), vars(self)
-
-    def __repr__(self) -> str:
-        return repr(self + timedelta())
-
-
-class SpelledDatetime(datetime):
-    """One that SQLite holds as other text than we would write, which makes it another key."""
-
-    text: str | None = None  # None in the result of arithmetic
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return *super().__reduce_ex__(4), vars(self)
-
-    def __repr__(self) -> str:
-        return repr(datetime.combine(self.date(), self.timetz()))
-
-
-class Verbatim(str):
-    """The database's text for a value, where a plain `str` would be NULL or a JSON string."""
 
 
 def shortest_single(number: float) -> float:

@@ -46,7 +46,7 @@ class Column:
     sequence: str | None = None
     domain: str | None = None
     is_generated: bool = False  # so that it takes no value of ours
-    id_bits: int | None = None  # the size of its automatic ids, if a rollback does not free them
+    is_numbered: bool = False  # whether the database gives it ids
 
 
 def matching(names: Iterable[str], columns: Sequence[Column]) -> dict[str, Column]:

@@ -14,7 +14,6 @@ from headrace import Extract
 from headrace.extend import Reading, source
 from headrace.io import DataError
 from headrace.io.errors import Terms, excerpt
-from headrace.io.formats.csv.splitting import QUOTED_EMPTY
 from headrace.io.formats.csv.table import Table
 from headrace.io.formats.json.lines import JSONL_SUFFIXES, json_values, unique_keys
 from headrace.io.formats.layout import CSV_SUFFIXES, DELIMITERS, USUAL_QUOTE, Layout
@@ -25,6 +24,7 @@ from headrace.io.text import Text, TextInput
 from headrace.io.unpack import Members
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
 from headrace.jobs.mappings.resolving import Transforms, symbol
+from headrace.jobs.mappings.ruby_csv import QUOTED_EMPTY, RubyLayout, RubyRecords
 from headrace.jobs.transforms.scalars import to_float
 from headrace.jobs.transforms.times import to_date, to_datetime
 
@@ -67,7 +67,7 @@ class _JobTerms(Terms):
 def _layout(options: CsvOptions) -> Layout:
     # Only a header line can be trusted to show the separator.
     is_judged = options.headers is True and not (options.strip or options.skip_lines)
-    return Layout(
+    return RubyLayout(
         options.col_sep or (None if is_judged else ","),
         options.skip_rows,
         options.headers,
@@ -79,7 +79,6 @@ def _layout(options: CsvOptions) -> Layout:
         options.max_field,
         strip=" \t\f\v" if options.strip is True else options.strip or "",
         skip_lines=options.skip_lines,
-        is_ruby=True,
         is_liberal=options.liberal_parsing,
     )
 
@@ -125,7 +124,7 @@ def _depth(value: object) -> int:
 def _csv(
     options: CsvOptions, transforms: Transforms, text: Text, reading: Reading
 ) -> Iterator[Any]:
-    table = Table(text, layout := _layout(options), reading)
+    table = Table(text, layout := _layout(options), reading, RubyRecords)
     table.check_names()
     Headers.of(reading).begin(text.place, table.header or ())
     if table.header and table.header_line and layout.delimiter:

@@ -1,22 +1,21 @@
 """The destinations of mapping jobs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 from headrace import Load
 from headrace.io import DataError, Written, write_lines
+from headrace.io.batching import block_by_block, first_and_all, row_by_row
 from headrace.io.errors import excerpt
-from headrace.io.formats.csv.joining import Joiner
 from headrace.io.formats.json import lines as jsonl
 from headrace.io.locations import locate
-from headrace.io.output import TextOutput, first_and_all, rendered
-from headrace.io.records.columns import columns_of
+from headrace.io.output import TextOutput
 from headrace.io.records.render import as_json
 from headrace.io.replacing import csv_columns, json_columns
 from headrace.jobs.mappings.options import CsvOptions, JsonOptions, TextOptions
+from headrace.jobs.mappings.ruby_csv import RubyJoiner
 
 
 def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
@@ -31,7 +30,12 @@ def write(location: str, options: TextOptions) -> Load[Iterable[Any], Written]:
 
 def _write_with_nan(output: TextOutput, rows: Iterable[Any]) -> Written:
     return output.write(
-        rendered(rows, partial(as_json, allow_nan=True), output.location), columns=json_columns
+        row_by_row(
+            first_and_all(rows, output.location)[1],
+            partial(as_json, allow_nan=True),
+            output.location,
+        ),
+        columns=json_columns,
     )
 
 
@@ -43,13 +47,8 @@ def _write_csv(output: TextOutput, options: CsvOptions, rows: Iterable[Any]) -> 
         header = [joiner.header(labels)] if options.write_headers and labels else []
     except ValueError as error:
         raise DataError(str(output.location), str(error)) from None
-    cells, line = _taking_apart(keys), joiner.liner()
-    lines = rendered(
-        items,
-        lambda row: line(cells(row)),
-        output.location,
-        lambda block: joiner.lines(columns_of(block, keys, selected=False)),
-    )
+    take_apart = partial(_take_apart, keys)
+    lines = block_by_block(items, take_apart, lambda b: joiner.lines(b.columns), output.location)
     end = "\n" if options.row_sep == "auto" else options.row_sep
     columns = partial(csv_columns, joiner.delimiter) if header else None
     return output.write(chain(header, lines), end=end, header_lines=len(header), columns=columns)
@@ -70,7 +69,7 @@ def _columns(options: CsvOptions, first: object) -> tuple[list[str], list[str]]:
     return labels, keys
 
 
-def _joiner(options: CsvOptions, labels: list[str], *, has_rows: bool) -> Joiner:
+def _joiner(options: CsvOptions, labels: list[str], *, has_rows: bool) -> RubyJoiner:
     forced: bool | set[Any] = options.force_quotes is True
     if isinstance(options.force_quotes, list):
         forced = set(options.force_quotes)
@@ -78,30 +77,21 @@ def _joiner(options: CsvOptions, labels: list[str], *, has_rows: bool) -> Joiner
         if unknown and has_rows:
             raise ValueError(f"opts.force_quotes names {excerpt(unknown)}, which are not columns")
         forced |= {position for position, label in enumerate(labels) if label in forced}
-    separator, quote = options.col_sep or ",", options.quote_char
-    return Joiner(separator, quote, forced, options.quote_empty, options.write_nil_value)
+    separator, quote = options.col_sep or ",", options.quote_char or ""
+    return RubyJoiner(separator, quote, options.quote_empty, forced, options.write_nil_value)
 
 
-def _taking_apart(keys: list[str]) -> Callable[[Any], Sequence[Any]]:
-    width, known = len(keys), set(keys)
-    get = itemgetter(*keys) if width > 1 else None
-
-    def cells(row: Any) -> Sequence[Any]:
-        if isinstance(row, dict):
-            if get and len(row) == width:
-                try:
-                    return get(row)  # type: ignore[no-any-return]
-                except KeyError:
-                    pass
-            if unplaced := [key for key in row if key not in known]:
-                raise ValueError(
-                    f"there is no column for {excerpt(unplaced)}; list every column in opts.headers"
-                )
-            return [row.get(key) for key in keys]
-        if not isinstance(row, list | tuple):
-            raise ValueError(f"{excerpt(row)} is not a row; write it as type json or io")
-        if width and len(row) != width:
-            raise ValueError(f"the row has {len(row)} cells, for {width} columns")
-        return row
-
-    return cells
+def _take_apart(keys: list[str], row: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    if isinstance(row, dict):
+        if unplaced := [key for key in row if key not in keys]:
+            raise ValueError(
+                f"there is no column for {excerpt(unplaced)}; list every column in opts.headers"
+            )
+        row = [row.get(key) for key in keys]
+    if not isinstance(row, list | tuple):
+        raise ValueError(f"{excerpt(row)} is not a row; write it as type json or io")
+    if keys and len(row) != len(keys):
+        raise ValueError(f"the row has {len(row)} cells, for {len(keys)} columns")
+    if not row:
+        raise ValueError("the row has no columns left, and would be a blank line")
+    return keys or range(len(row)), row

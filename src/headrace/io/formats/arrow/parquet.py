@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import nullcontext
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from io import BytesIO
-from struct import unpack
-from typing import IO, TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import IO, Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import (
@@ -23,6 +22,7 @@ from headrace.extend import (
 )
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError, translated
+from headrace.io.formats.arrow.folders import partitioned_files
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Location, Sources, Where, locate
 from headrace.io.output import (
@@ -33,16 +33,14 @@ from headrace.io.output import (
 )
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.records.tabular import Rows
+from headrace.io.records.types import ColumnType
 from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
 from headrace.io.temp_storage import StoredBatches
 from headrace.io.unpack import Members
 
-if TYPE_CHECKING:
-    from headrace.io.formats.arrow.types import Kind
-
 T = TypeVar("T")
 
-_BATCH_BYTES, _GROUP_BYTES = 4 * 2**20, 16 * 2**20
+_GROUP_BYTES = 16 * 2**20
 
 
 class _Options(FileOptions, closed=True):
@@ -75,7 +73,8 @@ def read_parquet(
     [{'item': 'Tea', 'on_hand': 12}]
 
     A value that Python cannot hold as it is, such as a time in nanoseconds, makes its row a bad
-    one. If the location is a zip, `members` picks files from it and `password` opens it.
+    one. A folder is read whole, with the columns that its subfolders name, as `year=2024` does.
+    If the location is a zip, `members` picks files from it and `password` opens it.
     """
     require("pyarrow", "parquet")
     found, rows = locate(location), Rows.of(into, file_column)
@@ -112,76 +111,13 @@ def write_parquet(
     return file_sink(partial(_write, found, columns), "write_parquet", found, rejects, max_rejects)
 
 
-def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
-    from pyarrow.parquet import ParquetFile
+def _read(origin: BinaryInput, rows: Rows, reading: Reading) -> Iterator[Any]:
+    from headrace.io.formats.arrow.parquet_files import read_file
 
-    from headrace.io.formats.arrow.reading import rows_of, with_index
-
-    with origin.open(reading) as files:
-        for place, content in files:
-            with translated(partial(_damage, place)):
-                file = ParquetFile(
-                    content,
-                    pre_buffer=False,  # With these two, memory does not grow with the file.
-                    buffer_size=2**16,
-                    page_checksum_verification=True,
-                    coerce_int96_timestamp_unit="us",  # Nanoseconds end in the year 2262.
-                )
-                names = file.schema_arrow.names
-            # A rejected row keeps all of its columns, and a misfit header is shown whole.
-            needed = list(filter(rows.needs, names))
-            if reading.keeps_rejects or not rows.schema or len(needed) < len(rows.schema.fields):
-                needed = names
-            batches = _batches(file, None if needed == names else needed, place)
-            table = with_index(file.schema_arrow, file.metadata.num_rows, needed, batches)
-            yield from rows_of(*table, rows, place, reading, _intervals(file))
-
-
-def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
-    from headrace.io.formats.arrow.reading import BATCH_ROWS
-
-    with translated(partial(_damage, place)):
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            fitting = group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)
-            size = max(1, min(BATCH_ROWS, fitting))
-            for batch in file.iter_batches(size, [number], columns, use_threads=False):
-                yield batch if columns is None else batch.select(columns)
-
-
-def _intervals(file: Any) -> dict[str, Callable[[Any], list[Any]]]:
-    """How to read each column that holds Parquet's INTERVAL, which Arrow takes for bytes."""
-    paths = [leaf.path for leaf in file.schema if leaf.converted_type == "INTERVAL"]
-    return {
-        name: _durations
-        for path in paths
-        for name in file.schema_arrow.names
-        if path == name
-        or (path.startswith(f"{name}.") and file.schema_arrow.field(name).type.num_fields)
-    }
-
-
-def _durations(column: Any) -> list[timedelta | None]:
-    def duration(value: object) -> timedelta:
-        if not isinstance(value, bytes):
-            raise ValueError("it has an INTERVAL inside a list, struct or map; export that as text")
-        months, days, milliseconds = unpack("<III", value)
-        if months:
-            raise ValueError("an INTERVAL of months has no fixed length; export it as text")
-        return timedelta(days, milliseconds=milliseconds)
-
-    return [None if value is None else duration(value) for value in column.to_pylist()]
-
-
-def _damage(place: str, error: Exception) -> Exception | None:
-    import pyarrow
-
-    is_theirs = isinstance(error, pyarrow.ArrowException | UnicodeError) or (
-        type(error) is OSError and error.errno is None
-    )
-    if not is_theirs or isinstance(error, MemoryError):
-        return None
-    return DataError(place, f"this is not a Parquet file, or it is damaged or cut short ({error})")
+    for file, partition in partitioned_files(origin.location, reading):
+        with replace(origin, location=file).open(reading) as contents:
+            for place, content in contents:
+                yield from read_file(content, place, partition, rows, reading)
 
 
 def _write(
@@ -199,13 +135,20 @@ def _write(
     )
     with discard_on_failure(stored.discard):
         with writing or nullcontext():
-            stored.fill(inference.pieces(rows))
+            stored.fill(inference.blocks(rows))
+        types = inference.types()
+        if inference.count:
+            refuse_unrelated(location, types, lambda: _old_types(location, if_it_has_rows=True))
+        elif not (types or location.is_device or location.appends):
+            # A file with no columns would stop DuckDB from reading those beside it.
+            if not location.exists():
+                return Written(str(location), 0)
+            with suppress(DataError):
+                types = _old_types(location, if_it_has_rows=False)
         if not inference.count:
-            _store(schema_of(inference.kinds()), (), empty := BytesIO())
+            _store(schema_of(types), (), empty := BytesIO())
             refuse_emptying_file(location, empty.getvalue())
-        else:
-            refuse_unrelated(location, inference.kinds(), partial(_columns_in, location))
-        agreed = _agreed(inference.kinds(), takes_more=inference.takes_any_column)
+        agreed = _agreed(types, takes_more=inference.takes_any_column)
 
     def prepare(shared: dict[Any, Any]) -> None:
         draft.prepare(partial(_store, schema_of(agreed()), stored), shared)
@@ -220,21 +163,27 @@ def _write(
     return Written(name, inference.count)
 
 
-def _columns_in(location: Location) -> list[str]:
+def _old_types(location: Location, *, if_it_has_rows: bool) -> dict[str, ColumnType]:
     from pyarrow.parquet import ParquetFile
 
-    with BinaryInput(location).open() as files, translated(partial(_damage, str(location))):
+    from headrace.io.formats.arrow.parquet_files import damage
+    from headrace.io.formats.arrow.types import from_arrow_type
+
+    with BinaryInput(location).open() as files, translated(partial(damage, str(location))):
         file = ParquetFile(next(files)[1])
-        return list(file.schema_arrow.names) if file.metadata.num_rows else []
+        fields = () if if_it_has_rows and not file.metadata.num_rows else file.schema_arrow
+        return {field.name: from_arrow_type(field.type) for field in fields}
 
 
-def _agreed(kinds: dict[str, Kind], *, takes_more: bool) -> Callable[[], dict[str, Kind]]:
+def _agreed(
+    kinds: dict[str, ColumnType], *, takes_more: bool
+) -> Callable[[], dict[str, ColumnType]]:
     """Tell the other sinks of a `split_by` of our columns. The function gives what suits them all.
 
     DuckDB reads a set of files by the columns of the first. It would round 2.5 to fit its 1, and
     leave out a key that only later files have.
     """
-    common: dict[str, Kind | None] = shared_by_split().setdefault(_agreed, {})
+    common: dict[str, ColumnType | None] = shared_by_split().setdefault(_agreed, {})
     for name, kind in kinds.items():
         if (others := common.setdefault(name, kind)) is not None:
             try:

@@ -3,65 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import pyarrow as pa
 from pyarrow.compute import binary_join_element_wise
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError
-from headrace.io.formats.arrow.types import Kind, declared
+from headrace.io.formats.arrow.types import from_arrow_type
 from headrace.io.formats.header import repeated
 from headrace.io.records.build import Batch, UniformColumn
 from headrace.io.records.columns import listed
 from headrace.io.records.tabular import BadCell, ColumnWithErrors, Rows
+from headrace.io.records.types import ColumnType, declared
 
 BATCH_ROWS = 2048
+_UNNAMED_INDEX = "__index_level_0__"
 
 Convert: TypeAlias = Callable[[Any], list[Any]]  # from an array; a ValueError makes a bad cell
 
 
-def rows_of(
-    names: Sequence[str],
-    batches: Iterable[Any],
-    rows: Rows,
-    place: str,
-    reading: Reading,
-    special: Mapping[str, Convert] | None = None,
-) -> Iterator[Any]:
-    """`special` is for the columns whose Arrow type does not tell what they hold."""
-    if twice := repeated(names):
-        raise DataError(place, f"there is more than one column named {listed(twice)}")
-    if not names:
-        return iter(())
-    converters = [(special or {}).get(name) or _converter(rows, name) for name in names]
-    numbered = _numbered(names, converters, batches)
-    return rows.of_table(names, numbered, place, lambda n: f"{place}, row {n}", reading)
+class ArrowRows(NamedTuple):
+    schema: Any
+    batches: Iterable[Any]
+
+    def with_column(self, at: int, field: Any, values: Iterator[Any]) -> ArrowRows:
+        batches = (
+            batch.add_column(at, field, pa.array(islice(values, len(batch)), field.type))
+            for batch in self.batches
+        )
+        return ArrowRows(self.schema.insert(at, field), batches)
+
+    def with_pandas_index(self, count: int) -> ArrowRows:
+        """Keep an index that has a name, or that holds more than row numbers."""
+        found, names = self, self.schema.names
+        with suppress(LookupError, TypeError, ValueError):
+            (index,) = self.schema.pandas_metadata["index_columns"]
+            if index == _UNNAMED_INDEX and pa.types.is_integer(self.schema.field(index).type):
+                at = names.index(index)
+                return ArrowRows(
+                    self.schema.remove(at), (b.remove_column(at) for b in self.batches)
+                )
+            # One that counts in even steps is saved only as a note. That outlives a filter, and
+            # then no longer says which row is which.
+            name, values = index["name"], range(index["start"], index["stop"], index["step"])
+            if name is not None and str(name) not in names and len(values) == count:
+                found = self.with_column(0, pa.field(str(name), pa.int64()), iter(values))
+        return found
+
+    def read(
+        self, rows: Rows, place: str, reading: Reading, special: Mapping[str, Convert] = {}
+    ) -> Iterator[Any]:
+        """`special` is for the columns whose Arrow type does not tell what they hold."""
+        if twice := repeated(names := self.schema.names):
+            raise DataError(place, f"there is more than one column named {listed(twice)}")
+        if not names:
+            return iter(())
+        for field in self.schema:
+            if _is_period(field) and rows.needs(field.name):
+                problem = "holds pandas' periods; make them text, or use .dt.to_timestamp()"
+                raise DataError(place, f"column {field.name!r} {problem}")
+        try:
+            types = [from_arrow_type(field.type) for field in self.schema]
+        except RecursionError:
+            raise DataError(place, "its columns are nested too deeply") from None
+        converters = [special.get(name) or _converter(rows, name) for name in names]
+        numbered = _numbered(names, converters, self.batches)
+        return rows.of_table(
+            names, numbered, place, lambda n: f"{place}, row {n}", reading, types=types
+        )
 
 
-def with_index(
-    schema: Any, count: int, names: Sequence[str], batches: Iterable[Any]
-) -> tuple[Sequence[str], Iterable[Any]]:
-    """Add a named index of pandas. One that counts in even steps is saved only as a note."""
-    try:
-        (index,) = schema.pandas_metadata["index_columns"]
-        name, values = index["name"], range(index["start"], index["stop"], index["step"])
-    except (LookupError, TypeError, ValueError):
-        return names, batches
-    # The note outlives a filter, and then no longer says which row is which.
-    if name is None or str(name) in schema.names or len(values) != count:
-        return names, batches
-
-    def indexed() -> Iterator[Any]:
-        rest = iter(values)
-        for batch in batches:
-            yield batch.add_column(0, str(name), pa.array(islice(rest, len(batch)), pa.int64()))
-
-    return [str(name), *names], indexed()
+def _is_period(field: Any) -> bool:
+    """Its type is known to Arrow only once pandas has been imported."""
+    noted = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return str(getattr(field.type, "extension_name", noted)) == "pandas.period"
 
 
 def _numbered(
@@ -104,12 +125,13 @@ def _converter(rows: Rows, name: str) -> Convert:
 def _marked(convert: Convert, column: Any) -> list[Any]:
     """Spares a record's field from looking at the class of each value."""
     kind, is_a = column.type, pa.types
+    kind = kind.value_type if is_a.is_dictionary(kind) else kind
     is_plain = is_a.is_primitive(kind) or is_a.is_string(kind) or is_a.is_decimal(kind)
     values = convert(column)
     return UniformColumn(values, has_gaps=column.null_count > 0) if is_plain else values
 
 
-def _has_decimals(kind: Kind) -> bool:
+def _has_decimals(kind: ColumnType) -> bool:
     return kind.of is Decimal or any(map(_has_decimals, kind.inner.values()))
 
 
@@ -124,7 +146,12 @@ def _for_decimals(column: Any) -> list[Any]:
 
 def _values(column: Any) -> list[Any]:
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        # Rows share each value, of which a small file may hold a large one for every row.
+        used = column.indices.unique().drop_null()
+        texts = column.dictionary
+        texts = texts.cast(pa.large_string()) if pa.types.is_string_view(texts.type) else texts
+        known = dict(zip(used.to_pylist(), _values(texts.take(used)), strict=True))
+        return list(map(known.get, column.indices.to_pylist()))
     # Nanoseconds would come as pandas' type, if it is there. The cast checks that none is lost.
     if (kind := _replaced(column.type, _in_microseconds)) != column.type:
         column = column.cast(kind)

@@ -103,14 +103,13 @@ def _check_is_table(table: object) -> None:
 def _read(table: Any, rows: Rows, reading: Reading) -> Generator[Any, None, None]:
     import pyarrow
 
-    from headrace.io.formats.arrow.reading import rows_of, with_index
+    from headrace.io.formats.arrow.reading import ArrowRows
 
     _check_is_table(table := table() if callable(table) else table)
     with pyarrow.RecordBatchReader.from_stream(table) as batches:
-        found = batches.schema.names, batches
-        if batches.schema.metadata and isinstance(table, Sized):
-            found = with_index(batches.schema, len(table), *found)
-        yield from rows_of(*found, rows, type(table).__name__, reading)
+        found = ArrowRows(batches.schema, batches)
+        count = len(table) if batches.schema.metadata and isinstance(table, Sized) else -1
+        yield from found.with_pandas_index(count).read(rows, type(table).__name__, reading)
 
 
 def _collect(
@@ -122,6 +121,6 @@ def _collect(
 
     inference = SchemaInference(columns, "to_arrow", writing)
     with writing or nullcontext():
-        pieces = list(inference.pieces(rows))
-    schema = schema_of(inference.kinds())
-    return pyarrow.Table.from_batches([as_batch(piece, schema) for piece in pieces], schema)
+        examined = list(inference.blocks(rows))
+    schema = schema_of(inference.types())
+    return pyarrow.Table.from_batches([as_batch(block, schema) for block in examined], schema)

@@ -5,25 +5,23 @@ Left to itself, `pyarrow.array` turns 2.5 into 2, and drops zones and times of d
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence, Set
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from functools import reduce
 from itertools import chain, islice
 from operator import attrgetter
 from types import NoneType
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
-from typing_extensions import get_type_hints
 
-from headrace.io.records.render import as_mapping, as_text, from_numpy, is_missing
-from headrace.io.records.schema import is_record, plain_type
+from headrace.io.records import exact
+from headrace.io.records.plain import plain
+from headrace.io.records.types import ColumnType
 
-_MOST_DIGITS, _MOST_KEYS = 76, 1000
+_DEEPEST = 30  # Parquet takes up to three levels for each, and its readers stop at a hundred.
 _SIMPLE = {
     NoneType: pa.null(),
     bool: pa.bool_(),
@@ -34,135 +32,114 @@ _SIMPLE = {
     date: pa.date32(),
     time: pa.time64("us"),
     timedelta: pa.duration("us"),
+    UUID: pa.string(),
 }
-_PLAIN = {*_SIMPLE, Decimal, datetime, list, dict}
+_TAKEN = {*_SIMPLE, Decimal, datetime, list, dict} - {UUID}
+# The class of the values of each of Arrow's types, by the test for it.
+_CLASSES = {
+    "boolean": bool,
+    "integer": int,
+    "floating": float,
+    "date": date,
+    "time": time,
+    "duration": timedelta,
+    **dict.fromkeys(("string", "large_string", "string_view"), str),
+    **dict.fromkeys(("binary", "large_binary", "binary_view", "fixed_size_binary"), bytes),
+}
 
 
-class Kind(NamedTuple):
-    """What some values need."""
-
-    of: type = NoneType
-    digits: int = 0  # before the point
-    scale: int = 0  # and after it
-    zone: str | None = None
-    inner: Mapping[str, Kind] = {}  # a dict's members, or a list's items under ""
-
-    def with_(self, other: Kind) -> Kind:
-        """The kind that holds the values of both."""
-        if self.of is NoneType or other.of is NoneType:
-            return self if other.of is NoneType else other
-        both, digits = {self.of, other.of}, max(self.digits, other.digits)
-        if both == {int, Decimal} or (both == {int, float} and digits <= 15):
-            both.remove(int)
-        if len(both) > 1:
-            raise ValueError(
-                f"it holds both {self.of.__name__} and {other.of.__name__} values, and no type "
-                "keeps them all as they are; convert them first, as into= does"
-            )
-        if (self.zone is None) != (other.zone is None):
-            raise ValueError("it holds times both with and without a zone")
-        inner = dict(self.inner)
-        for name, kind in other.inner.items():
-            inner[name] = inner.get(name, Kind()).with_(kind)
-        zone = self.zone if self.zone == other.zone else "UTC"
-        return Kind(both.pop(), digits, max(self.scale, other.scale), zone, inner).checked()
-
-    def checked(self) -> Kind:
-        if self.digits + self.scale > _MOST_DIGITS:
-            raise ValueError(f"its numbers need more than {_MOST_DIGITS} digits")
-        if len(self.inner) > _MOST_KEYS:
-            raise ValueError(f"its dicts have more than {_MOST_KEYS:,} keys; make them JSON text")
-        return self
-
-    def or_else(self, declared: Kind) -> Kind:
-        """With what a record class declares, where the values do not show it."""
-        if self.of is NoneType or (self.of is int and declared.of in (float, Decimal)):
-            with suppress(ValueError):
-                return self.with_(declared)
-        inner = {n: kind.or_else(declared.inner.get(n, Kind())) for n, kind in self.inner.items()}
-        return self._replace(inner=inner)
-
-    def arrow(self) -> Any:
-        if self.of is Decimal:
-            is_narrow = self.digits + self.scale <= 38
-            return pa.decimal128(38, self.scale) if is_narrow else pa.decimal256(76, self.scale)
-        if self.of is datetime:
-            return pa.timestamp("us", self.zone)
-        if self.of is list:
-            return pa.list_(self.inner[""].arrow())
-        if self.of is dict and not self.inner:  # Parquet has no struct without members.
-            return pa.map_(pa.string(), pa.string())
-        if self.of is dict:
-            return pa.struct({name: kind.arrow() for name, kind in self.inner.items()})
-        return _SIMPLE[self.of]
+def to_arrow_type(kind: ColumnType) -> Any:
+    inner = {name: to_arrow_type(each) for name, each in kind.inner.items()}
+    if kind.of is Decimal:
+        is_narrow = kind.digits + kind.scale <= 38
+        return pa.decimal128(38, kind.scale) if is_narrow else pa.decimal256(76, kind.scale)
+    if kind.of is datetime:
+        return pa.timestamp("us", kind.zone)
+    if kind.of is list:
+        return pa.list_(inner["item"])
+    if kind.of is Mapping:
+        return pa.map_(inner["key"], inner["value"])
+    if kind.of is dict:  # Parquet has no struct without members.
+        return pa.struct(inner) if inner else pa.map_(pa.string(), pa.string())
+    return _SIMPLE[kind.of]
 
 
-def examined(values: Collection[Any]) -> tuple[list[Any], Kind]:
-    """The values as plain ones that Arrow takes, and their kind."""
-    if (types := set(map(type, values))) <= _PLAIN:
-        plain = list(values)
-    else:
-        types = set(map(type, plain := list(map(_plain, values))))
-    kind = Kind()
+def from_arrow_type(kind: Any) -> ColumnType:
+    if pa.types.is_dictionary(kind):
+        return from_arrow_type(kind.value_type)
+    if pa.types.is_decimal(kind):
+        return ColumnType(Decimal, scale=max(0, kind.scale))
+    if pa.types.is_timestamp(kind):
+        return ColumnType(datetime, zone=kind.tz)
+    if pa.types.is_map(kind):
+        key, value = map(from_arrow_type, (kind.key_type, kind.item_type))
+        return ColumnType(Mapping, inner={"key": key, "value": value})
+    if pa.types.is_struct(kind):
+        return ColumnType(dict, inner={field.name: from_arrow_type(field.type) for field in kind})
+    if hasattr(kind, "value_field"):
+        return ColumnType(list, inner={"item": from_arrow_type(kind.value_type)})
+    classes = (of for name, of in _CLASSES.items() if getattr(pa.types, f"is_{name}")(kind))
+    return ColumnType(next(classes, NoneType))
+
+
+def examined(
+    values: Collection[Any], expected: ColumnType, depth: int = 0
+) -> tuple[list[Any], ColumnType]:
+    """The values as ones that Arrow takes, and their type. `expected` tells maps from records."""
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep; make it JSON text")
+    taken = list(values)
+    if not (types := set(map(type, taken))) <= _TAKEN:
+        types = set(map(type, taken := list(map(_for_arrow, taken))))
+    kind = ColumnType()
     for of in sorted(types - {NoneType}, key=str):
-        alike = plain if len(types) == 1 else [value for value in plain if type(value) is of]
+        alike = taken if len(types) == 1 else [value for value in taken if type(value) is of]
         if of in (list, dict):
-            alike, found = _lists(alike) if of is list else _dicts(alike)
+            alike, found = (_lists if of is list else _dicts)(alike, expected, depth + 1)
             rest = iter(alike)
-            plain = [next(rest) if type(value) is of else value for value in plain]
+            taken = [next(rest) if type(value) is of else value for value in taken]
         else:
-            found = _kind_of(of, alike)
+            found = _type_of(of, alike)
         kind = kind.with_(found.checked())
-    return plain, kind
+    return taken, kind
 
 
-def _plain(value: Any) -> object:
-    if type(value) in _PLAIN:
+def _for_arrow(value: Any) -> object:
+    if type(value := plain(value)) in _TAKEN:
         return value
-    if isinstance(value, Enum):
-        return _plain(value.value)
-    if is_missing(value):
-        return None
+    if type(value) is exact.TooFine:
+        raise ValueError(f"{value} has a finer fraction of a second than a microsecond")
     if isinstance(value, datetime):
-        if getattr(value, "nanosecond", 0):
-            raise ValueError(f"{value} has a finer fraction of a second than a microsecond")
         return datetime.combine(value.date(), value.timetz())
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if (fields := as_mapping(value)) is not None:
-        return dict(fields)
-    if isinstance(value, list | tuple | Set):
-        return list(value)
-    if hasattr(value, "tolist"):
-        return _plain(from_numpy(value))
-    for base in (int, float, Decimal):
-        if isinstance(value, base):
-            return base(value)
-    return as_text(value)
+    if isinstance(value, timedelta):
+        return value + timedelta()
+    if isinstance(value, float):
+        return float(value)
+    return None if value is exact.JSON_NULL else str.__str__(str(value))
 
 
-def _kind_of(of: type, values: list[Any]) -> Kind:
+def _type_of(of: type, values: list[Any]) -> ColumnType:
     if of is int:
         least, most = min(values), max(values)
         digits = Decimal(max(-least, most)).adjusted() + 1
-        return Kind(int if least >= -(2**63) and most < 2**63 else Decimal, digits)
+        return ColumnType(int if least >= -(2**63) and most < 2**63 else Decimal, digits)
     if of is Decimal:
         if not all(map(Decimal.is_finite, values)):
             raise ValueError("a Decimal that is NaN or infinite has no Arrow type; use None")
         scale = -min(value.as_tuple().exponent for value in values)
-        return Kind(Decimal, max(0, max(map(Decimal.adjusted, values)) + 1), max(0, scale))
+        return ColumnType(Decimal, max(0, max(map(Decimal.adjusted, values)) + 1), max(0, scale))
     if of is datetime:
         zones = {id(zone): zone for zone in map(attrgetter("tzinfo"), values)}.values()
-        return reduce(Kind.with_, (Kind(datetime, zone=_zone_name(zone)) for zone in zones))
+        return reduce(
+            ColumnType.with_, (ColumnType(datetime, zone=_zone_name(zone)) for zone in zones)
+        )
     if of is time and any(value.tzinfo for value in values):
         raise ValueError("a time of day would lose its zone; make it text")
     if of is timedelta and max(map(abs, values)) >= timedelta(microseconds=2**63):
         raise ValueError("a duration is too long")
     if of is str:
         "".join(values).encode()  # refuses half of a surrogate pair
-    return Kind(of)
+    return ColumnType(of)
 
 
 def _zone_name(zone: Any) -> str | None:
@@ -174,38 +151,34 @@ def _zone_name(zone: Any) -> str | None:
         return "UTC"
 
 
-def _lists(lists: list[Any]) -> tuple[list[Any], Kind]:
-    items, kind = examined(list(chain.from_iterable(lists)))
+def _lists(lists: list[Any], expected: ColumnType, depth: int) -> tuple[list[Any], ColumnType]:
+    items, kind = _inside(chain.from_iterable(lists), expected, "item", depth)
     rest = iter(items)
-    return [list(islice(rest, len(each))) for each in lists], Kind(list, inner={"": kind})
+    return [list(islice(rest, len(each))) for each in lists], ColumnType(list, inner={"item": kind})
 
 
-def _dicts(dicts: list[Any]) -> tuple[list[Any], Kind]:
-    inner = dict.fromkeys(chain.from_iterable(dicts), Kind())
-    if not all(isinstance(key, str) for key in inner):
-        raise ValueError("the keys of a dict must be text")
-    Kind(dict, inner=inner).checked()
-    plain: list[dict[str, Any]] = [{} for _ in dicts]
+def _dicts(dicts: list[Any], expected: ColumnType, depth: int) -> tuple[list[Any], ColumnType]:
+    inner = dict.fromkeys(chain.from_iterable(dicts), ColumnType())
+    if inner and (expected.of is Mapping or not all(isinstance(key, str) for key in inner)):
+        return _maps(dicts, expected, depth)
+    ColumnType(dict, inner=inner).checked()
+    taken: list[dict[str, Any]] = [{} for _ in dicts]
     for key in inner:
-        members, inner[key] = examined([each.get(key) for each in dicts])
-        for each, member in zip(plain, members, strict=True):
+        members, inner[key] = _inside((each.get(key) for each in dicts), expected, key, depth)
+        for each, member in zip(taken, members, strict=True):
             each[key] = member
-    return plain, Kind(dict, inner=inner)
+    return taken, ColumnType(dict, inner=inner)
 
 
-def declared(hint: Any, around: tuple[type, ...] = ()) -> Kind:
-    """The kind that a type hint promises, as far as it tells."""
-    hint, _ = plain_type(hint)
-    origin, args = get_origin(hint) or hint, get_args(hint)
-    with suppress(ValueError, NameError):
-        if origin is Literal or (isinstance(origin, type) and issubclass(origin, Enum)):
-            return examined(args or list(hint))[1]
-        if is_record(hint) and hint not in around:
-            fields = getattr(hint, "model_fields", None)
-            hints = {n: f.annotation for n, f in fields.items()} if fields else get_type_hints(hint)
-            return Kind(dict, inner={n: declared(h, (*around, hint)) for n, h in hints.items()})
-    if origin in (list, tuple, set, frozenset, Sequence):
-        return Kind(list, inner={"": declared(args[0], around) if args else Kind()})
-    if origin is UUID:
-        return Kind(str)
-    return Kind(origin) if origin in _PLAIN else Kind()
+def _maps(dicts: list[Any], expected: ColumnType, depth: int) -> tuple[list[Any], ColumnType]:
+    keys, key = _inside(chain.from_iterable(dicts), expected, "key", depth)
+    values, value = _inside(chain.from_iterable(map(dict.values, dicts)), expected, "value", depth)
+    if None in keys:
+        raise ValueError("the key of a dict cannot be None")
+    pairs = zip(keys, values, strict=True)
+    kind = ColumnType(Mapping, inner={"key": key, "value": value})
+    return [list(islice(pairs, len(each))) for each in dicts], kind
+
+
+def _inside(values: Any, outer: ColumnType, name: str, depth: int) -> tuple[list[Any], ColumnType]:
+    return examined(list(values), outer.inner.get(name, ColumnType()), depth)

@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from itertools import compress
 from operator import itemgetter, not_
 
-from headrace.io.formats.csv.splitting import QUOTED_EMPTY
-
 # Stand-ins for a delimiter outside quotes, and for what is inside them.
 _CUT, _HOLE = "\x1f", "\0"
 
 
 def cut_into_columns(
-    block: str, width: int, delimiter: str, quote: str | None, *, spaced: bool, ruby: bool
+    block: str, width: int, delimiter: str, quote: str | None, *, spaced: bool, empty: str | None
 ) -> list[list[str]] | None:
-    """The columns, if each line of the block is a sound record of `width` cells."""
+    """The columns, if each line of the block is a sound record of `width` cells.
+
+    `empty` stands for the cell `""`, if that is to be told from a cell with nothing in it.
+    """
     if "\r" in block:
         block = block.replace("\r\n", "\n").replace("\r", "\n")
     if not block.endswith("\n"):
@@ -26,12 +27,12 @@ def cut_into_columns(
     if not spaced and (quote is None or quote not in block):
         return _columns(block, width, delimiter)
     if quote and block[0] == quote and (columns := _all_quoted(block, width, delimiter, quote)):
-        return [_as_quoted_empty(column, "") for column in columns] if ruby else columns
-    if (found := _unquoted(block, delimiter, quote, spaced, ruby)) is None:
+        return columns if empty is None else [_replaced(column, "", empty) for column in columns]
+    if (found := _unquoted(block, delimiter, quote, spaced, empty is not None)) is None:
         return None
     text, cut = found
-    if (columns := _columns(text, width, cut)) and _HOLE in text:
-        return [_as_quoted_empty(column, _HOLE) for column in columns]
+    if (columns := _columns(text, width, cut)) and empty is not None and _HOLE in text:
+        return [_replaced(column, _HOLE, empty) for column in columns]
     return columns
 
 
@@ -60,9 +61,9 @@ def _all_quoted(block: str, width: int, delimiter: str, quote: str) -> list[list
 
 
 def _unquoted(
-    block: str, delimiter: str, quote: str | None, spaced: bool, ruby: bool
+    block: str, delimiter: str, quote: str | None, spaced: bool, has_holes: bool
 ) -> tuple[str, str] | None:
-    """The lines without quotes, and what parts their cells. With `ruby`, "" becomes a `_HOLE`."""
+    """The lines without quotes, and what parts their cells. A `_HOLE` may stand for `""`."""
     parts = f"\n{block}".split(quote) if quote else [f"\n{block}"]
     quoted = "".join(parts[1::2])
     if _CUT in block or _HOLE in block or len(parts) % 2 == 0 or "\n" in quoted:
@@ -77,7 +78,7 @@ def _unquoted(
     between = list(filter(None, outside))
     if not {*map(itemgetter(0), between), *map(itemgetter(-1), between)} <= {cut, "\n"}:
         return None
-    if ruby and not all(inside := parts[1::2]):
+    if has_holes and not all(inside := parts[1::2]):
         for n in compress(range(len(inside)), map(not_, inside)):
             parts[2 * n + 1] = _HOLE if outside[n] and outside[n + 1] else ""
     parts[::2] = (
@@ -86,8 +87,8 @@ def _unquoted(
     return "".join(parts)[1:], cut
 
 
-def _as_quoted_empty(column: list[str], mark: str) -> list[str]:
-    return [QUOTED_EMPTY if cell == mark else cell for cell in column] if mark in column else column
+def _replaced(column: list[str], mark: str, new: str) -> list[str]:
+    return [new if cell == mark else cell for cell in column] if mark in column else column
 
 
 def may_have_blank_rows(columns: Sequence[Sequence[str]]) -> bool:

@@ -8,13 +8,9 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
-def defused(value: object) -> object:
+def defused(value: object) -> str:
     """Put an apostrophe before text that a spreadsheet would run."""
-    try:
-        text = as_text(value)
-    except ValueError:
-        return value  # to be refused along with its row's number
-    return f"'{text}" if _would_run(text) else text
+    return f"'{text}" if _would_run(text := as_text(value)) else text
 
 
 def defused_reversibly(text: str) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
-from headrace.extend import Reading, RejectsSink, source
+from headrace.extend import Block, Reading, RejectsSink, source
+from headrace.io.batching import block_by_block, first_and_all
 from headrace.io.errors import DataError
 from headrace.io.formats.csv.formulas import defused, restored
 from headrace.io.formats.csv.joining import Joiner
@@ -24,8 +24,8 @@ from headrace.io.formats.layout import (
 )
 from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import TextOutput, Written, first_and_all, rendered
-from headrace.io.records.columns import Columns, cell_getter, column_names, columns_of, names_of
+from headrace.io.output import TextOutput, Written
+from headrace.io.records.columns import Columns, column_names, fixed_columns
 from headrace.io.records.origin import holds_rejects
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
@@ -201,24 +201,16 @@ def _write(
     spreadsheet: bool,
     rows: Iterable[object],
 ) -> Written:
-    first, items = first_and_all(rows, output.location)
-    try:
-        names = columns or (names_of(first[0]) if first else ())
-        header = (
-            [joiner.header(list(map(defused, names)) if spreadsheet else names)] if names else []
-        )
-    except ValueError as error:
-        raise DataError(f"{output.location}, row 1", str(error)) from None
-    selected, line = columns is not None, joiner.liner()
-    cells = cell_getter(names, selected=selected)
-    if spreadsheet:
-        lines = rendered(items, lambda row: line(list(map(defused, cells(row)))), output.location)
-    else:
-        lines = rendered(
-            items,
-            lambda row: line(cells(row)),
-            output.location,
-            lambda block: joiner.lines(columns_of(block, names, selected=selected)),
-        )
+    def lines_of(block: Block) -> list[str]:
+        columns = block.columns
+        return joiner.lines([[*map(defused, each)] for each in columns] if spreadsheet else columns)
+
+    def lines() -> Iterator[str | list[str]]:
+        first, items = first_and_all(rows, output.location)
+        names, take_apart = fixed_columns(columns, first, output.location)
+        if names:
+            yield joiner.header([*map(defused, names)] if spreadsheet else names)
+        yield from block_by_block(items, take_apart, lines_of, output.location)
+
     end, find_columns = "\r\n" if spreadsheet else "\n", partial(csv_columns, joiner.delimiter)
-    return output.write(chain(header, lines), end=end, header_lines=1, columns=find_columns)
+    return output.write(lines(), end=end, header_lines=1, columns=find_columns)

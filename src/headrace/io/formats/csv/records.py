@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -42,6 +41,9 @@ class Records:
     """Settles the delimiter as it is made. `width` is to be set once it is known."""
 
     width: int | None = None
+    # For a dialect to change.
+    quoted_empty: str | None = None  # what `""` reads as, if that is not any empty text
+    may_be_spaced = may_be_cut_whole = can_vouch = True
 
     def __init__(self, text: Text, layout: Layout, reading: Reading) -> None:
         self._text, self._layout, self._reading = text, layout, reading
@@ -56,14 +58,17 @@ class Records:
             reading.skip("skip_rows")
         self._judge()
         self._blank = self.delimiter + _SPACES
-        self._is_usual = len(self.delimiter) == 1 and not (
-            layout.strip or layout.skip_lines or self.is_undivided
+        self._is_usual = (
+            len(self.delimiter) == 1 and self.may_be_cut_whole and not self.is_undivided
         )
         self._plain_length = layout.max_field if self._is_usual and not self.is_spaced else 0
         self._marks = [mark for mark in (layout.quote, layout.escape) if mark is not None]
-        kind = QuickSplitter if QuickSplitter.knows(layout) else Splitter
-        self._split = kind(iter(self._next_line, ""), layout, self.delimiter, self.is_spaced)
+        self._split = self._splitter(iter(self._next_line, ""))
         self._first = self._length = self._openings = 0
+
+    def _splitter(self, more: Iterator[str]) -> Callable[[str], list[str]]:
+        kind = Splitter if self._layout.escape else QuickSplitter
+        return kind(more, self._layout, self.delimiter, self.is_spaced)
 
     def cells(self, number: int, line: str) -> list[str] | BadLine | None:
         """The record that starts with this line; None if the line is skipped."""
@@ -101,7 +106,7 @@ class Records:
             self.delimiter,
             layout.quote,
             spaced=self.is_spaced,
-            ruby=layout.is_ruby,
+            empty=self.quoted_empty,
         )
         return None if columns is None or may_have_blank_rows(columns) else columns
 
@@ -111,7 +116,8 @@ class Records:
     def peek(self) -> list[tuple[int, str, list[str]]]:
         """The next lines, each with its number and its cells, without taking them."""
         taken, length, found = [], 0, []
-        split = Splitter(iter(()), replace(self._layout, is_liberal=True), self.delimiter, True)
+        split = Splitter(iter(()), self._layout, self.delimiter, spaced=True)
+        split.is_liberal = True
         with suppress(BadSyntax):
             for number, line in islice(self.lines, _PEEK_LINES):
                 taken.append((number, line))
@@ -140,19 +146,15 @@ class Records:
             return
         if not may_be_a_table(start, delimiter):
             raise DataError(place, problem)
-        if not self._layout.is_vouched_for:
-            can_vouch = self._layout.header is None and not self._layout.is_ruby
+        if not (self.can_vouch and self._layout.header is True):
+            can_vouch = self.can_vouch and self._layout.header is None
             advice = f"; if it is a table after all, {self._text.advice('header', True)}"
             raise DataError(place, problem + advice * can_vouch)
 
     def _is_skipped(self, line: str, blank: str) -> bool:
-        if not line.strip(blank):
+        if is_blank := not line.strip(blank):
             self._reading.skip("blank")
-        elif self._layout.skip_lines and self._layout.skip_lines in line:
-            self._reading.skip("skip_lines")
-        else:
-            return False
-        return True
+        return is_blank
 
     def _is_plain(self, text: str) -> bool:
         """Whether `str.split` will do, which is far quicker than a parser."""
@@ -214,10 +216,10 @@ class Records:
         }[error.kind]
         if not layout.escape and any(f"\\{layout.quote}" in line for line in self.spanned):
             return f"{cause}; its quotes seem to be escaped: {advice('escape', chr(92))}"
-        if layout.is_ruby and error.kind != "unclosed":
-            spaces = ", or opts.strip if only spaces come before it" * (error.kind == "inside cell")
-            return f"{cause}; set opts.liberal_parsing to keep it as text{spaces}; or, {as_text}"
-        return f"{cause}; {as_text}"
+        return f"{cause}; {self._ways_out(error, as_text)}"
+
+    def _ways_out(self, error: BadSyntax, as_text: str) -> str:
+        return as_text
 
     def _check_joining(self, number: int) -> None:
         count, width = self.lines.next_number - number, self.width or 0
@@ -260,7 +262,7 @@ class Records:
             self.is_undivided = not likely and self._layout.has_header_line
             self.delimiter = likely[0] if likely else usual_delimiter(self._text.place)
         gaps = outside.rstrip().rstrip(self.delimiter).split(self.delimiter)[1:]
-        if self._layout.has_header_line and gaps and not self._layout.strip:
+        if self._layout.has_header_line and gaps and self.may_be_spaced:
             self.is_spaced = all(gap.startswith(" ") for gap in gaps)
 
     def _is_content(self, numbered: tuple[int, str]) -> bool:

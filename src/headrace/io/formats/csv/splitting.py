@@ -18,23 +18,19 @@ class BadSyntax(Exception):
         self.kind = kind
 
 
-class _QuotedEmpty(str):
-    __slots__ = ()
-
-
-#: The cell `""`, which Ruby reads as text, whereas a cell with nothing in it is nil.
-QUOTED_EMPTY: str = _QuotedEmpty()
-
-
 class Splitter:
     """Reads any layout. Given a record's first line, it takes the others from `more`."""
+
+    quoted_empty = ""  # what `""` reads as
+    strip = ""  # the characters to drop around a cell
+    is_liberal = False  # whether text after a closing quote is kept, rather than refused
 
     def __init__(self, more: Iterator[str], layout: Layout, delimiter: str, spaced: bool) -> None:
         self._more, self._layout, self._delimiter = more, layout, delimiter
         quote, escape = (re.escape(mark or "") for mark in (layout.quote, layout.escape))
         ends = f"{re.escape(delimiter)}|[\r\n]"
         pair = f"{escape}(?:\r\n|.)|" if escape else ""
-        leading = re.escape(" " if spaced else layout.strip)
+        leading = re.escape(" " if spaced else self.strip)
         self._leading = re.compile(f"(?:(?!{ends})[{leading}])*" if leading else "")
         first = re.escape(delimiter[0])
         self._bare = re.compile(f"(?s:[^\r\n{first}{escape}]++|{pair}(?!{ends}).)*+")
@@ -53,14 +49,15 @@ class Splitter:
                 cell, line, at = self._quoted_cell(line, at + 1, quote)
             else:
                 cell, line, at = self._bare_cell(line, at)
-                if quote and quote in cell and self._layout.is_ruby and not self._layout.is_liberal:
-                    raise BadSyntax("inside cell")
-                cell = self._unescape(cell) if self._layout.escape else cell
+                cell = self._finished(cell)
             self._check_length(len(cell))
             cells.append(cell)
             if not line.startswith(self._delimiter, at):
                 return cells
             at += len(self._delimiter)
+
+    def _finished(self, bare_cell: str) -> str:
+        return self._unescape(bare_cell) if self._layout.escape else bare_cell
 
     def _bare_cell(self, line: str, start: int) -> tuple[str, str, int]:
         parts = [line[start : (end := _end(self._bare, line, start))]]
@@ -68,7 +65,7 @@ class Splitter:
         while end == len(line) and parts[-1].endswith(("\r", "\n")):
             line = next(self._more, "")
             parts.append(line[: (end := _end(self._bare, line, 0))])
-        return "".join(parts).rstrip(self._layout.strip), line, end
+        return "".join(parts).rstrip(self.strip), line, end
 
     def _quoted_cell(self, line: str, start: int, quote: str) -> tuple[str, str, int]:
         parts, length = [], 0
@@ -82,11 +79,11 @@ class Splitter:
         text = "".join([*parts, line[start:end]])
         after, line, end = self._bare_cell(line, end + 1)
         if after:
-            if not self._layout.is_liberal:
+            if not self.is_liberal:
                 raise BadSyntax("after quote")
             return f"{quote}{text}{quote}{after}", line, end
         text = self._unquote(text) if self._layout.escape else text.replace(quote * 2, quote)
-        return text or (QUOTED_EMPTY if self._layout.is_ruby else ""), line, end
+        return text or self.quoted_empty, line, end
 
     def _check_length(self, length: int) -> None:
         if length > self._layout.max_field:
@@ -114,10 +111,6 @@ class QuickSplitter:
             skipinitialspace=spaced,
             strict=True,
         )
-
-    @staticmethod
-    def knows(layout: Layout) -> bool:
-        return not (layout.is_ruby or layout.escape)
 
     def __call__(self, line: str) -> list[str]:
         self._first.append(line)

@@ -29,9 +29,11 @@ class Table:
     #: Whether the reader has no use for values in the unnamed columns at the end of the header.
     ignores_unnamed = False
 
-    def __init__(self, text: Text, layout: Layout, reading: Reading) -> None:
+    def __init__(
+        self, text: Text, layout: Layout, reading: Reading, dialect: type[Records] = Records
+    ) -> None:
         self._text, self._layout, self._reading = text, layout, reading
-        self._records = Records(text, layout, reading)
+        self._records = dialect(text, layout, reading)
         self._missing = frozenset(layout.missing or ())
         self.header_line = 0
         self.header: list[str] | None = None

@@ -4,10 +4,10 @@ import math
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from typing import Any, TypeAlias
 
-from headrace.io.records.render import as_text, from_numpy, is_missing
+from headrace.io.records.plain import plain
+from headrace.io.records.render import as_text
 
 Cell: TypeAlias = str | bool | tuple[float, str] | None  # a number goes with its format
 
@@ -22,12 +22,8 @@ _BADLY_ESCAPED = re.compile(r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\0-\x08\x0b-\x
 def as_cell(value: Any) -> Cell:
     if type(value) is str:
         return _text(value)
-    if value is None or isinstance(value, bool):
+    if (value := plain(value)) is None or isinstance(value, bool):
         return value
-    if isinstance(value, Enum):
-        return as_cell(value.value)
-    if is_missing(value):
-        return None
     if isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(f"a workbook has no way to write {value}; use None for no number")
@@ -40,7 +36,7 @@ def as_cell(value: Any) -> Cell:
             return float(value), f"0.{'0' * -int(exponent)}".rstrip(".")
     if isinstance(value, date | time | timedelta) and (moment := _moment(value)):
         return moment
-    return as_cell(from_numpy(value)) if hasattr(value, "tolist") else _text(as_text(value))
+    return _text(as_text(value))
 
 
 def _text(text: str) -> str:
@@ -52,7 +48,7 @@ def _text(text: str) -> str:
 
 
 def _moment(value: date | time | timedelta) -> tuple[float, str] | None:
-    if getattr(value, "tzinfo", None) or getattr(value, "nanosecond", 0):
+    if getattr(value, "tzinfo", None):
         return None
     if isinstance(value, timedelta):
         since, shown = value, "[h]:mm:ss"

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Block, Reading, RejectsSink, Writing, require, source
+from headrace.io.batching import block_by_block, first_and_all
 from headrace.io.binary import BinaryInput
 from headrace.io.errors import DataError
 from headrace.io.formats.excel.cells import Cell, as_cell
 from headrace.io.formats.layout import Layout
 from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import Written, check_takes_bytes, converted, file_sink, first_and_all
-from headrace.io.records.columns import Columns, cell_getter, column_names, listed, names_of
+from headrace.io.output import Written, check_takes_bytes, file_sink
+from headrace.io.records.columns import Columns, column_names, fixed_columns, listed
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.unpack import Members
@@ -192,26 +193,22 @@ def _write(
     writing: Writing | None = None,
 ) -> Written:
     first, items = first_and_all(rows, output)
-    try:
-        names = columns or (names_of(first[0]) if first else ())
-    except ValueError as error:
-        raise DataError(f"{output}, row 1", str(error)) from None
-    get = cell_getter(names, selected=columns is not None)
+    names, take_apart = fixed_columns(columns, first, output)
 
-    def cells() -> Generator[list[Cell], None, None]:
-        each = (row for item in items for row in (item if type(item) is Block else (item,)))
+    def cells() -> Generator[Sequence[Cell], None, None]:
         with writing or nullcontext():
-            yield from converted(each, partial(_cells, names, get), output, writing)
+            for rows_of_cells in block_by_block(items, take_apart, _cells, output, writing):
+                yield from rows_of_cells
 
     with closing(cells()) as rows_of_cells:
         return output.write(names, rows_of_cells)
 
 
-def _cells(names: Sequence[str], get: Callable[[Any], Sequence[Any]], row: object) -> list[Cell]:
-    cells: list[Cell] = []
-    for value in get(row):
+def _cells(block: Block) -> Iterator[Sequence[Cell]]:
+    columns = []
+    for name, column in zip(block.names, block.columns, strict=True):
         try:
-            cells.append(as_cell(value))
+            columns.append(list(map(as_cell, column)))
         except ValueError as error:
-            raise ValueError(f"column {names[len(cells)]!r}: {error}") from None
-    return cells
+            raise ValueError(f"column {name!r}: {error}") from None
+    return zip(*columns, strict=True)

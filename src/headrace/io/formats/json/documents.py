@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from headrace import Extract, Load, RetryConfig
 from headrace.extend import Reading, RejectsSink, Writing, source
+from headrace.io.batching import first_and_all, row_by_row
 from headrace.io.errors import DataError, excerpt, is_transient
 from headrace.io.formats.json.lines import (
     UNREADABLE,
@@ -26,7 +27,7 @@ from headrace.io.formats.json.rendering import json_renderer
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Url, Where, locate
 from headrace.io.locations.pages import Page
-from headrace.io.output import TextOutput, Written, converted, file_sink
+from headrace.io.output import TextOutput, Written, file_sink
 from headrace.io.records.columns import listed
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import untyped
@@ -312,7 +313,8 @@ def _advice(body: object) -> str:
 def _write(output: TextOutput, rows: Iterable[object], writing: Writing | None = None) -> Written:
     def lines() -> Generator[str, None, None]:
         with writing or nullcontext():
-            texts = converted(rows, json_renderer(), output.location, writing)
+            first, items = first_and_all(rows, output.location)
+            texts = row_by_row(items, json_renderer(*first), output.location, writing)
             if (held := next(texts, None)) is None:
                 yield "[]"
                 return

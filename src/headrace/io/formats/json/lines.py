@@ -11,12 +11,13 @@ from typing import Any, NoReturn, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Reading, RejectsSink, source
+from headrace.io.batching import first_and_all, row_by_row
 from headrace.io.errors import excerpt, refuse
 from headrace.io.formats.json.rendering import json_renderer
 from headrace.io.formats.numbered_lines import NumberedLines
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Where, locate
-from headrace.io.output import TextOutput, Written, first_and_all, rendered
+from headrace.io.output import TextOutput, Written
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
 from headrace.io.replacing import json_columns
@@ -193,7 +194,8 @@ def refuse_non_object(reading: Reading, value: object, place: str) -> None:
 
 
 def write_rows(output: TextOutput, rows: Iterable[object]) -> Written:
-    first, items = first_and_all(rows, output.location)
-    return output.write(
-        rendered(items, json_renderer(*first), output.location), columns=json_columns
-    )
+    def lines() -> Iterator[str]:
+        first, items = first_and_all(rows, output.location)
+        yield from row_by_row(items, json_renderer(*first), output.location)
+
+    return output.write(lines(), columns=json_columns)

@@ -39,7 +39,6 @@ class Dialect(ABC):
         self.database = database
         self.connection = connection
         self._pinned: dict[TableId, tuple[set[str], set[str]]] = {}
-        self.can_undo = True  # whether rows may be tried, taken back and tried again
         self.highest: dict[str, int] = {}  # the ids that each sequence has yet to follow
 
     def run(self, statement: str, parameters: Any = ()) -> Any:
@@ -83,9 +82,26 @@ class Dialect(ABC):
         )
         return self.family != "sqlite" and self.run(query, table.id).first() is not None
 
-    def has_rolled_back(self) -> bool:
-        """Whether a refusal has ended the whole transaction."""
-        return False
+    def begin_batch(self) -> None:
+        self.run("SAVEPOINT batch")
+
+    def end_batch(self) -> None:
+        self.run("RELEASE SAVEPOINT batch")
+
+    def undo_batch(self) -> str | None:
+        """Gives why the write cannot go on after a refusal, if it cannot."""
+        self.run("ROLLBACK TO SAVEPOINT batch")
+        return None
+
+    def repeats(
+        self, table: SqlTable, columns: Sequence[Column], cells: Sequence[Collection[Any]]
+    ) -> list[int]:
+        """The places of rows that repeat a unique value, if that is quick to find out."""
+        return []
+
+    def defined_type(self, definition: Any) -> SqlType | None:
+        """The type that `read_sql` has noted of a column in another database of this family."""
+        return None
 
     def create(self, name: str, definition: str, columns: Sequence[str]) -> None:
         self.run(f"CREATE TABLE IF NOT EXISTS {name} ({definition})")
@@ -106,7 +122,7 @@ class Dialect(ABC):
         own, *wider = self.type_choices(column)
         if column.name in fixed or column.is_generated:
             return [own]
-        is_key = column.name in keys or column.id_bits
+        is_key = column.name in keys or column.is_numbered
         return [own, *(each for each in wider if not is_key or each.holds == own.holds)]
 
     @contextmanager

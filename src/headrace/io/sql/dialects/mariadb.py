@@ -39,21 +39,9 @@ _TYPES: dict[str, TypeFamily] = {
 # Those that are not an IntegrityError or a DataError: a subquery of many rows (see `on_conflict`),
 # bad values, no default, a view's check, a bad geometry, no partition, SIGNAL, overflow, CHECK.
 _ROW_ERRORS = {1242, 1292, 1364, 1367, 1369, 1416, 1526, 1644, 1690, 3819, 4025}
-_NO_SUCH_TABLE = 1146
+_NO_SUCH_TABLE, _NO_SAVEPOINTS, _NOT_ROLLED_BACK = 1146, 1178, 1196
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _THE_TABLE = "table_schema = %s AND table_name = %s"
-
-# What a trigger may name, with what that runs in turn. NULL if it cannot roll back, or is hidden.
-_BODIES = """
-SELECT event_object_table, action_statement FROM information_schema.triggers
-WHERE trigger_schema {0} UNION ALL
-SELECT routine_name, routine_definition FROM information_schema.routines
-WHERE routine_schema {0} UNION ALL
-SELECT table_name, NULLIF(view_definition, '') FROM information_schema.views
-WHERE table_schema {0} UNION ALL
-SELECT table_name, NULL FROM information_schema.tables
-JOIN information_schema.engines USING (engine) WHERE table_schema {0} AND transactions <> 'YES'
-""".format("NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')")
 
 
 class MariaDB(Dialect):
@@ -106,27 +94,34 @@ class MariaDB(Dialect):
                     not_null and not has_default,
                     makes_up,
                     is_generated=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
-                    id_bits=_BITS.get(base, 64) if "auto_increment" in extra else None,
+                    is_numbered="auto_increment" in extra,
                 )
             )
-        stores = frozenset(self._stores(found))
-        self.can_undo = self.can_undo and all(map(self._triggers_roll_back, stores))
-        return SqlTable(found, columns, stores)
+        return SqlTable(found, columns, frozenset(self._stores(found)))
 
-    def _triggers_roll_back(self, table: TableId) -> bool:
-        """Not if they may reach MyISAM, which keeps each try, or Aria, which has no savepoints."""
-        query = (
-            "SELECT action_statement FROM information_schema.triggers "
-            "WHERE event_object_schema = %s AND event_object_table = %s"
-        )
-        reached = self.run(query, table).scalars().all()
-        others = set(self.run(_BODIES)) if reached else set()
-        while reached:
-            if not (body := reached.pop()):
-                return False
-            others -= (named := {each for each in others if mentions(body, each[0])})
-            reached += [each[1] for each in named]
-        return True
+    def defined_type(self, definition: Any) -> SqlType | None:
+        return self.type_choices(Column("", _column_type(*definition), False))[0]
+
+    def begin_batch(self) -> None:
+        from sqlalchemy.exc import DBAPIError
+
+        self._has_savepoint = True
+        try:
+            super().begin_batch()
+        except DBAPIError as error:  # A trigger has written to an Aria table.
+            if error.orig is None or error.orig.args[0] != _NO_SAVEPOINTS:
+                raise
+            self._has_savepoint = False
+
+    def end_batch(self) -> None:
+        """The next savepoint of its name takes its place."""
+
+    def undo_batch(self) -> str | None:
+        if self._has_savepoint:
+            super().undo_batch()
+            if _NOT_ROLLED_BACK not in [code for _, code, _ in self.run("SHOW WARNINGS")]:
+                return None
+        return "a trigger has written to a table that cannot roll back; convert that to InnoDB"
 
     @property
     def _is_mariadb(self) -> bool:

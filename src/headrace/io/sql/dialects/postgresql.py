@@ -88,6 +88,21 @@ SELECT attname,
 FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
 WHERE nspname = %s AND relname = %s AND attnum > 0
 """
+# The columns that are unique by themselves, in a table where nothing can change or drop a row.
+_UNIQUE = """
+SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+JOIN pg_class t ON t.oid = indrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE nspname = %s AND relname = %s AND indisunique AND indimmediate AND indnkeyatts = 1
+    AND indpred IS NULL AND NOT (relhasrules OR relrowsecurity OR relhassubclass)
+    AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal)
+    AND has_column_privilege(t.oid, attnum, 'SELECT')
+"""
+_REPEATS = """
+SELECT place - 1 FROM (
+    SELECT *, row_number() OVER (PARTITION BY given ORDER BY place) AS turn
+    FROM unnest(%s::{type}[]) WITH ORDINALITY AS each(given, place) WHERE given IS NOT NULL
+) AS numbered WHERE turn > 1 OR EXISTS (SELECT FROM {table} t WHERE t.{column} = numbered.given)
+"""
 _REFERENCES = """
 SELECT cn.nspname, c.relname, pn.nspname, p.relname, condeferred AND confdeltype = 'a',
     ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))
@@ -127,7 +142,7 @@ class PostgreSQL(Dialect):
             Column(column, self._type(type_id, modifier), is_required, False, *more)
             for column, type_id, modifier, is_required, *more in self.run(_COLUMNS, (oid,)).all()
         ]
-        columns = [replace(c, id_bits=c.type.size or 64) if c.sequence else c for c in columns]
+        columns = [replace(c, is_numbered=bool(c.sequence)) for c in columns]
         return SqlTable((schema, name), columns, frozenset(map(tuple, self.run(_STORES, (oid,)))))
 
     def _find(self, schema: str | None, name: str) -> tuple[int, str, str] | None:
@@ -140,6 +155,24 @@ class PostgreSQL(Dialect):
             (schema and [schema], name),
         ).first()
         return found
+
+    def defined_type(self, definition: Any) -> SqlType | None:
+        query = "SELECT typtype = 'p' FROM pg_type WHERE oid = %s"  # No column has a pseudo-type.
+        return (
+            self._type(*definition) if self.run(query, definition[:1]).scalar() is False else None
+        )
+
+    def repeats(
+        self, table: SqlTable, columns: Sequence[Column], cells: Sequence[Collection[Any]]
+    ) -> list[int]:
+        unique = self.run(_UNIQUE, table.id).scalars().all()
+        for column, values in zip(columns, cells, strict=True):
+            if column.name in unique and column.type.holds in ("int", "text"):
+                name, kind = self.quote(column.name), column.type.sql
+                query = _REPEATS.format(table=self.quote(*table.id), column=name, type=kind)
+                if found := self.run(query, (list(values),)).scalars().all():
+                    return list(found)
+        return []
 
     def _type(self, oid: int, modifier: int) -> SqlType:
         if (oid, modifier) not in self._types:

@@ -158,9 +158,9 @@ class SQLite(Dialect):
             part = tuple(cells[start : start + step])
             self.run(f"{head} VALUES {', '.join([row] * (len(part) // width))}{tail}", part)
 
-    def has_rolled_back(self) -> bool:
+    def undo_batch(self) -> str | None:
         driver: Any = self.connection.connection.driver_connection
-        return not driver.in_transaction
+        return super().undo_batch() if driver.in_transaction else "that undoes the whole write"
 
 
 def _enclosed(sql: str) -> str:

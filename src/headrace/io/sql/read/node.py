@@ -6,15 +6,14 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace import Extract
-from headrace.extend import Block, Reading, RejectsSink, source
-from headrace.io.errors import DataError, refuse
+from headrace.extend import Reading, RejectsSink, source
+from headrace.io.errors import DataError
+from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
-from headrace.io.records.render import JSON_NULL
-from headrace.io.records.schema import Problems, Schema, reasons
+from headrace.io.records.tabular import Rows
 from headrace.io.sql.database import Database, DatabaseUrl
 from headrace.io.sql.read.limits import Tally, for_any_zone
 from headrace.io.sql.read.queries import OTHER_STATEMENT, is_table, streaming
@@ -83,9 +82,8 @@ def read_sql(
         place += f", table {query_or_table}"
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("params must be a mapping: write :name in the query, and {'name': value}")
-    schema = None if into is None else Schema(into)
     return source(
-        partial(_read, database, query_or_table, dict(params or {}), schema, place),
+        partial(_read, database, query_or_table, dict(params or {}), Rows.of(into), place),
         name="read_sql",
         place=place,
         rejects=rejects,
@@ -97,7 +95,7 @@ def _read(
     database: Database,
     query: Any,
     params: dict[str, object],
-    schema: Schema | None,
+    rows: Rows,
     place: str,
     reading: Reading,
 ) -> Generator[Any, None, None]:
@@ -109,43 +107,19 @@ def _read(
         closing(tally) if tally else nullcontext(),
         database.connect(to_write=False) as connection,
         database.errors(place),
-        streaming(connection, database.family, query, params, is_raw=schema is not None) as answer,
+        streaming(connection, database.family, query, params, is_raw=bool(rows.schema)) as answer,
     ):
         names, types, parts = answer
         parts = tally.counted(parts) if tally else parts
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise DataError(place, f"more than one column is named {listed(twice)}; use AS")
-        if schema is None:
-            yield from (Block(names, columns, types) for columns in parts)
-        else:
-            rows = chain.from_iterable(zip(*columns, strict=True) for columns in parts)
-            yield from _records(schema, names, enumerate(rows, 1), place, reading)
+        batches = _numbered(parts)
+        yield from rows.of_table(
+            names, batches, place, lambda n: f"{place}, row {n}", reading, types=types
+        )
 
 
-def _records(
-    schema: Schema,
-    names: list[str],
-    rows: Iterator[tuple[int, Sequence[Any]]],
-    place: str,
-    reading: Reading,
-) -> Iterator[Any]:
-    try:
-        positions = schema.match(names)
-    except Problems as error:
-        raise DataError(place, *error.args) from None
-    # A field with a type knows only one way to have no value.
-    typed = [
-        p
-        for f, p in zip(schema.fields, positions, strict=True)
-        if p is not None and f.kind not in (Any, object)
-    ]
-    for number, cells in rows:
-        if nulls := [position for position in typed if cells[position] is JSON_NULL]:
-            cells = [None if n in nulls else cell for n, cell in enumerate(cells)]
-        try:
-            record = schema.make(*schema.values(names, positions, cells))
-        except ValueError as error:
-            item = dict(zip(names, cells, strict=True))
-            refuse(reading, item, f"{place}, row {number}", *reasons(error))
-        else:
-            yield record
+def _numbered(parts: Iterator[Sequence[Any]]) -> Iterator[Batch]:
+    first = 1
+    for columns in parts:
+        yield range(first, first := first + len(columns[0])), columns

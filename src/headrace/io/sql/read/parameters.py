@@ -8,9 +8,10 @@ from datetime import datetime
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
+from headrace.io.records.plain import plain
 from headrace.io.records.render import is_missing
 from headrace.io.sql.database import Family
-from headrace.io.sql.write.new_columns import plain, sqlite_value
+from headrace.io.sql.write.new_columns import sqlite_value
 
 if TYPE_CHECKING:
     from sqlalchemy import Executable

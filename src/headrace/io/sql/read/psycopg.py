@@ -11,7 +11,8 @@ from functools import cache
 from typing import Any
 
 from headrace.io.records.columns import UnparsedColumn
-from headrace.io.sql.exact_values import Verbatim, read_interval
+from headrace.io.records.exact import Verbatim
+from headrace.io.sql.exact_values import read_interval
 from headrace.io.sql.write.batches import CUT, each_is
 
 _FETCH, _TEXT = 10_000, 25

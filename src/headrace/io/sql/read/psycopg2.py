@@ -8,8 +8,9 @@ from importlib import import_module
 from typing import Any
 from uuid import UUID
 
+from headrace.io.records.exact import Verbatim
 from headrace.io.records.values import Parse
-from headrace.io.sql.exact_values import BEYOND_PYTHON, Verbatim, read_interval
+from headrace.io.sql.exact_values import BEYOND_PYTHON, read_interval
 
 _Load = Callable[[str, Callable[[], Any]], object]
 

@@ -10,15 +10,14 @@ from decimal import Decimal
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from headrace.io.records.values import Parse
+from headrace.io.batching import weight_inside
+from headrace.io.records.exact import SpelledDatetime, Verbatim
+from headrace.io.records.types import ColumnType
+from headrace.io.records.values import Parse, is_too_fine
 from headrace.io.sql.database import Family, quote, split_table
 from headrace.io.sql.dialects.postgresql import EXACT_OUTPUT
-from headrace.io.sql.exact_values import SpelledDatetime, Verbatim
 from headrace.io.sql.read import mysql, psycopg, psycopg2, source_types
 from headrace.io.sql.read.parameters import bound
-from headrace.io.sql.write.batches import weight_inside
-from headrace.io.sql.write.new_columns import SourceType
-from headrace.io.sql.write.parsing import is_too_fine
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection, CursorResult
@@ -39,7 +38,7 @@ _MOST_ROWS, _MOST_CHARACTERS = 500, 256 * 1024
 
 class Answer(NamedTuple):
     names: list[str]
-    types: list[SourceType]
+    types: list[ColumnType]
     parts: Iterator[Sequence[Collection[Any]]]  # the columns of some rows at a time
 
 
@@ -84,7 +83,7 @@ def streaming(
     """If `is_raw`, SQLite's values come as it holds them, whatever their columns declare."""
     restorers: dict[str, Parse] = {}
     codes: dict[str, object] = {}
-    definitions: dict[str, str] = {}
+    definitions: dict[str, object] = {}
     driver: Any = connection.connection.driver_connection
     driver_name = connection.dialect.driver
     # PostgreSQL streams through a cursor, which SHOW and the like cannot open.
@@ -114,7 +113,7 @@ def streaming(
         if family == "postgresql" and names:
             codes |= {column[0]: column[1] for column in cursor.description}
             if is_plain and driver_name in ("psycopg", "psycopg2"):
-                definitions = source_types.postgresql_definitions(connection, cursor)
+                definitions = source_types.postgresql_definitions(cursor)
         types = [source_types.source_type(family, codes.get(n), definitions.get(n)) for n in names]
         is_direct = is_plain and driver_name == "psycopg"
         is_flat = family in ("sqlite", "mysql") and isinstance(query, str)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
-from operator import length_hint
+from itertools import chain, compress
 from types import NoneType
 from typing import Any, NamedTuple
 
 from headrace.io.records.columns import UnparsedColumn
-from headrace.io.records.render import as_mapping, is_nested
-from headrace.io.sql.write.new_columns import PLAIN, kinds_of, plain
+from headrace.io.records.plain import PLAIN, plain
+from headrace.io.sql.write.new_columns import kinds_of
 
 CUT = "\x1f"
 
@@ -97,30 +97,24 @@ class StoredColumn:
         values = list(chain.from_iterable(part.values for part in parts))
         return cls.of(values) if others else cls(values, kinds)
 
-    @property
-    def has_blanks(self) -> bool:
-        if isinstance(self.held, str):
-            return CUT * 2 in f"{CUT}{self.held.replace(' ', '')}{CUT}"
-        return any(map(is_blank, self.held)) if "text" in self.kinds else None in self.held
+    def compressed(self, is_kept: list[bool]) -> StoredColumn:
+        if isinstance(self.held, list):
+            return StoredColumn.of(list(compress(self.held, is_kept)))
+        return StoredColumn(CUT.join(compress(self.texts, is_kept)), self.kinds, self.of_type)
+
+    def between(self, start: int, end: int) -> list[Any]:
+        if isinstance(self.held, list):
+            return self.held[start:end]
+        texts, parse = self.texts[start:end], _PARSERS.get(self.of_type or str)
+        return list(UnparsedColumn(texts, parse)) if parse else texts
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return str(self.held).split(CUT)
 
     @cached_property
     def values(self) -> list[Any]:
-        if isinstance(self.held, list):
-            return self.held
-        texts, parse = self.held.split(CUT), _PARSERS.get(self.of_type or str)
-        return list(UnparsedColumn(texts, parse)) if parse else texts
-
-
-def is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
-
-
-def weight_inside(value: Any, depth: int = 0) -> int:
-    """About how many characters a list, a dict or a record holds."""
-    if type(value) in PLAIN or depth > 6 or not is_nested(value):  # it may hold itself
-        return 0
-    items = fields.values() if (fields := as_mapping(value)) else value
-    return sum(8 + length_hint(item) + weight_inside(item, depth + 1) for item in items)
+        return self.between(0, sys.maxsize)
 
 
 class RowBatch(NamedTuple):
@@ -148,10 +142,13 @@ class RowBatch(NamedTuple):
         return cells[0] if self.problem else dict(zip(self.names, cells, strict=True))
 
     def halves(self) -> tuple[RowBatch, RowBatch]:
-        cut = self.rows // 2
-        upper = [StoredColumn.of(column.values[:cut]) for column in self.columns]
-        lower = [StoredColumn.of(column.values[cut:]) for column in self.columns]
-        return (
-            RowBatch(self.first, cut, self.names, upper),
-            RowBatch(self.first + cut, self.rows - cut, self.names, lower),
-        )
+        return self.part(0, self.rows // 2), self.part(self.rows // 2, self.rows)
+
+    def part(self, start: int, end: int) -> RowBatch:
+        columns = [StoredColumn.of(column.between(start, end)) for column in self.columns]
+        return RowBatch(self.first + start, end - start, self.names, columns)
+
+    def without(self, places: Set[int]) -> RowBatch:
+        is_kept = [n not in places for n in range(self.rows)]
+        columns = [column.compressed(is_kept) for column in self.columns]
+        return RowBatch(self.first, self.rows - len(places), self.names, columns)

@@ -5,9 +5,12 @@ They give what the rules would, or None.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
 from headrace.io.records.columns import UnparsedColumn
@@ -80,6 +83,16 @@ def from_texts(cells: StoredColumn, kind: SqlType, family: Family) -> Collection
             int(n) if n is not None and n.is_integer() else n for n in UnparsedColumn(texts, float)
         ]
     return list(UnparsedColumn(texts, parse))
+
+
+def unusual(cells: StoredColumn, kind: SqlType, family: Family) -> Iterable[int]:
+    """The places of the cells that may be why `from_texts` gave None. It is only a hint."""
+    pattern = kind.holds in _FORMS and _FORMS[kind.holds][0](kind, family == "sqlite")
+    if not (pattern and isinstance(cells.held, str)):
+        return range(len(cells.values))
+    is_usual = re.compile(pattern).fullmatch
+    odd = list(compress(count(), map(not_, map(is_usual, cells.texts))))
+    return odd if any(cells.texts[n] for n in odd) else range(len(cells.texts))
 
 
 def _joined(cells: StoredColumn) -> str | None:

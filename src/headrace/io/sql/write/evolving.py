@@ -14,7 +14,7 @@ from headrace.io.sql.tables import Column, SqlTable, SqlType, matching
 from headrace.io.sql.write.batches import RowBatch, StoredColumn
 from headrace.io.sql.write.new_columns import NewColumn, column_type, merged
 from headrace.io.sql.write.pending_rows import PendingRows
-from headrace.io.sql.write.value_checks import locally_fitted
+from headrace.io.sql.write.value_checks import fits, locally_fitted
 from headrace.io.sql.write.value_rules import Rules
 
 
@@ -34,6 +34,7 @@ def evolve(
     ):
         return None
     pending.sift(partial(_problem, dialect, table, key, updates))
+    pending.adopt_source_types(dialect, [n for n in pending.columns() if spelling(n) not in known])
     wanted = pending.columns()
     new = {name: column for name, column in wanted.items() if spelling(name) not in known}
     await_values(pending, new, key)
@@ -92,7 +93,7 @@ def _problem(
         try:
             values = locally_fitted(cells, own, Rules(dialect.family), is_alone=batch.rows == 1)
         except Refusal as refusal:
-            if not any(_fits(dialect, cells, each) for each in wider):
+            if not any(fits(cells, each, dialect.family) for each in wider):
                 return f"column {name!r}: {refusal}"
         else:
             if column.is_required and None in values and not dialect.has_triggers(table):
@@ -102,7 +103,7 @@ def _problem(
 
 def await_values(pending: PendingRows, new: Mapping[str, NewColumn], key: Sequence[str]) -> None:
     """Nulls say nothing of a new column's type, so it is left out until it has a value."""
-    unknown = {n for n, (kinds, source) in new.items() if not (kinds or (source and source.sql))}
+    unknown = {name for name, (kinds, sql) in new.items() if not (kinds or sql)}
     keys = set(map(spelling, key))
     pending.leave_out({name for name in unknown if spelling(name) not in keys})
 
@@ -146,20 +147,12 @@ def _takers(
     dialect: Dialect, cells: StoredColumn, own: SqlType, wider: list[SqlType]
 ) -> Iterator[list[SqlType]]:
     """For each value that `own` refuses, the types that take it. For a bad one there are none."""
-    if _fits(dialect, cells, own):
+    if fits(cells, own, dialect.family):
         return
     for value in cells.values:
         is_number = not isinstance(value, float | Decimal) or Decimal(value).is_finite()
-        if is_number and not _fits(dialect, alone := StoredColumn.of([value]), own):
-            yield [each for each in wider if _fits(dialect, alone, each)]
-
-
-def _fits(dialect: Dialect, cells: StoredColumn, kind: SqlType) -> bool:
-    try:
-        locally_fitted(cells, kind, Rules(dialect.family), is_alone=False)
-    except Refusal:
-        return False
-    return True
+        if is_number and not fits(alone := StoredColumn.of([value]), own, dialect.family):
+            yield [each for each in wider if fits(alone, each, dialect.family)]
 
 
 def _keeping_values(

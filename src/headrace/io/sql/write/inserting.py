@@ -3,8 +3,8 @@
 A batch is written whole, inside a savepoint. If that fails for any row's fault, it is undone and
 each half is tried in turn. So the result is that of writing the rows one by one, in order.
 
-No rollback frees an automatic id. So rows that need one are not tried together a second time, nor
-even once if the ids that this would use up could be missed.
+With `rejects=`, the rows that are sure to be refused are taken out first, so that the rest of their
+batch stays on the quick path.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from headrace.extend import Writing, check_cancelled
@@ -22,10 +21,10 @@ from headrace.io.sql.database import reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.dialects.sqlite_times import TimeKeys
 from headrace.io.sql.tables import Column, SqlTable
-from headrace.io.sql.write.batches import RowBatch, is_blank
+from headrace.io.sql.write.batches import RowBatch
 from headrace.io.sql.write.evolving import would_widen
-from headrace.io.sql.write.pending_rows import PendingRows
-from headrace.io.sql.write.value_checks import fitted
+from headrace.io.sql.write.value_checks import ask_about_doubts, locally_fitted, misfits
+from headrace.io.sql.write.value_rules import Rules
 
 
 class Inserter:
@@ -36,7 +35,6 @@ class Inserter:
         columns: Mapping[str, Column],
         key: Sequence[str],
         place: str,
-        pending: PendingRows,
         writing: Writing | None,
         *,
         updates: bool,
@@ -51,8 +49,6 @@ class Inserter:
         self._place, self._writing = place, writing
         self._updates, self._row_by_row, self._evolves = updates, row_by_row, evolves
         self._load = dialect.loader(table)
-        self._pending, self._numbered = pending, [each for each in table.columns if each.id_bits]
-        self._stores = 0  # how often rows have gone to the database
         self._highest: list[tuple[str, int]] = []  # the ids of this attempt, by their sequence
         self._times = None
         if updates and columns and dialect.family == "sqlite":
@@ -62,64 +58,72 @@ class Inserter:
         self._insert_into = f"{dialect.verb('INSERT', table)} INTO {dialect.quote(*table.id)}"
         self._update = f"{dialect.verb('UPDATE', table)} {dialect.quote(*table.id)}"
 
-    def write(self, batch: RowBatch, has_lost_ids: bool = False) -> int:
+    def write(self, batch: RowBatch) -> int:
         """Gives the number of rows that were written."""
         check_cancelled()
         if batch.problem is not None:
             return self._refuse(batch, Refusal(batch.problem))
-        takes_ids = [column for column in self._numbered if self._takes_id(batch, column)]
-        may_go_on = self._updates or self._writing is not None  # after a refusal
-        if may_go_on and not self._dialect.can_undo and batch.rows > 1:
-            return sum(map(self.write, batch.halves()))
-        if takes_ids and batch.rows > 1:
-            are_few = any(column.id_bits in (8, 16) for column in takes_ids)
-            if has_lost_ids or are_few or batch.first < self._end_of_given_ids:
-                return sum(self.write(half, has_lost_ids) for half in batch.halves())
-        for column in takes_ids:
-            self._dialect.follow(column.sequence or "", may_fail=True)
-        stores = self._stores
         spelled = {self._quoted[name]: name for name in batch.names}
         self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
-        row_by_row = self._row_by_row or (self._updates and not self._dialect.can_undo)
-        refusal = self._attempt(batch, row_by_row)
-        if refusal and self._updates and batch.rows == 1 and not row_by_row:
-            # An INSERT that updates is only a shortcut: it fails where the row would be no good
-            # as a new one, and on MariaDB it does not say which index was in the way.
-            refusal = self._attempt(batch, row_by_row=True)
-        if refusal is None:
-            highest = self._dialect.highest
-            for sequence, number in self._highest:
-                highest[sequence] = max(number, highest.get(sequence, number))
+        if (refusal := self._attempt(batch, self._row_by_row)) is None:
             if self._writing:
                 self._writing.accept(batch.rows)
             return batch.rows
         if batch.rows > 1:
-            has_lost_ids = self._stores > stores
-            return sum(self.write(half, has_lost_ids) for half in batch.halves())
-        if self._refused is not None:
-            self._refused.add(batch.first)
-        return self._refuse(batch, refusal)
+            written = self._write_around_bad_rows(batch, self._writing) if self._writing else None
+            return sum(map(self.write, batch.halves())) if written is None else written
+        # An INSERT that updates is only a shortcut: it fails where the row would be no good as a
+        # new one, and on MariaDB it does not say which index was in the way.
+        if self._updates and not self._row_by_row:
+            refusal = self._attempt(batch, row_by_row=True)
+        if refusal is not None:
+            return self._refuse(batch, refusal)
+        if self._writing:
+            self._writing.accept()
+        return 1
 
-    def _takes_id(self, batch: RowBatch, column: Column) -> bool:
-        cells = zip(batch.names, batch.columns, strict=True)
-        return all(each.has_blanks for name, each in cells if self._columns[name] is column)
+    def _write_around_bad_rows(self, batch: RowBatch, writing: Writing) -> int | None:
+        """Take out the rows that are sure to be refused. None if the rest is refused too."""
+        columns, family = [self._columns[name] for name in batch.names], self._dialect.family
+        pairs = zip(batch.columns, columns, strict=True)
+        bad = {n for cells, column in pairs for n in misfits(cells, column.type, family)}
+        rest, repeated = batch.without(bad), set[int]()
+        if not rest.rows or not bad or self._attempt(rest, self._row_by_row):
+            if self._updates or not rest.rows or not (found := self._repeats(rest, columns)):
+                return None
+            places = [n for n in range(batch.rows) if n not in bad]
+            repeated = {places[n] for n in found}
+            if (rest := batch.without(bad | repeated)).rows and self._attempt(
+                rest, self._row_by_row
+            ):
+                return None
+        done, for_repeats = 0, None
+        for n in sorted(bad | repeated):
+            writing.accept(n - done)
+            row, done = batch.part(n, n + 1), n + 1
+            if n in repeated:  # The database words the first, and its words hold for all.
+                refusal = for_repeats = for_repeats or self._attempt(row, row_by_row=True)
+            else:
+                refusal = self._attempt(row, row_by_row=True)
+            if refusal is None:  # Another run has deleted the row that it repeated.
+                writing.accept()
+                rest = rest._replace(rows=rest.rows + 1)
+            else:
+                self._refuse(row, refusal)
+        writing.accept(batch.rows - done)
+        return rest.rows
 
-    @cached_property
-    def _end_of_given_ids(self) -> int:
-        """The number of the row after the last that brings an id of its own."""
-        names = {name for name, column in self._columns.items() if column.id_bits}
-        ends = (
-            number
-            for batch in (self._pending.batches() if names else ())
-            for name, cells in zip(batch.names, batch.columns, strict=True)
-            if name in names and not batch.problem
-            for number, value in enumerate(cells.values, batch.first)
-            if not is_blank(value)
-        )
-        return max(ends, default=-1) + 1
+    def _repeats(self, batch: RowBatch, columns: Sequence[Column]) -> list[int]:
+        try:
+            cells, _ = self._fit(batch)
+        except Refusal:
+            return []
+        return self._dialect.repeats(self._table, columns, cells)
 
     def _refuse(self, batch: RowBatch, refusal: Refusal) -> int:
         place = f"{self._place}, row {batch.first}"
+        if self._refused is not None and batch.problem is None:
+            self._refused.add(batch.first)
         *problems, last = refusal.args
         if advice := self._advice(batch):  # "1.555" may be a fraction or over a thousand
             last = last.replace(
@@ -144,39 +148,48 @@ class Inserter:
         return f"; evolve=True would widen {listed(narrow)}" if narrow else ""
 
     def _attempt(self, batch: RowBatch, row_by_row: bool) -> Refusal | None:
-        # Without savepoints, only a single row is ever taken back: its statement fails as a whole.
-        run = self._dialect.run if self._dialect.can_undo else lambda statement: None
-        run("SAVEPOINT batch")
-        refusal, self._highest = None, []
+        dialect, self._highest = self._dialect, []
         try:
-            self._store(batch, self._fit(batch), row_by_row)
+            cells, rules = self._fit(batch)
         except Refusal as error:
-            is_final = error.__cause__ and batch.rows > 1 and not self._dialect.can_undo
-            if is_final or self._dialect.has_rolled_back():
+            return error.with_traceback(None)  # whose frames hold a copy of the rows
+        given = dict(zip(map(self._columns.get, batch.names), cells, strict=True))
+        for column in self._table.columns:
+            if column.sequence and (column not in given or _has_gaps(given[column])):
+                dialect.follow(column.sequence, may_fail=True)
+        dialect.begin_batch()
+        try:
+            for name, each in zip(batch.names, rules, strict=True):
+                ask_about_doubts(dialect, each, name)
+            self._store(batch, cells, row_by_row)
+        except Refusal as error:
+            if why := dialect.undo_batch():
                 last = batch.first + batch.rows - 1
                 rows = f"row {last}" if batch.rows == 1 else f"one of rows {batch.first} to {last}"
-                why = "rejects= finds the row" if is_final else "that undoes the whole write"
                 raise DataError(f"{self._place}, {rows}", f"{error}; {why}") from error.__cause__
-            refusal = error.with_traceback(None)  # whose frames hold a copy of the rows
-            run("ROLLBACK TO SAVEPOINT batch")
-        run("RELEASE SAVEPOINT batch")
-        return refusal
+            dialect.end_batch()
+            return error.with_traceback(None)
+        dialect.end_batch()
+        for sequence, number in self._highest:
+            dialect.highest[sequence] = max(number, dialect.highest.get(sequence, number))
+        return None
 
-    def _fit(self, batch: RowBatch) -> list[Collection[Any]]:
-        """The columns as the driver takes them, or else what is wrong with each."""
+    def _fit(self, batch: RowBatch) -> tuple[list[Collection[Any]], list[Rules]]:
+        """The columns as the driver takes them, and their rules, whose doubts are still open."""
         names, is_alone = batch.names, batch.rows == 1
         if len({self._quoted[name] for name in names}) < len(names):
             raise Refusal(f"two of {listed(names)} are one column")
-        found, problems = {}, []
+        found, problems, rules = {}, [], []
         for name, cells in zip(names, batch.columns, strict=True):
             column = self._columns[name]
             try:
-                found[name] = fitted(cells, column.type, self._dialect, is_alone=is_alone)
+                rules.append(Rules(self._dialect.family))
+                found[name] = locally_fitted(cells, column.type, rules[-1], is_alone=is_alone)
                 if column.lets_null_by and name not in self._key and _has_gaps(found[name]):
                     raise Refusal("the value is missing")
             except Refusal as error:
                 problems.append(f"column {name!r}: {error}")
-                if error.__cause__ or not is_alone:  # after which PostgreSQL runs no more
+                if not is_alone:
                     break
         for name in self._key:  # NULL equals nothing, so such a row would be doubled
             if name not in names or _has_gaps(
@@ -185,11 +198,10 @@ class Inserter:
                 problems.append(f"column {name!r}: the key is missing")
         if problems:
             raise Refusal(*problems)
-        return list(found.values())
+        return list(found.values()), rules
 
     def _store(self, batch: RowBatch, cells: list[Collection[Any]], row_by_row: bool) -> None:
         names = batch.names
-        self._stores += 1
         given = {self._columns[name].name for name in names}
         left_out = [column for column in self._required if column.name not in given]
         times = self._times

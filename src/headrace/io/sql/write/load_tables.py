@@ -135,8 +135,9 @@ def _open(
         )
         transaction.claim(target.table, is_exclusive=is_exclusive)
         if is_exclusive and wanted and not transaction.table(target.table):
+            filling.pending.adopt_source_types(transaction.dialect, wanted)
             if target.evolves:
-                await_values(filling.pending, wanted, target.key)
+                await_values(filling.pending, filling.pending.columns(), target.key)
             transaction.create(target.table, filling.pending.columns(), target.key)
         elif target.evolves and (table := transaction.table(target.table)):
             updates = target.mode == "upsert"
@@ -217,7 +218,6 @@ def _fill(
         columns,
         target.key,
         str(target),
-        filling.pending,
         filling.writing,
         updates=target.mode == "upsert",
         row_by_row=is_ordered,

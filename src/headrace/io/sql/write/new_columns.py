@@ -1,26 +1,26 @@
 """The kinds of value that a database takes, and the column type that loses nothing of each."""
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
-from typing import Any, NamedTuple, get_args, get_origin
+from types import NoneType
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from headrace.io.records.render import (
+from headrace.io.records.exact import (
     JsonNull,
     JsonString,
+    SpelledDatetime,
     SpelledFloat,
-    as_mapping,
-    as_text,
-    from_numpy,
-    is_missing,
-    is_nested,
+    SpelledInterval,
+    TooFine,
+    Verbatim,
 )
+from headrace.io.records.render import as_text
 from headrace.io.records.schema import spelling
+from headrace.io.records.types import ColumnType
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import SpelledDatetime, SpelledInterval, Verbatim
 
 _KINDS: dict[object, str] = {
     str: "text",
@@ -37,13 +37,13 @@ _KINDS: dict[object, str] = {
     list: "json",
     dict: "json",
     Verbatim: "text",
+    TooFine: "text",
     JsonString: "json string",
     JsonNull: "json null",
     SpelledFloat: "float",
     SpelledInterval: "interval",
     SpelledDatetime: "datetime",
 }
-PLAIN = {*_KINDS, type(None)} - {list, dict}
 
 # "long" numbers have more digits than SQLite keeps, and "huge" ones more than MariaDB does.
 _TYPES = {
@@ -66,19 +66,11 @@ _TYPES = {
 }
 
 
-class SourceType(NamedTuple):
-    """What `read_sql` knows of a column, as one of a block's `types`."""
-
-    family: Family
-    kind: str | None
-    sql: str | None = None  # a definition that any database of that family takes
-
-
 class NewColumn(NamedTuple):
     """What is known of a column of the rows. With no `kinds`, that is only its name."""
 
     kinds: Set[str]
-    source: SourceType | None = None
+    sql: str | None = None  # The type that it had in a source, if that suits its values.
 
 
 def merged(columns: Mapping[str, NewColumn]) -> dict[str, NewColumn]:
@@ -87,17 +79,16 @@ def merged(columns: Mapping[str, NewColumn]) -> dict[str, NewColumn]:
     found: dict[str, NewColumn] = {}
     for name, column in columns.items():
         first = names.setdefault(spelling(name), name)
-        kinds, source = found.get(first, column)
-        found[first] = NewColumn(kinds | column.kinds, source if source == column.source else None)
+        kinds, sql = found.get(first, column)
+        found[first] = NewColumn(kinds | column.kinds, sql if sql == column.sql else None)
     return found
 
 
 def column_type(column: NewColumn, family: Family, *, is_key: bool) -> str:
     """The type for a new column. Values of kinds that do not mix are kept as text."""
-    kinds, source = column
-    can_be_key = source and source.kind not in (None, "json", "bytes")
-    if source and source.sql and source.family == family and (can_be_key or not is_key):
-        return source.sql
+    kinds, sql = column
+    if sql and not (is_key and (not kinds or kinds & {"json", "json string", "bytes"})):
+        return sql
     kinds = {"text" if k == "json string" else k for k in kinds} - {"not finite", "json null"}
     kind = next(iter(kinds)) if len(kinds) == 1 else "text"
     if kinds and kinds <= {"int", "wide", "float", "decimal", "long", "huge"}:
@@ -108,39 +99,6 @@ def column_type(column: NewColumn, family: Family, *, is_key: bool) -> str:
     if is_key and family == "mysql":  # which cannot index a text of any length
         return {"LONGTEXT": "VARCHAR(255)", "LONGBLOB": "VARBINARY(255)"}.get(name, name)
     return name
-
-
-def plain(value: Any) -> object:
-    """The value as one of the types in `PLAIN`, or as a new list or dict of such values."""
-    if type(value) in PLAIN:
-        return value
-    if isinstance(value, Enum):
-        return plain(value.value)
-    if is_missing(value):
-        return None
-    if (fields := as_mapping(value)) is not None:
-        if len(members := {as_text(key): plain(item) for key, item in fields.items()}) < len(
-            fields
-        ):
-            raise ValueError("has two keys that are the same as text")
-        return members
-    if is_nested(value):
-        return list(map(plain, value))
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
-    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas' times
-        return as_text(value)
-    if isinstance(value, datetime):
-        return datetime.combine(value.date(), value.timetz())
-    if isinstance(value, timedelta):
-        return timedelta(value.days, value.seconds, value.microseconds)
-    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
-        return plain(from_numpy(value))
-    bases: tuple[type, ...] = (int, float, Decimal, bytes)
-    for kind in bases:
-        if isinstance(value, kind):
-            return kind(value)
-    return as_text(value)
 
 
 def kinds_of(values: list[Any], types: Set[type]) -> set[str]:
@@ -185,17 +143,12 @@ def has_more_places(number: Decimal, places: int) -> bool:
     return isinstance(exponent, int) and exponent < -places and any(digits[exponent + places :])
 
 
-def kind_of_hint(hint: Any) -> set[str]:
-    """What a field's type tells, for a column that has no value to go by."""
-    if isinstance(hint, type) and issubclass(hint, Enum):
-        options: Iterable[object] = [member.value for member in hint]
-    elif str(get_origin(hint)).endswith("Literal"):
-        options = get_args(hint)
-    elif get_origin(hint) in (list, dict, tuple):
-        return {"json"}
-    else:
-        return {_KINDS.get(hint, "text")}
-    return {_KINDS.get(type(option), "text") for option in options if option is not None}
+def kinds_of_type(known: ColumnType) -> set[str]:
+    """For a column that has no value to go by."""
+    if known.of is NoneType:
+        return set()
+    kind = "zoned" if known.zone else "long" if known.digits > 15 else _KINDS.get(known.of, "json")
+    return {kind}
 
 
 def sqlite_value(value: Any) -> object:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from headrace import Load, WiringError
 from headrace.extend import Bookmark, RejectsSink, Writing, bookmarks, check_bookmarks, sink, stage
-from headrace.io.output import Written, first_and_all
+from headrace.io.output import Written
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.replacing import refuse_emptying, refuse_unrelated
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
@@ -78,7 +78,7 @@ def _write(
         target.database.connect(to_write=True).close()
     pending = PendingRows(columns, record, str(target), keeps_bad_rows=writing is not None)
     try:
-        pending.fill(first_and_all(rows, target)[1])
+        pending.fill(rows)
         if target.mode == "replace" and not pending.rows:
             refuse_emptying(target, target.holds_rows)
         elif target.mode == "replace" and target.evolves:  # Otherwise each column must be there.

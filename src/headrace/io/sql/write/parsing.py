@@ -8,7 +8,7 @@ import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
-from headrace.io.records.values import JSON, Parse
+from headrace.io.records.values import JSON, Parse, is_too_fine
 from headrace.io.sql.tables import SqlType
 
 TOO_FINE = "has a finer fraction of a second than the column keeps; round it first"
@@ -22,11 +22,6 @@ def parser(kind: SqlType) -> Parse | None:
     if kind.sql.startswith("tinyint(1)"):
         return _flag
     return _PARSERS.get(kind.holds)
-
-
-def is_too_fine(text: str) -> bool:
-    """Whether it has a fraction of a second that Python and the databases would cut short."""
-    return bool(re.search(r"[.,]\d{6}0*[1-9]", text))
 
 
 def not_too_fine(text: str) -> str:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from decimal import Decimal
 from io import BytesIO
-from itertools import chain, groupby
-from operator import length_hint
-from typing import Any, get_type_hints
+from itertools import chain
+from typing import Any
 
 from headrace import Rejected
 from headrace.extend import Block
+from headrace.io.batching import converted, first_and_all
 from headrace.io.errors import DataError
-from headrace.io.records.columns import Getter, cells_of, columns_of, names_of, quick_getter
+from headrace.io.records.columns import cells_of, names_of
+from headrace.io.records.plain import plain
 from headrace.io.records.render import as_mapping, as_text
-from headrace.io.records.schema import is_record, plain_type
-from headrace.io.sql.write.batches import RowBatch, StoredColumn, weight_inside
-from headrace.io.sql.write.new_columns import NewColumn, SourceType, kind_of_hint, plain
+from headrace.io.records.schema import is_record
+from headrace.io.records.types import ColumnType, expected_types
+from headrace.io.sql.dialects.base import Dialect
+from headrace.io.sql.write.batches import RowBatch, StoredColumn
+from headrace.io.sql.write.new_columns import NewColumn, kinds_of_type
+from headrace.io.sql.write.value_checks import is_of_type
 from headrace.io.temp_storage import Piece, put_aside
 
-# A batch ends with the row or the piece that takes it to a limit.
-_PIECE_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 1024 * 1024
-_JSON_KINDS = {"json", "json string", "json null"}
+_MOST_CELLS, _MOST_CHARACTERS = 80_000, 2 * 2**20  # in a batch
 
 
 class PendingRows:
@@ -41,88 +43,44 @@ class PendingRows:
         self._place = place
         self._keeps_bad_rows = keeps_bad_rows
         self._seen: dict[str, set[str]] = {name: set() for name in columns or ()}
-        self._sources: dict[str, SourceType | None] = {}
+        self._sources: dict[str, ColumnType | None] = {}  # If all values came straight from one.
+        self._definitions: dict[str, str] = {}
         self._left_out: set[str] = set()
         self._pieces: list[Piece] = []
 
-    def fill(self, items: Iterable[Any]) -> None:
-        """Take blocks as they are, and turn the rows between them into columns."""
-        for are_blocks, run in groupby(items, lambda item: type(item) is Block):
-            if not are_blocks:
-                self._add_rows(run)
-                continue
-            for block in filter(None, run):
-                if self._add_block(block) is None:
-                    self._add_rows(block)
-
-    def _add_block(self, block: Block) -> int | None:
-        """Gives the number of its rows, or None if they need a closer look."""
-        names = self._columns or block.names
-        columns = columns_of(block, names, selected=True)
-        if columns is None or not all(isinstance(name, str) and name for name in names):
-            return None
-        self._save_columns(names, columns, dict(zip(block.names, block.types or (), strict=False)))
-        return len(block)
-
-    def _add_rows(self, rows: Iterable[Any]) -> None:
-        names: Sequence[str] = ()
-        get: Getter | None = None
-        usual = None  # the type of the rows that `get` takes apart
-        keys = None  # how many keys such a row has, if it is a dict with no selection
-        cells: list[Any] = []
-        most_cells = size = 0
-        deep: list[int] = []
-        for row in rows:
-            values = None
-            if type(row) is usual and (keys is None or len(row) == keys):
-                try:  # noqa: SIM105  # which is too slow for each row
-                    values = get(row)  # type: ignore[misc]
-                except KeyError:
-                    pass
-            if values is None:
-                try:
-                    present, values = self._take_apart(row)
-                except ValueError as error:
-                    self._save(names, cells)
-                    self._save_bad_row(row, str(error))
-                    size = 0
-                    continue
-                if present != names:
-                    self._save(names, cells)
-                    names, most_cells, size = present, _PIECE_ROWS * len(present), 0
-                    deep = self._may_be_nested(names)
-                is_partial = self._columns is not None and names != self._columns
-                get = None if is_partial else quick_getter(row, names)
-                usual = type(row) if get else None
-                keys = len(names) if usual is dict and self._columns is None else None
-            cells += values
-            size += sum(map(length_hint, values))
-            for position in deep:
-                size += weight_inside(values[position])
-            if size >= _MOST_CHARACTERS or len(cells) >= most_cells:
-                self._save(names, cells)
-                size, deep = 0, self._may_be_nested(names)
-        self._save(names, cells)
+    def fill(self, rows: Iterable[object]) -> None:
+        first, items = first_and_all(rows, self._place)
+        if first and self._record is None and is_record(type(first[0])):
+            self._record = type(first[0])
+        for _ in converted(items, self._take_apart, self._save, self._save_bad_row):
+            pass
+        self._expected = expected_types(self._record)
 
     def columns(self) -> dict[str, NewColumn]:
-        hints = {}
-        if self._record is not None and not all(self._seen.values()):
-            with suppress(NameError):
-                hints = get_type_hints(self._record)
         found = {}
         for name, kinds in self._seen.items():
-            source = self._sources.get(name)
+            known = self._sources.get(name) or self._expected.get(name, ColumnType())
             # SQLite gives a whole number in a column of fractions as an int.
-            if (
-                source
-                and source.kind
-                and (not kinds or (source.kind == "decimal" and kinds == {"int"}))
-            ):
-                kinds = {source.kind}
-            elif not kinds and name in hints:
-                kinds = kind_of_hint(plain_type(hints[name])[0])
-            found[name] = NewColumn(kinds, source)
+            if not kinds or (self._sources.get(name) and (known.of, kinds) == (Decimal, {"int"})):
+                kinds = kinds_of_type(known)
+            found[name] = NewColumn(kinds, self._definitions.get(name))
         return found
+
+    def adopt_source_types(self, dialect: Dialect, names: Iterable[str]) -> None:
+        """Let these new columns have the types that they had in a source, where those suit."""
+        to_check = {}
+        for name in names:
+            known = self._sources.get(name) or self._expected.get(name, ColumnType())
+            family, definition = known.definition or (None, None)
+            if family == dialect.family and (kind := dialect.defined_type(definition)):
+                self._definitions[name] = kind.sql
+                if not self._sources.get(name):  # A step has had its values.
+                    to_check[name] = kind
+        for batch in self.batches() if to_check else ():
+            for name, column in zip(batch.names, batch.columns, strict=True):
+                kind = None if batch.problem else to_check.get(name)
+                if kind and not is_of_type(column, kind, dialect.family):
+                    del to_check[name], self._definitions[name]
 
     def leave_out(self, names: set[str]) -> None:
         """Forget these columns, unless the table or some row would be left with none."""
@@ -136,15 +94,16 @@ class PendingRows:
 
         def save(batch: RowBatch) -> None:
             if not (problem := batch.problem or problem_of(batch)):
-                self._save_columns(batch.names, [each.values for each in batch.columns], sources)
+                columns = [each.values for each in batch.columns]
+                self._save(Block(batch.names, columns, list(map(sources.get, batch.names))))
             elif batch.rows == 1:
-                self._save_bad_row(batch.item, problem)
+                self._save_bad_row(batch.item, batch.first, problem)
             else:
                 for half in batch.halves():
                     save(half)
 
         if any(not batch.problem and problem_of(batch) for batch in self.batches()):
-            old, sources = copy(self), dict[str, object](self._sources)
+            old, sources = copy(self), dict(self._sources)
             self.rows, self._pieces = 0, []
             self._seen = {name: set() for name in self._columns or ()}
             for batch in old.batches():
@@ -175,15 +134,8 @@ class PendingRows:
     def close(self) -> None:
         self._pieces = []
 
-    def _may_be_nested(self, names: Sequence[str]) -> list[int]:
-        """The columns whose values may be much larger than their length says."""
-        kinds = (self._seen.get(name) or {"json"} for name in names)
-        return [n for n, found in enumerate(kinds) if not found.isdisjoint(_JSON_KINDS)]
-
     def _take_apart(self, row: Any) -> tuple[Sequence[str], Sequence[Any]]:
         """The columns that a row has, and its values. One that it lacks keeps its default."""
-        if self._record is None and is_record(type(row)):
-            self._record = type(row)
         names = self._columns or names_of(row)
         values = cells_of(row, names, selected=True)
         if not all(isinstance(name, str) and name for name in names):
@@ -196,39 +148,24 @@ class PendingRows:
         names = tuple(name for name in names if name in fields)
         return names, [fields[name] for name in names]
 
-    def _save(self, names: Sequence[str], cells: list[Any]) -> None:
-        """Move the cells to the file."""
-        if cells:
-            self._save_columns(names, [cells[n :: len(names)] for n in range(len(names))], {})
-            cells.clear()
-
-    def _save_columns(
-        self, names: Sequence[str], columns: Sequence[Collection[Any]], types: dict[str, object]
-    ) -> None:
-        count, found = len(columns[0]), []
-        for name, column in zip(names, columns, strict=True):
+    def _save(self, block: Block) -> None:
+        found, types = [], block.types or [None] * len(block.names)
+        for name, column, known in zip(block.names, block.columns, types, strict=True):
             try:
-                found.append(StoredColumn.of(column, types.get(name)))
-            except (ValueError, RecursionError) as error:
-                lists = list(map(list, columns))
-                if count > 1:
-                    for half in slice(count // 2), slice(count // 2, None):
-                        self._save_columns(names, [each[half] for each in lists], types)
-                    return
-                why = error if isinstance(error, ValueError) else "it is nested too deeply"
-                row = {key: value for key, [value] in zip(names, lists, strict=True)}
-                return self._save_bad_row(row, f"column {name!r}: {why}")
-        for name, cells in zip(names, found, strict=True):
-            self._seen.setdefault(name, set()).update(cells.kinds)
-            source = given if isinstance(given := types.get(name), SourceType) else None
+                found.append(StoredColumn.of(column, known))
+            except ValueError as error:
+                raise ValueError(f"column {name!r}: {error}") from None
+        for name, stored, known in zip(block.names, found, types, strict=True):
+            self._seen.setdefault(name, set()).update(stored.kinds)
+            source = known if isinstance(known, ColumnType) else None
             if self._sources.setdefault(name, source) != source:
                 self._sources[name] = None
-        self._put(count, names, found)
+        self._put(len(block), block.names, found)
 
-    def _save_bad_row(self, row: object, problem: str) -> None:
+    def _save_bad_row(self, row: object, number: int, problem: str) -> None:
         """It keeps its place among the others, since the limits on rejects count streaks."""
         if not self._keeps_bad_rows:
-            raise DataError(f"{self._place}, row {self.rows + 1}", problem) from None
+            raise DataError(f"{self._place}, row {number}", problem) from None
         try:
             row = plain(row)
         except (ValueError, RecursionError):

@@ -7,36 +7,43 @@ what it would make of the value.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
+from types import NoneType
 from typing import Any
 
 from headrace.io.errors import excerpt
 from headrace.io.records.values import MARKERS
-from headrace.io.sql.database import may_pass, reason
+from headrace.io.sql.database import Family, may_pass, reason
 from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import SqlType
 from headrace.io.sql.write import column_checks
 from headrace.io.sql.write.batches import StoredColumn
 from headrace.io.sql.write.value_rules import Rules
 
+_KINDS_HELD = {
+    "int": {"int", "wide"},
+    "decimal": {"decimal", "long", "huge"},
+    "float": {"float", "not finite"},
+    "json": {"json", "json string", "json null"},
+}
 
-def fitted(
-    cells: StoredColumn, kind: SqlType, dialect: Dialect, *, is_alone: bool
-) -> Collection[Any]:
-    """A column as the driver takes it. A row that `is_alone` is refused in the rules' words."""
-    found = locally_fitted(cells, kind, rules := Rules(dialect.family), is_alone=is_alone)
-    for doubtful, texts in rules.doubts.items():
-        _ask(dialect, doubtful, list(texts))
-    if rules.local_times and (skipped := dialect.skipped_time(rules.local_times)):
-        raise Refusal(f"{skipped!r} does not exist in the session's time zone; give its offset")
-    return found
+
+def ask_about_doubts(dialect: Dialect, rules: Rules, name: str) -> None:
+    """Have the database judge the values of a column that our rules could not."""
+    try:
+        for doubtful, texts in rules.doubts.items():
+            _ask(dialect, doubtful, list(texts))
+        if rules.local_times and (skipped := dialect.skipped_time(rules.local_times)):
+            raise Refusal(f"{skipped!r} does not exist in the session's time zone; give its offset")
+    except Refusal as refusal:
+        raise Refusal(f"column {name!r}: {refusal}") from refusal.__cause__
 
 
 def locally_fitted(
     cells: StoredColumn, kind: SqlType, rules: Rules, *, is_alone: bool
 ) -> Collection[Any]:
-    """The same without asking the database, so that the rules' doubts remain."""
+    """A column as the driver takes it. A row that `is_alone` is refused in the rules' words."""
     for shortcut in () if is_alone else (column_checks.from_texts, column_checks.as_they_are):
         if (quick := shortcut(cells, kind, rules.family)) is not None:
             if kind.has_zone and cells.kinds - {"zoned"}:
@@ -55,6 +62,42 @@ def locally_fitted(
             )
             raise Refusal(f"{excerpt(value)} {error}{advice}") from None
     return found
+
+
+def misfits(cells: StoredColumn, kind: SqlType, family: Family) -> Iterator[int]:
+    """The places of values that the rules refuse, found quickly. There may be others."""
+    for shortcut in column_checks.from_texts, column_checks.as_they_are:
+        if shortcut(cells, kind, family) is not None:
+            return
+    fit = Rules(family).for_cell(kind)
+    for n in column_checks.unusual(cells, kind, family):
+        try:
+            if (value := cells.between(n, n + 1)[0]) is not None:
+                fit(value)
+        except ValueError:
+            yield n
+
+
+def fits(cells: StoredColumn, kind: SqlType, family: Family) -> bool:
+    try:
+        locally_fitted(cells, kind, Rules(family), is_alone=False)
+    except Refusal:
+        return False
+    return True
+
+
+def is_of_type(cells: StoredColumn, kind: SqlType, family: Family) -> bool:
+    """Whether the values are of the Python type that such a column gives, and it takes them all."""
+    if (
+        kind.holds == "array"
+        and kind.item
+        and all(type(v) in (list, NoneType) for v in cells.values)
+    ):
+        items = [item for value in cells.values for item in value or ()]
+        return not items or is_of_type(StoredColumn.of(items), kind.item, family)
+    name = "zoned" if kind.has_zone else "uuid" if kind.sql == "uuid" else kind.holds
+    is_alike = cells.kinds <= _KINDS_HELD.get(name, {name})
+    return is_alike and fits(cells, kind, family)
 
 
 def _ask(dialect: Dialect, kind: SqlType, texts: list[str]) -> None:

@@ -12,16 +12,11 @@ from functools import partial
 from typing import Any
 
 from headrace.io.records.columns import listed
-from headrace.io.records.render import JSON_NULL, as_json, as_text
+from headrace.io.records.exact import JSON_NULL, SpelledInterval, Verbatim
+from headrace.io.records.render import as_json, as_text
 from headrace.io.records.values import JSON, Parse
 from headrace.io.sql.database import Family
-from headrace.io.sql.exact_values import (
-    BEYOND_PYTHON,
-    SpelledInterval,
-    Verbatim,
-    has_a_key_twice,
-    shortest_single,
-)
+from headrace.io.sql.exact_values import BEYOND_PYTHON, has_a_key_twice, shortest_single
 from headrace.io.sql.tables import SqlType
 from headrace.io.sql.write.containers import array_text, multirange_text, range_text
 from headrace.io.sql.write.new_columns import has_more_places, sqlite_value, survives_float
