@@ -76,6 +76,8 @@ def problem(file, into=None, **options):
 )
 def test_values_survive_with_their_types(values):
     found = rows(read_excel(written({"n": "x", "v": value} for value in values)))
+    # Excel has one kind of number, so a whole one is an int.
+    values = [int(v) if type(v) is float and v % 1 == 0 and abs(v) < 2**53 else v for v in values]
     assert [(row["v"], type(row["v"])) for row in found] == [(v, type(v)) for v in values]
 
 
@@ -207,8 +209,10 @@ def test_errors_and_formulas_without_values_are_bad_cells():
     bad, file = [], book([TABLE[0], ["#N/A", "#DIV/0!"], ["Oats", "=1+1"], *TABLE[1:]])
     assert rows(read_excel(file, Stock, rejects=bad.extend)) == STOCK
     assert [str(error) for each in bad for error in each.errors] == [
-        "<BytesIO>, sheet Sheet, row 2: cell A2 holds the error #N/A",
-        "<BytesIO>, sheet Sheet, row 2: cell B2 holds the error #DIV/0!",
+        "<BytesIO>, sheet Sheet, row 2: cell A2 holds the error #N/A; mend it, or pass "
+        "missing=['#N/A']",
+        "<BytesIO>, sheet Sheet, row 2: cell B2 holds the error #DIV/0!; mend it, or pass "
+        "missing=['#DIV/0!']",
         "<BytesIO>, sheet Sheet, row 3: cell B3 holds a formula with no saved value; open and save "
         "the workbook",
     ]
@@ -284,3 +288,81 @@ def test_a_sheet_that_is_a_chart_is_not_lost(tmp_path):
     book.save(path := tmp_path / "a.xlsx")
     with pytest.raises(DataError, match="would lose its sheet 'Trend'"):
         write_excel(path, sheet="Sheet").run([{"a": 1}])
+
+
+def repacked(file, rename=lambda name: name, change=lambda data: data):
+    result = io.BytesIO()
+    with zipfile.ZipFile(file) as before, zipfile.ZipFile(result, "w") as after:
+        for name in before.namelist():
+            after.writestr(rename(name), change(before.read(name)))
+    return result
+
+
+def as_strict(data):
+    usual, strict = b"schemas.openxmlformats.org/", b"purl.oclc.org/ooxml/"
+    return re.sub(usual + rb"(spreadsheetml|officeDocument)/2006", strict + rb"\1", data)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"change": as_strict},
+        {"rename": lambda name: name.replace("/", "\\")},
+        {"rename": str.upper},
+        {
+            "rename": lambda name: name.replace("styles.xml", "my looks.xml"),
+            "change": lambda data: data.replace(b"styles.xml", b"my%20looks.xml"),
+        },
+    ],
+    ids=["strict", "backslashes", "capitals", "styles elsewhere"],
+)
+def test_parts_are_found_by_their_relationships(how):
+    file = repacked(book([["item", "day"], ["Rye", date(2024, 5, 1)]]), **how)
+    assert rows(read_excel(file)) == [{"item": "Rye", "day": date(2024, 5, 1)}]
+
+
+@pytest.mark.parametrize(("stored", "shown"), [(b"1042.0", "1042"), (b"5.5512E9", "5551200000")])
+def test_a_whole_number_has_no_fraction_however_it_is_stored(stored, shown):
+    file = edited(book([TABLE[0], [987654, 1]]), b"987654", stored)
+    assert rows(read_excel(file, Stock)) == [Stock(shown, 1)]
+
+
+def test_the_declared_total_of_a_table_is_skipped_and_counted():
+    columns = [
+        {"header": "Item", "total_string": "Total"},
+        {"header": "On hand", "total_function": "sum", "total_value": 12},
+    ]
+    with xlsxwriter.Workbook(file := io.BytesIO()) as made:
+        table = {"data": TABLE[1:], "total_row": True, "columns": columns}
+        made.add_worksheet().add_table("B2:C5", table)
+    trace = (read_excel(file, Stock) >> list).trace()
+    assert trace.result.value == STOCK
+    assert trace.steps[1].skipped == {"blank": 1, "total": 1}
+
+
+LATE_NOTE = [*TABLE, *[["Oats", 1]] * 30, ["Hay", 2, "damp"]]
+
+
+@pytest.mark.parametrize(
+    ("table", "option", "value", "last"),
+    [
+        ([*TABLE, ["Hay", "#N/A"]], "missing", ["#N/A"], ["Hay", None]),
+        (LATE_NOTE, "unique_names", True, ["Hay", 2, "damp"]),
+        ([[None, "item", "kg"], [0, "Rye", 1]], "unique_names", True, [0, "Rye", 1]),  # pandas'
+        ([["Harvest"], ["farm", 2021, 2022], ["north", 1, 2]], "skip_rows", 1, ["north", 1, 2]),
+        (LATE_NOTE[1:], "header", False, ["Hay", 2, "damp"]),
+    ],
+)
+def test_a_refusal_names_the_option_that_then_reads_the_sheet(table, option, value, last):
+    assert f"{option}={value!r}" in problem(book(table))
+    assert list(rows(read_excel(book(table), **{option: value}))[-1].values()) == last
+
+
+def test_a_number_where_a_date_belongs_says_what_to_change():
+    @dataclass
+    class Delivery:
+        day: date
+
+    assert "45365 is a number, not a date; in a workbook, format the cell as a date" in problem(
+        book([["day"], [45365]]), Delivery
+    )

@@ -179,6 +179,8 @@ class Notation:
                     return datetime.fromisoformat(text)
                 except ValueError:
                     raise ValueError("is not a valid date or time") from None
+        if type(value) in (int, float):
+            raise ValueError("is a number, not a date; in a workbook, format the cell as a date")
         if self.date_formats:
             known = " or ".join(map(repr, self.date_formats))
             raise ValueError(f"is not a date in the format {known}; date_format= takes a list too")

@@ -85,9 +85,9 @@ def read_excel(
 
     A cell with no sure value makes its row a bad one: an error such as `#DIV/0!`, a formula that
     was never calculated, or a cell that another is merged over. If a merged value holds for each
-    of its cells, pass `fill_merged=True`. A workbook that unpacks to more than `max_size` bytes
-    is refused. `password` opens a zip around the workbook, not the workbook itself. The other
-    options are those of `read_csv`.
+    of its cells, pass `fill_merged=True`. A table's total row is skipped and counted. A workbook
+    that unpacks to more than `max_size` bytes is refused. `password` opens a zip around the
+    workbook, not the workbook itself. The other options are those of `read_csv`.
     """
     _require_excel()
     notation = Notation.of_options(into, decimal, thousands, date_format, missing)
@@ -146,7 +146,7 @@ def sheet_output(location: Where, sheet: str | None, drop_other_sheets: bool) ->
 
 
 def _require_excel() -> None:
-    for module in ("defusedxml", "openpyxl", "xlsxwriter"):
+    for module in ("openpyxl", "xlsxwriter"):
         require(module, "excel")
 
 
@@ -167,9 +167,9 @@ def _read(
         for place, content in files:
             book = Workbook(content, place, max_size)
             name = _chosen(list(book.sheets), sheet, place)
-            with closing(book.rows(name, fill_merged=fill_merged)) as numbered:
-                table = Sheet(place, name, rows, reading, layout)
-                yield from table.read(numbered, allow_empty=allow_empty)
+            numbered = partial(book.rows, name, fill_merged=fill_merged)
+            table = Sheet(place, name, rows, reading, layout, numbered, book.totals(name))
+            yield from table.read(allow_empty=allow_empty)
 
 
 def _chosen(names: list[str], sheet: str | int | None, place: str) -> str:

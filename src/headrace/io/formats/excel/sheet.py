@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError, excerpt, refuse
-from headrace.io.formats.excel.workbook import Covered, RowCells, address
+from headrace.io.formats.excel.workbook import Area, Covered, RowCells, address
 from headrace.io.formats.header import looks_like_data, made_unique, repeated
 from headrace.io.formats.layout import Layout
 from headrace.io.records.build import Batch
 from headrace.io.records.columns import listed
-from headrace.io.records.origin import Misfit
+from headrace.io.records.origin import ERROR_CELL, Misfit
 from headrace.io.records.render import as_text
 from headrace.io.records.tabular import BadCell, ColumnWithErrors, Rows
 
@@ -30,6 +31,8 @@ class Sheet:
     rows: Rows
     reading: Reading
     layout: Layout
+    numbered: Callable[[], Generator[Numbered, None, None]]
+    totals: list[Area]
 
     def __str__(self) -> str:
         return f"{self.file}, sheet {self.name}"
@@ -37,8 +40,11 @@ class Sheet:
     def at(self, row: int) -> str:
         return f"{self}, row {row}"
 
-    def read(self, numbered: Iterator[Numbered], *, allow_empty: bool) -> Iterator[Any]:
-        filled = self._filled(numbered)
+    def read(self, *, allow_empty: bool) -> Iterator[Any]:
+        with closing(self.numbered()) as numbered:
+            yield from self._table(self._filled(numbered), allow_empty)
+
+    def _table(self, filled: Iterator[Numbered], allow_empty: bool) -> Iterator[Any]:
         if not (top := list(islice(filled, 21))):
             if allow_empty or not self.layout.has_header_line:
                 return iter(())
@@ -68,12 +74,23 @@ class Sheet:
                 for _ in range(number - latest - 1):
                     self.reading.skip("blank")
                 latest = number
-                yield number, cells
+                for area in self.totals:
+                    if area.top <= number <= area.bottom:
+                        cells = {n: c for n, c in cells.items() if not area.left <= n <= area.right}
+                if cells:
+                    yield number, cells
+                else:
+                    self.reading.skip("total")
+
+    def _used_columns(self) -> set[int]:
+        """This takes a pass of its own, since the last row may be the first to use one."""
+        past = (cells for number, cells in self.numbered() if number > self.layout.skip_rows)
+        return {column for cells in past for column in cells}
 
     def _given_names(self, top: list[Numbered]) -> dict[int, str]:
         """For a table with no header, which need not begin in column A."""
-        left = min(min(cells) for _, cells in top)
-        width = max(max(cells) for _, cells in top) - left + 1
+        used = {n for _, cells in top for n in cells} if self.layout.names else self._used_columns()
+        left, width = min(used), max(used) - min(used) + 1
         names = self.layout.names or made_unique([""] * width)
         if left > 1 and width < len(names):
             raise DataError(
@@ -94,7 +111,7 @@ class Sheet:
         if self.layout.header is None and below:
             self._check_is_header(number, cells, names, below)
         if self.layout.unique_names:
-            columns = sorted({*names, *(n for _, row in below for n in row)})
+            columns = sorted(self._used_columns())
             return dict(zip(columns, made_unique([names.get(n, "") for n in columns]), strict=True))
         if twice := list(filter(self.rows.needs, repeated(list(names.values())))):
             raise DataError(
@@ -111,11 +128,13 @@ class Sheet:
         is_narrow = 2 * len(wider) > len(below) and (
             len(names) == 1 or not self.layout.unique_names
         )
-        if self.rows.schema is None and is_narrow and set(map(type, wider[0][1].values())) == {str}:
+        is_title = is_narrow and (len(names) == 1 or set(map(type, wider[0][1].values())) == {str})
+        if self.rows.schema is None and is_title:
             raise DataError(
                 self.at(number),
                 f"row {wider[0][0]} has more cells than this header; if this is a title, pass "
-                f"skip_rows={wider[0][0] - 1}, and if it is the header, header=True",
+                f"skip_rows={wider[0][0] - 1}, and if it is the header, header=True and "
+                "unique_names=True",
             )
         if any(type(cells[n]) is not str for n in names) and looks_like_data(
             list(names.values()), [[_shown(row.get(n)) for n in names] for _, row in below]
@@ -148,7 +167,8 @@ class Sheet:
                         Misfit(values, list(names.values())),
                         self.at(number),
                         f"cell {address(stray[0], number)} holds {excerpt(values[len(names)])},"
-                        " but its column has no name; give it one in the header",
+                        " but its column has no name; give it one in the header"
+                        + ("" if self.layout.names else ", or pass unique_names=True"),
                     )
             yield from self._transposed(names, batch[start:])
 
@@ -160,13 +180,20 @@ class Sheet:
 
     def _column(self, name: str, cells: list[Any]) -> list[Any]:
         if missing := self.layout.missing:
-            cells = [None if type(c) is str and c.strip() in missing else c for c in cells]
+            cells = [None if _marker(cell) in missing else cell for cell in cells]
         field = self.rows.schema and self.rows.schema.field_for(name)
         if not field or field.kind is not str or set(map(type, cells)) == {str}:
             return cells
         # Excel makes a number of 1042 as it is typed, also where it is an article's code.
         kept = (BadCell, type(None)) if field.optional else (BadCell,)
         return [cell if type(cell) in kept else as_text(cell) for cell in cells]
+
+
+def _marker(cell: object) -> str | None:
+    """What `missing=` would call it."""
+    if type(cell) is BadCell and ERROR_CELL in cell.problem:
+        return as_text(cell.text)
+    return cell.strip() if type(cell) is str else None
 
 
 def _stray(cells: RowCells, columns: set[int]) -> list[int]:

@@ -1,7 +1,8 @@
 """The cells of a workbook.
 
-openpyxl finds the sheets and tells which formats are dates. We read the cells, since it gives None
-alike for an empty cell, a merged one and a formula with no value, and garbles escaped text.
+openpyxl tells which formats are dates. We read the cells, since it gives None alike for an empty
+cell, a merged one and a formula with no value, and garbles escaped text. Tags are matched in any
+namespace, because a strict workbook has its own.
 """
 
 from __future__ import annotations
@@ -13,26 +14,21 @@ from collections.abc import Callable, Generator, Iterator
 from datetime import datetime, time
 from functools import cached_property, lru_cache, partial
 from typing import IO, Any, NamedTuple
-from xml.etree.ElementTree import Element, TreeBuilder, XMLParser
+from xml.etree.ElementTree import Element
 
-from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 from openpyxl.utils.cell import column_index_from_string, get_column_letter, range_boundaries
-from openpyxl.utils.datetime import from_excel, from_ISO8601
-from openpyxl.xml.constants import ARC_STYLE, SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
 from headrace.extend import check_cancelled
 from headrace.io.errors import DataError, translated
+from headrace.io.formats.excel.package import Package
 from headrace.io.records.origin import ERROR_CELL, UNSAVED_FORMULA
 from headrace.io.records.tabular import BadCell
 
 MOST_ROWS = 2**20
-_LARGEST_ELEMENT = 64 * 2**20
-_LARGEST_TREE = 32 * 2**20  # for the small parts, which openpyxl parses whole
-# Sheets pack some 10 to 30 times, since each cell has an address of its own.
-_MOST_PACKED, _SMALL = 100, 16 * 2**20
 
-_C, _F, _IS, _R, _T, _V = (f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("c", "f", "is", "r", "t", "v"))
+_TRUE = "1", "true"
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 _MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 # The formats that Chinese, Japanese, Korean and Thai versions of Excel have built in for dates.
@@ -41,7 +37,7 @@ _ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "
 RowCells = dict[int, Any]  # those of a row that are not empty, by column from 1
 
 
-class _Merge(NamedTuple):
+class Area(NamedTuple):
     top: int
     left: int
     bottom: int
@@ -61,20 +57,25 @@ class Workbook:
                 "this is an old .xls workbook, or one with a password; save it as plain .xlsx",
             )
         with translated(self._damage):
-            self._reader = reader = ExcelReader(file, read_only=True, keep_links=False)
-            self._archive: zipfile.ZipFile = reader.archive
-            self._check_size(max_size)
-            reader.read_manifest()
-            reader.read_workbook()
-            self.all_names = [sheet.name for sheet in reader.parser.sheets]  # of charts too
-            self.sheets: dict[str, str] = {
-                sheet.name: part.target
-                for sheet, part in reader.parser.find_sheets()
-                if part.Type.endswith("/worksheet")
+            self._package = package = Package(file, place, max_size)
+            if not (main := [*package.related("", "officeDocument").values()]):
+                raise ValueError("it names no workbook")
+            self._main, root = main[0], package.root(main[0])
+            parts = package.related(self._main, "worksheet")
+            ids = {
+                _unescaped(sheet.attrib["name"]): sheet.get(key)
+                for sheet in root.findall("{*}sheets/{*}sheet")
+                for key in sheet.attrib
+                if key.endswith("}id")
             }
+            if not ids:
+                raise ValueError("it lists no sheet")
+            self.all_names = list(ids)  # of charts too
+            self.sheets = {name: parts[id] for name, id in ids.items() if id in parts}
+            settings = {key: value for each in root for key, value in each.attrib.items()}
+            self._epoch = MAC_EPOCH if settings.get("date1904") in _TRUE else WINDOWS_EPOCH
             # A program that cannot calculate saves 0 for each formula, and asks Excel to do it.
-            settings = self._archive.read(reader.parser.workbook_part_name)
-            self._is_uncalculated = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
+            self._is_uncalculated = settings.get("fullCalcOnLoad") in _TRUE
 
     def rows(self, sheet: str, *, fill_merged: bool) -> Generator[tuple[int, RowCells], None, None]:
         """Each row that the file has, after its number."""
@@ -83,23 +84,16 @@ class Workbook:
             merges = self._merges(part)
             yield from _unmerged(rows, merges, fill_merged) if merges else rows
 
-    def _check_size(self, max_size: int) -> None:
-        """By what the archive says of itself, since `zipfile` reads no more than that."""
-        parts = self._archive.infolist()
-        size, packed = sum(p.file_size for p in parts), sum(p.compress_size for p in parts)
-        if size > max_size:
-            problem = f"{max_size:,} bytes; if that is expected, pass max_size="
-        elif size > max(_SMALL, packed * _MOST_PACKED):
-            problem = f"{_MOST_PACKED} times its size, as a zip bomb does"
-        elif any(
-            part.file_size > _LARGEST_TREE
-            for part in parts
-            if re.search(r"(\]|workbook[^/]*)\.xml$|\.rels$", part.filename)
-        ):
-            problem = f"{_LARGEST_TREE:,} bytes in its list of sheets alone"
-        else:
-            return
-        raise DataError(self._place, f"the workbook unpacks to more than {problem}")
+    def totals(self, sheet: str) -> list[Area]:
+        """The cells that a sheet's tables declare to be their totals."""
+        found = []
+        with translated(self._damage):
+            for part in self._package.related(self.sheets[sheet], "table").values():
+                table = self._package.root(part)
+                if count := int(table.get("totalsRowCount", 0)):
+                    area = _area(table.attrib["ref"])
+                    found.append(area._replace(top=area.bottom - count + 1))
+        return found
 
     def _damage(self, error: Exception) -> Exception | None:
         if isinstance(error, DataError) or getattr(error, "errno", None):
@@ -118,87 +112,64 @@ class Workbook:
         return DataError(
             self._place,
             f"this is not an .xlsx workbook, or it is damaged or cut short ({error}); "
-            "for CSV use read_csv, and save an .ods, .xlsb or strict workbook as plain .xlsx",
+            "for CSV use read_csv, and save an .ods or .xlsb workbook as .xlsx",
         )
 
-    def _children(self, part: str, path: str) -> Iterator[Element]:
-        """The children of the element at `path` below a part's root, one after another."""
-        builder = _Builder()
-        document, parser = builder.start("document", {}), XMLParser(target=builder)
-        parent, waiting = None, 0
-        with self._archive.open(part) as stream:
-            while block := stream.read(2**16):
-                check_cancelled()
-                parser.feed(block)
-                if parent is None:
-                    parent = document.find(path, {"x": SHEET_MAIN_NS})
-                waiting += len(block)
-                if parent is not None and len(parent) > 1:
-                    yield from parent[:-1]  # The last may not be whole yet.
-                    del parent[:-1]
-                    waiting = 0
-                if waiting > _LARGEST_ELEMENT:
-                    raise ValueError(f"{part} has {_LARGEST_ELEMENT:,} bytes without an end")
-        parser.close()
-        if (parent := document.find(path, {"x": SHEET_MAIN_NS})) is not None:
-            yield from parent
-        elif not len(document) or not document[0].tag.startswith(f"{{{SHEET_MAIN_NS}}}"):
-            raise ValueError(f"{part} is of another kind")
+    def _children(self, kind: str, path: str) -> Iterator[Element]:
+        for part in self._package.related(self._main, kind).values():
+            yield from self._package.children(part, path)
 
     @cached_property
     def _strings(self) -> list[str]:
-        found = self._reader.package.find(SHARED_STRINGS)
-        return list(map(_text, self._children(found.PartName[1:], "x:sst"))) if found else []
+        return list(map(_text, self._children("sharedStrings", "{*}sst")))
 
     @cached_property
     def _formats(self) -> dict[str, Callable[[float], Any]]:
         """For each style whose numbers stand for something else, the function that gives it."""
-        if ARC_STYLE not in self._archive.namelist():
-            return {}
         codes = BUILTIN_FORMATS | _ASIAN_DATES
-        for each in self._children(ARC_STYLE, "*/x:numFmts"):
+        for each in self._children("styles", "{*}styleSheet/{*}numFmts"):
             codes[int(each.attrib["numFmtId"])] = each.get("formatCode", "")
-        styles = enumerate(self._children(ARC_STYLE, "*/x:cellXfs"))
+        styles = enumerate(self._children("styles", "{*}styleSheet/{*}cellXfs"))
         return {
             str(number): convert
             for number, style in styles
             if (convert := _meaning(codes.get(int(style.get("numFmtId", 0)), ""), self._epoch))
         }
 
-    @property
-    def _epoch(self) -> datetime:
-        return self._reader.wb.epoch  # type: ignore[no-any-return]
-
     def _rows(self, part: str) -> Iterator[tuple[int, RowCells]]:
         strings, formats, number = self._strings, self._formats, 0
-        for row in self._children(part, "*/x:sheetData"):
+        for row in self._package.children(part, "{*}worksheet/{*}sheetData"):
+            tags = _tags(row.tag)
             before, number = number, int(float(row.get("r", number + 1)))
             if not before < number <= MOST_ROWS:
                 raise ValueError(f"row {number} follows row {before}")
             cells: RowCells = {}
             column = 0
-            for cell in row.findall(_C):
+            for cell in row.findall(tags.cell):
                 name = cell.get("r")
                 column = _column(name.rstrip("0123456789")) if name else column + 1
                 if not len(cell):
                     continue
-                kind, text = cell.get("t", "n"), cell.findtext(_V)
+                kind, text = cell.get("t", "n"), cell.findtext(tags.value)
                 value: Any
-                if (formula := cell.findtext(_F)) is not None and self._is_unsaved(kind, text):
+                if (formula := cell.findtext(tags.formula)) is not None and self._is_unsaved(
+                    kind, text
+                ):
                     problem = f"{UNSAVED_FORMULA}; open and save the workbook"
                     value = BadCell(f"={formula}", f"cell {address(column, number)} {problem}")
                 elif kind == "inlineStr":
-                    value = "".join(map(_text, cell.findall(_IS)))
+                    value = "".join(map(_text, cell.findall(tags.inline)))
                 elif not text:
                     continue
                 elif kind == "s":
                     value = strings[int(text)]
                 elif kind == "n":
-                    value = int(text) if text.lstrip("-").isdigit() else float(text)
+                    value = int(text) if text.lstrip("-").isdigit() else _number(text)
                     if convert := formats.get(cell.get("s", "0")):
                         value = _converted(convert, value, column, number)
                 elif kind == "e":
-                    value = BadCell(text, f"cell {address(column, number)} {ERROR_CELL} {text}")
+                    problem = f"{ERROR_CELL} {text}; mend it, or pass missing=[{text!r}]"
+                    value = BadCell(text, f"cell {address(column, number)} {problem}")
                 else:
                     value = _OTHER_KINDS[kind](text)
                 if value != "":
@@ -210,22 +181,43 @@ class Workbook:
             return text is None
         return kind != "inlineStr" and (not text or (self._is_uncalculated and text == "0"))
 
-    def _merges(self, part: str) -> list[_Merge]:
+    def _merges(self, part: str) -> list[Area]:
         """They are listed after the last row, so this is a pass of its own, over bare bytes."""
         found, tail = set(), b""
-        with self._archive.open(part) as stream:
+        with self._package.open(part) as stream:
             while block := stream.read(2**20):
                 check_cancelled()
                 if b"mergeCell" in (block := tail + block):
                     found.update(_MERGE.findall(block))
                 tail = block[-100:]
-        corners = (range_boundaries(each.decode()) for each in found)
-        return [_Merge(top, left, bottom, right) for left, top, right, bottom in corners]
+        return [_area(each.decode()) for each in found]
 
 
-class _Builder(TreeBuilder):
-    def doctype(self, *declared: object) -> None:
-        raise ValueError("it declares a DTD, which no workbook needs")
+def _area(reference: str) -> Area:
+    left, top, right, bottom = range_boundaries(reference)
+    return Area(top, left, bottom, right)
+
+
+class _Tags(NamedTuple):
+    cell: str = "c"
+    formula: str = "f"
+    inline: str = "is"
+    run: str = "r"
+    text: str = "t"
+    value: str = "v"
+
+
+@lru_cache(16)
+def _tags(beside: str) -> _Tags:
+    """In the namespace of another tag. To match with `{*}` would be several times slower."""
+    namespace = beside[: beside.find("}") + 1]
+    return _Tags(*(namespace + tag for tag in _Tags()))
+
+
+def _number(text: str) -> float:
+    """Excel has one kind of number, and some programs store 1042 as `1042.0`."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 _column: Callable[[str], int] = lru_cache(1024)(column_index_from_string)
@@ -240,15 +232,16 @@ def _unescaped(text: str) -> str:
 
 _OTHER_KINDS: dict[str, Callable[[str], Any]] = {
     "str": _unescaped,
-    "b": lambda text: text in ("1", "true"),
+    "b": lambda text: text in _TRUE,
     "d": from_ISO8601,
 }
 
 
 def _text(element: Element) -> str:
     """Plain or in runs of several fonts, and without the guides to its pronunciation."""
-    runs = (run.findtext(_T, "") for run in element.findall(_R))
-    return _unescaped(element.findtext(_T, "")) + "".join(map(_unescaped, runs))
+    tags = _tags(element.tag)
+    runs = (run.findtext(tags.text, "") for run in element.findall(tags.run))
+    return _unescaped(element.findtext(tags.text, "")) + "".join(map(_unescaped, runs))
 
 
 def _meaning(code: str, epoch: datetime) -> Callable[[float], Any] | None:
@@ -281,15 +274,16 @@ def _converted(convert: Callable[[float], Any], number: float, column: int, row:
     try:
         return convert(number)
     except (OverflowError, ValueError):
-        return BadCell(number, f"cell {address(column, row)} is shown as a date, but is {number}")
+        problem = f"is shown as a date, but is {number}; format it as a number"
+        return BadCell(number, f"cell {address(column, row)} {problem}")
 
 
 def _unmerged(
-    rows: Iterator[tuple[int, RowCells]], merges: list[_Merge], fill: bool
+    rows: Iterator[tuple[int, RowCells]], merges: list[Area], fill: bool
 ) -> Iterator[tuple[int, RowCells]]:
     """A merged value is saved in its first cell. It may or may not count for the others."""
     coming = sorted(merges, reverse=True)
-    begun: list[tuple[_Merge, Any]] = []
+    begun: list[tuple[Area, Any]] = []
     for number, cells in rows:
         while coming and coming[-1].top <= number:
             merge = coming.pop()
@@ -306,7 +300,7 @@ class Covered(str):
     """The problem of a cell that another is merged over."""
 
 
-def _covered(merge: _Merge, value: Any, column: int, row: int) -> BadCell:
+def _covered(merge: Area, value: Any, column: int, row: int) -> BadCell:
     return BadCell(
         value.text if type(value) is BadCell else value,
         Covered(
