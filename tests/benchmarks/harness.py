@@ -26,14 +26,16 @@ class Figure(NamedTuple):
         return _COMPARISONS[sign](self.ratio, float(bound))
 
 
-def best(*works: Callable[[], object], rounds: int = 5) -> list[float]:
+def best(
+    *works: Callable[[], object], rounds: int = 5, clock: Callable[[], float] = perf_counter
+) -> list[float]:
     """The fastest time of each. They take turns, so that a slow spell hits all of them."""
     times = [float("inf")] * len(works)
     for _ in range(rounds):
         for index, work in enumerate(works):
-            began = perf_counter()
+            began = clock()
             work()
-            times[index] = min(times[index], perf_counter() - began)
+            times[index] = min(times[index], clock() - began)
     return times
 
 

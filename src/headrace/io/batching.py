@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from numbers import Number
 from operator import attrgetter, itemgetter, length_hint
@@ -23,7 +23,8 @@ TakeApart: TypeAlias = Callable[[Any], tuple[Sequence[Any], Sequence[Any]]]
 Refuse: TypeAlias = Callable[[object, int, str], None]  # a row, its number, and why
 
 _MOST_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 2**20
-_UNCHANGING = str, bytes, Number, date, time, timedelta, Enum
+_TEXTS = str, bytes
+_UNCHANGING = *_TEXTS, Number, date, time, timedelta, Enum
 
 
 def first_and_all(rows: Iterable[T], place: object) -> tuple[list[Any], Iterator[T | Block]]:
@@ -127,7 +128,7 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
     names: Sequence[Any] = ()
     cells: list[Any] = []
     usual = keys = get = None  # The class of the latest row, its keys, and a getter for its like.
-    fixed, size, most = set(PLAIN), 0, 0
+    size = most = 0
 
     def flush() -> Iterator[Block]:
         nonlocal cells, size
@@ -135,43 +136,50 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
         if held:
             yield Block(names, [held[n :: len(names)] for n in range(len(names))])
 
-    for item in _until_bad_input(items, faults := list[DataError]()):
-        if type(item) is Block and (whole := _selected(item, take_apart)):
-            yield from chain(flush(), [whole])
-            continue
-        for row in item if type(item) is Block else (item,):
-            try:
-                if type(row) is usual and get and (keys is None or [*row] == keys):
-                    values = get(row)
-                else:
-                    present, values = take_apart(row)
-                    if present != names:
-                        yield from flush()
-                        names, most = present, min(_MOST_ROWS * len(present), _MOST_CELLS)
-                    usual, keys = type(row), [*row] if type(row) is dict else None
-                    get = _getter(row, names)
-                if not fixed.issuperset(map(type, values)):
-                    fixed.update(type(each) for each in values if isinstance(each, _UNCHANGING))
-                    values = _copied(names, values, fixed)
-                    size += sum(map(weight_inside, values))
-            except (ValueError, RecursionError) as error:
-                yield from chain(flush(), [_BadRow(row, _why(error))])
-                continue
-            cells += values
-            size += sum(map(length_hint, values))
-            if len(cells) >= most or size >= _MOST_CHARACTERS:
-                yield from flush()
-    yield from flush()
-    if faults:
-        raise faults.pop()
-
-
-def _until_bad_input(items: Iterable[Any], faults: list[DataError]) -> Iterator[Any]:
-    """So that the rows before it are looked at first, and the earliest fault is reported."""
     try:
-        yield from items
-    except DataError as error:
-        faults.append(error)
+        for item in items:
+            if type(item) is Block and (whole := _selected(item, take_apart)):
+                yield from chain(flush(), [whole])
+                continue
+            for row in item if type(item) is Block else (item,):
+                try:
+                    if type(row) is usual and get and (keys is None or [*row] == keys):
+                        values = get(row)
+                    else:
+                        present, values = take_apart(row)
+                        if present != names:
+                            yield from flush()
+                            names, most = present, min(_MOST_ROWS * len(present), _MOST_CELLS)
+                        usual, keys = type(row), [*row] if type(row) is dict else None
+                        get = _getter(row, names)
+                    if (texts := _texts_among(*map(type, values))) is None:
+                        values = _copied(names, values)
+                        size += weight_inside(values)
+                    for position in texts or ():
+                        size += len(values[position])
+                except (ValueError, RecursionError) as error:
+                    yield from chain(flush(), [_BadRow(row, _why(error))])
+                    continue
+                cells += values
+                if len(cells) >= most or size >= _MOST_CHARACTERS:
+                    yield from flush()
+    except DataError:  # A row before the source's fault may have an earlier one.
+        yield from flush()
+        raise
+    yield from flush()
+
+
+@lru_cache(256)
+def _texts_among(*types: type) -> list[int] | None:
+    """The positions of the values that may be long; None if any value may change."""
+    if not all(map(_is_unchanging, types)):
+        return None
+    return [n for n, each in enumerate(types) if issubclass(each, _TEXTS)]
+
+
+@lru_cache(256)
+def _is_unchanging(kind: type) -> bool:
+    return kind in PLAIN or issubclass(kind, _UNCHANGING)
 
 
 def _selected(block: Block, take_apart: TakeApart) -> Block | None:
@@ -196,11 +204,11 @@ def _getter(row: Any, names: Sequence[Any]) -> Callable[[Any], Sequence[Any]] | 
     return get if len(names) > 1 else lambda row: (get(row),)
 
 
-def _copied(names: Sequence[Any], values: Sequence[Any], fixed: set[type]) -> list[Any]:
+def _copied(names: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     copies: list[Any] = []
     for value in values:
         try:
-            copies.append(value if type(value) in fixed else plain(value))
+            copies.append(value if _is_unchanging(value.__class__) else plain(value))
         except ValueError as error:
             raise ValueError(f"column {names[len(copies)]!r}: {error}") from None
     return copies
