@@ -98,3 +98,17 @@ def test_a_secret_is_neither_shown_nor_replaced_by_stars(tmp_path, write):
     with pytest.raises(DataError, match="get_secret_value") as caught:
         write(tmp_path / "out").run([Account(key="opensesame")])
     assert "opensesame" not in str(caught.value)
+
+
+def test_a_validator_that_runs_before_gets_the_cell_itself(save):
+    class Payment(pydantic.BaseModel):
+        n: int
+        amount: Decimal
+
+        @pydantic.field_validator("amount", mode="before")
+        @classmethod
+        def in_brackets(cls, cell):
+            return cell.replace("(", "-").rstrip(")")
+
+    (payment,) = rows(read_csv(save("n,amount\n1,(12.50)\n"), Payment))
+    assert (payment.n, payment.amount) == (1, Decimal("-12.50"))

@@ -10,7 +10,7 @@ from headrace import Observer, StepTimeout, TooManyRejects, batch, each, fork, k
 from headrace.io import DataError, StoreError, read_jsonl, read_sql, write_jsonl, write_sql
 from tests.io.helpers import rows
 from tests.io.test_sql import has_table, table
-from tests.servers import execute
+from tests.servers import execute, real
 
 
 @pytest.fixture
@@ -169,3 +169,14 @@ def test_the_sink_shows_and_pickles_its_rejects(tmp_path):
         each(sink)
     with pytest.raises(ValueError, match="needs rejects="):
         write_sql(tmp_path / "a.db", "t", max_rejects=1)
+
+
+@pytest.mark.parametrize("database", real("postgresql"), indirect=True)
+@pytest.mark.parametrize("fault", [{"n": "x"}, {"id": 0}])
+def test_bad_rows_do_not_have_their_batch_halved(database, fault, monkeypatch):
+    execute(database, "CREATE TABLE t (id int PRIMARY KEY, n int)")
+    monkeypatch.delattr("headrace.io.sql.write.batches.RowBatch.halves")
+    given = [{"id": n, "n": "1", **(fault if n % 100 == 50 else {})} for n in range(1000)]
+    assert write_sql(database, "t", rejects=(bad := []).extend).run(given).rows == 990
+    assert [row.position for row in bad] == list(range(50, 1000, 100))
+    assert execute(database, "SELECT count(*) FROM t") == [(990,)]

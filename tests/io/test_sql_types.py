@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError
 
+from headrace import each
 from headrace.io import JSON_NULL, DataError, read_csv, read_sql, write_csv, write_jsonl, write_sql
 from tests.io.helpers import rows
 from tests.io.test_writing import ZONE
@@ -392,3 +393,20 @@ def test_nanoseconds_are_not_dropped(database):
     write_sql(database, "t").run([{"at": datetime(2024, 1, 31)}])
     with pytest.raises(DataError, match="finer fraction"):
         write_sql(database, "t").run([{"at": Timestamp(2024, 1, 31)}])
+
+
+@pytest.mark.parametrize("database", real("postgresql"), indirect=True)
+def test_a_new_table_keeps_the_sources_types_through_a_step_where_the_values_do(database):
+    columns = "a numeric(10,2), b date, c text[], d numeric(4,1), e int"
+    execute(database, f"CREATE TABLE old ({columns})")
+    execute(database, "INSERT INTO old VALUES (1.5, NULL, '{x}', 2.5, 123)")
+    step = each(lambda row: {**row, "d": row["d"] / 4, "e": f"{row['e']:05}"})
+    (read_sql(database, "old") >> step >> write_sql(database, "t")).run()
+    query = """SELECT format_type(atttypid, atttypmod) FROM pg_attribute
+        WHERE attrelid = 't'::regclass AND attnum > 0 ORDER BY attnum"""
+    assert execute(database, query) == [
+        *zip(["numeric(10,2)", "date", "text[]", "numeric", "text"])
+    ]
+    assert execute(database, "TABLE t") == [
+        (Decimal("1.5"), None, ["x"], Decimal("0.625"), "00123")
+    ]

@@ -37,9 +37,10 @@ def read_file(
     needed = list(filter(rows.needs, schema.names))
     is_whole = reading.keeps_rejects or not rows.schema or len(needed) < len(rows.schema.fields)
     columns = None if is_whole or needed == schema.names else needed
-    batches = _batches(file, columns, place)
+    batches = _batches(content, file, columns, place)
     if any(leaf.physical_type == "INT96" for leaf in file.schema):
-        batches = _with_nanoseconds(batches, _batches(_opened(content, "ns"), columns, place))
+        fine = _batches(content, _opened(content, "ns"), columns, place)
+        batches = _with_nanoseconds(batches, fine)
     if columns is not None:
         schema = pa.schema(map(schema.field, columns), schema.metadata)
     found = ArrowRows(schema, batches).with_pandas_index(file.metadata.num_rows)
@@ -51,32 +52,36 @@ def read_file(
 
 
 def _opened(content: IO[bytes], int96_unit: str) -> Any:
-    """Text that the file holds as a dictionary is read as one, and so only once."""
-    metadata = ParquetFile(content).metadata
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-    repeating = {
-        chunk.path_in_schema
-        for chunk in chunks
-        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
-    }
-    return ParquetFile(
-        content,
-        metadata=metadata,
-        read_dictionary=[name for name in repeating if "." not in name],
-        coerce_int96_timestamp_unit=int96_unit,
-        **_OPTIONS,
-    )
+    return ParquetFile(content, coerce_int96_timestamp_unit=int96_unit, **_OPTIONS)
 
 
-def _batches(file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
+def _batches(content: IO[bytes], file: Any, columns: list[str] | None, place: str) -> Iterator[Any]:
     with translated(partial(damage, place)):
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            fitting = group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)
-            size = max(1, min(BATCH_ROWS, fitting))
+            per_row = group.total_byte_size // max(1, group.num_rows)
+            per_row += _longest_repeated(content, file.metadata, number, columns)
+            size = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(1, per_row)))
             for batch in file.iter_batches(size, [number], columns, use_threads=False):
                 yield batch if columns is None else batch.select(columns)
+
+
+def _longest_repeated(content: IO[bytes], metadata: Any, number: int, wanted: Any) -> int:
+    """A row group's size counts a text in its dictionary once, though every row may hold it."""
+    group = metadata.row_group(number)
+    names = [
+        chunk.path_in_schema
+        for chunk in map(group.column, range(group.num_columns))
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        if chunk.total_uncompressed_size > 2**15 and "." not in chunk.path_in_schema
+        if wanted is None or chunk.path_in_schema in wanted
+    ]
+    if not names:
+        return 0
+    file = ParquetFile(content, metadata=metadata, read_dictionary=names, **_OPTIONS)
+    first_row = next(file.iter_batches(1, [number], names, use_threads=False))
+    texts = (each.dictionary for each in first_row.columns if pa.types.is_dictionary(each.type))
+    return sum(compute.max(compute.binary_length(each)).as_py() or 0 for each in texts)
 
 
 def _with_nanoseconds(coarse: Iterator[Any], fine: Iterator[Any]) -> Iterator[Any]:
