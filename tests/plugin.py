@@ -58,3 +58,9 @@ def no_threads(monkeypatch):
     monkeypatch.setattr(pool, "spawn", lambda *a, **k: spawned.append(a[0]) or real(*a, **k))
     yield
     assert spawned == []
+
+
+@pytest.fixture
+def unannounced_stop(monkeypatch):
+    """`take` stops early as any other reader does, without telling the steps before it."""
+    monkeypatch.setattr("headrace._streams.open_stream.OpenStream.pass_on_wanted", lambda *_: None)

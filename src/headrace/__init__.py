@@ -63,6 +63,7 @@ __all__ = [
     "concat",
     "distinct",
     "each",
+    "each_batch",
     "ensure",
     "failed_input",
     "flatten",
@@ -74,6 +75,7 @@ __all__ = [
     "join",
     "keep",
     "parallel",
+    "prefetch",
     "requires",
     "sort",
     "split_by",
@@ -100,11 +102,13 @@ if _TYPE_CHECKING:
     from headrace._streams.steps import (
         batch,
         each,
+        each_batch,
         flatten,
         fold,
         fold_by,
         join,
         keep,
+        prefetch,
         take,
         validate,
     )
@@ -122,7 +126,9 @@ else:
         "_streams.fork": "fork",
         "_streams.sort": "sort",
         "_streams.split_by": "split_by",
-        "_streams.steps": "batch each flatten fold fold_by join keep take validate",
+        "_streams.steps": (
+            "batch each each_batch flatten fold fold_by join keep prefetch take validate"
+        ),
     }
 
     def __getattr__(name: str) -> object:

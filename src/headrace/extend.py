@@ -18,7 +18,7 @@ from headrace._publishing.bookmarks import Bookmark, Request, bookmarks, check_b
 from headrace._publishing.commit import stage
 from headrace._publishing.drafts import discard_on_failure
 from headrace._publishing.inputs import all_noted, empty_source, noted
-from headrace._publishing.records import Sink
+from headrace._publishing.records import Sink, UnstagedSink
 from headrace._publishing.siblings import shared_by_split
 from headrace._streams import records
 from headrace._streams.frames import as_rows
@@ -58,6 +58,7 @@ __all__ = [
     "source_place",
     "stage",
     "step_needing_input",
+    "unstaged_sink",
 ]
 
 A = TypeVar("A")
@@ -157,6 +158,18 @@ def sink(
     if parts:
         plan = RejectingSink(**plan._values(), max_rejects=max_rejects)
     return holding(Load, plan)
+
+
+def unstaged_sink(
+    write: Callable[[Iterable[A], Callable[[], None]], B], /, *, name: str, place: str | None = None
+) -> Load[Iterable[A], B]:
+    """A node for a function that appends each row as it comes, as to a log or a queue.
+
+    `write` is given a function after the rows, which it calls before its first append. From then on
+    no retry repeats it, unless it is a rejects sink. As one, it has dealt with each reject before
+    the stream goes on.
+    """
+    return holding(Load, UnstagedSink((), None, write, name, place=place))
 
 
 def blocks(rows: Iterable[A], /) -> Iterator[A | Block]:

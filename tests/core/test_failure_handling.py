@@ -124,8 +124,8 @@ def waits(monkeypatch):
     """The waits that a limit asks for, while its clock stands still."""
     asked, real = [], RateLimit._book
 
-    def book(self, **options):
-        start, wait = real(self)
+    def book(self, cost=1, **options):
+        start, wait = real(self, cost)
         asked.append(round(wait, 6))
         return start, wait
 

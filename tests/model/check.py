@@ -34,6 +34,8 @@ def check_seed(seed, folder):
     seen.update(published=bool(model.published))
     seen.update(f"streamed {part['streamed']}" for part in plan.walk() if part["streamed"])
     seen.update(f"excerpt by {part['excerpt']}" for part in plan.walk() if part["excerpt"])
+    seen.update(f"regrouped by {part['by']}" for part in plan.walk() if part["by"])
+    seen.update(f"with a {part['policy']}" for part in plan.walk() if part["policy"])
     noted = {}
     for paths, ways in WAYS:
         with ExitStack() as stack:

@@ -454,6 +454,9 @@ class Model:
         self.close(opened, None, [step.name for step in upstream])
 
     def regroup(self, part, rows, opened, upstream):
+        if part["by"] != "batch":
+            yield from self.rejecting(part, rows, lambda row: row, opened, upstream)
+            return
         while pair := list(islice(rows, 2)):
             yield from pair
 

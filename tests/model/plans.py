@@ -51,6 +51,7 @@ def is_bad(part, row):
     return bool(part["picky"]) and number(row) % part["picky"] == 0
 
 
+REGROUPINGS = "prefetch", "batch", "within", "batch", "each_batch", "each_batch within"
 OF_ONE = "retry", "recover", "ensure"
 CALM = "group", "zip", "spread", "then", "tap", "when", "graph", "or_else", *OF_ONE
 
@@ -66,6 +67,13 @@ class Generator:
         number = next(self.numbers)
         if kind == "chain" and number % 4 == 0:  # It is cut out of a longer pipeline.
             options["excerpt"] = "until" if number % 8 else "step"
+        if kind == "regroup":
+            options["by"] = REGROUPINGS[number % len(REGROUPINGS)]
+            options["workers"] = None if options["by"] == "batch" else 3  # The others read ahead.
+        if kind == "each" and options["workers"] == 3:
+            options["policy"] = (None, "key", "window")[number % 3]
+        if kind == "each" and parts[0].kind == "call" and number % 2:
+            options["is_batched"] = True
         return Part(kind, f"{kind}{number}", list(parts), options)
 
     def pick(self, *choices):

@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from copy import copy
 from functools import reduce
+from operator import itemgetter
 
 from headrace import (
     Extract,
@@ -17,6 +18,7 @@ from headrace import (
     batch,
     combine,
     each,
+    each_batch,
     ensure,
     flatten,
     fold,
@@ -25,6 +27,7 @@ from headrace import (
     identity,
     keep,
     parallel,
+    prefetch,
     spread,
     stage,
     take,
@@ -366,7 +369,13 @@ class Builder:
         return Node(generate if part["style"] == "generator" else lambda x: list(generate(x)))
 
     def each(self, part, step):
-        return each(step, workers=part["workers"], **self.rejects(part)).named(part.name)
+        policies = {"key": {"key": lambda row: number(row) % 2}, "window": {"window": 3}}
+        options = {"workers": part["workers"], "ordered": True, **self.rejects(part)}
+        options |= policies.get(part["policy"], {})
+        if part["is_batched"]:
+            of_one = itemgetter(0) >> step >> (lambda result: [result])
+            return each_batch(of_one, 1, **options).named(part.name)
+        return each(step, **options).named(part.name)
 
     def validate(self, part):
         def check(row):
@@ -381,7 +390,13 @@ class Builder:
         return take(part["count"])
 
     def regroup(self, part):
-        return batch(2) >> flatten
+        return {
+            "batch": batch(2) >> flatten,
+            "prefetch": prefetch(2),
+            "within": batch(2, within=0.001) >> flatten,
+            "each_batch": each_batch(tuple, 2, workers=3),
+            "each_batch within": each_batch(tuple, 2, within=0.001),
+        }[part["by"]]
 
     def relay(self, part):
         return Node(lambda rows: self.visiting(part, rows))

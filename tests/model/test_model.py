@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.model.check import check_seed
+from tests.model.plans import REGROUPINGS
 
 PLANS = 250
 
@@ -18,6 +19,7 @@ def test_the_engine_agrees_with_the_model(batch, tmp_path):
     helpers = "blame", "drive", "may_recover", "next_delay", "settle"
     wanted += [f"carried on by {helper}" for helper in helpers]
     wanted += ["streamed plain", "streamed async", "streamed head"]
+    wanted += ["with a key", "with a window", *(f"regrouped by {how}" for how in REGROUPINGS)]
     wanted += ["excerpt by step", "excerpt by until"]
     wanted += [f"fault {kind}" for kind in ("once", "always", "bug", "timeout", "halt")]
     wanted += [f"ends in {kind}" for kind in ("NoneType", "Boom", "StepTimeout", "TooManyRejects")]

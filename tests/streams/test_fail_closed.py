@@ -280,7 +280,7 @@ def test_rows_that_a_retry_has_begun_to_save_may_still_be_read_in_a_scope():
     assert out.rows == [1, 2]
 
 
-def test_items_that_workers_only_read_ahead_publish_nothing_from_a_scope():
+def test_items_that_workers_only_read_ahead_publish_nothing_from_a_scope(unannounced_stop):
     out, together = MemorySink(append=True), threading.Barrier(4, timeout=PATIENCE)
 
     def save(n):

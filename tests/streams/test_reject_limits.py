@@ -82,7 +82,7 @@ def test_the_limits_hold_for_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("between", [same, lambda rows: (row for row in rows)])
-def test_a_share_is_not_judged_on_rows_that_were_only_read_ahead(between):
+def test_a_share_is_not_judged_on_rows_that_were_only_read_ahead(between, unannounced_stop):
     ahead = threading.Event()
 
     def rows():

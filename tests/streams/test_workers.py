@@ -49,7 +49,8 @@ def test_order_is_kept_unless_given_up():
     assert list(unordered) == [0]
 
 
-def test_read_ahead_is_bounded_and_the_source_is_pulled_by_the_consumer():
+@pytest.mark.parametrize(("window", "most"), [(None, 256), (8, 8), (4, 4)])
+def test_behind_a_slow_row_the_window_grows_to_its_limit(window, most):
     threads, done, release = set(), [], threading.Event()
 
     def numbers():
@@ -59,13 +60,13 @@ def test_read_ahead_is_bounded_and_the_source_is_pulled_by_the_consumer():
 
     def first_is_stuck(n):
         if n == 0:
-            eventually(lambda: len(done) == 7)
+            eventually(lambda: len(done) == most - 1)
             assert not release.wait(0.05)
             return source.pulled
         done.append(n)
 
     source = Source(numbers())
-    assert (each(first_is_stuck, workers=4) >> take(1) >> list).run(source) == [8]
+    assert (each(first_is_stuck, workers=4, window=window) >> next).run(source) == most
     assert threads == {threading.get_ident()}
 
 
@@ -116,7 +117,7 @@ def test_items_in_flight_finish_before_the_error_is_raised():
     assert finished == [1]
 
 
-def test_stopping_early_cancels_the_async_calls_in_flight():
+def test_stopping_early_cancels_the_async_calls_in_flight(unannounced_stop):
     async def only_the_first_ends(n):
         return n and await asyncio.Event().wait()
 
@@ -140,7 +141,7 @@ def test_retries_count_against_the_rate(workers):
     assert [wait for wait in waits if wait] == pytest.approx([1000] * 4, abs=PATIENCE)
 
 
-def test_streams_that_came_out_can_be_read_after_an_early_stop():
+def test_streams_that_came_out_can_be_read_after_an_early_stop(unannounced_stop):
     inner = Node(same_later) >> each(str)
     (first,) = (each(inner, workers=3) >> take(1) >> list).run([[1], [2], [3], [4]])
     assert list(first) == ["1"]

@@ -441,7 +441,7 @@ class Node(build.Planned, Generic[In, Out]):
     # Streams
 
     def each(
-        self: Node[X, Rows[A]], step: Member[A, B], /, **options: Unpack[EachOptions]
+        self: Node[X, Rows[A]], step: Member[A, B], /, **options: Unpack[EachOptions[A]]
     ) -> Pipeline[X, Iterator[B]]:
         """The same as `>> each(step, ...)`, but a lambda's parameter is inferred."""
         from headrace._streams.steps import each
@@ -547,16 +547,20 @@ class Node(build.Planned, Generic[In, Out]):
         checks.error_filter(on)
         return pipeline(r.OrElse((self._plan, build.step(other, "or_else")), None, on))
 
-    def with_rate(self, limit: RateLimit | float, /) -> Self:
+    def with_rate(
+        self, limit: RateLimit | float, /, *, cost: Callable[[In], float] | None = None
+    ) -> Self:
         """Start this node at most `limit` times a second, by waiting before each run.
 
         >>> Node(str.upper).with_rate(100).run("tea")
         'TEA'
 
         Retries inside it count as starts too. To share one limit between nodes, pass a `RateLimit`.
+        With `cost`, a run counts as `cost(input)` starts, as for a limit on tokens.
         """
+        build.check_plain_function(cost, "cost=")
         limit = limit if isinstance(limit, RateLimit) else RateLimit(limit)
-        return self._with(r.Limited((self._plan,), None, limit))
+        return self._with(r.Limited((self._plan,), None, limit, cost))
 
     def with_timeout(self, seconds: float | timedelta, /) -> Self:
         """Raise `StepTimeout`, a `TimeoutError`, if this node takes longer than `seconds`.

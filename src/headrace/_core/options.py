@@ -1,9 +1,9 @@
 """Types that several signatures share. Only type checkers import this."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from datetime import timedelta
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from typing_extensions import TypedDict
 
@@ -35,7 +35,7 @@ Wrapped: TypeAlias = Member[A, B] | _Async[A, B]
 
 # Closed, or ty would allow a misspelt keyword.
 class RetryOptions(TypedDict, total=False, closed=True):
-    max_attempts: int
+    max_attempts: int | None
     initial_delay: float | timedelta
     backoff_factor: float
     max_delay: float | timedelta | None
@@ -43,9 +43,11 @@ class RetryOptions(TypedDict, total=False, closed=True):
     on: ErrorFilter
 
 
-class EachOptions(TypedDict, total=False, closed=True):
+class EachOptions(TypedDict, Generic[A], total=False, closed=True):
     workers: int | None
-    ordered: bool
+    window: int | None
+    key: Callable[[A], Hashable] | None
+    ordered: bool | None
     rate: float | RateLimit | None
     executor: Executor | None
     chunk_size: int

@@ -284,7 +284,9 @@ def delivers(plan: r.Plan) -> bool:
 
 def _has_sink_for_each_row(plan: r.Plan) -> bool:
     """Such a sink is never called if the steps before it leave every row out."""
-    return any(each.kind == "each" and delivers(each.parts[0]) for each in walk(plan))
+    return any(
+        each.kind in ("each", "each_batch") and delivers(each.parts[0]) for each in walk(plan)
+    )
 
 
 def kept_in(region: Region) -> Bookmarks | None:

@@ -7,8 +7,8 @@ from headrace._core.plan import text
 from headrace._core.plan.walk import walk
 from headrace._values.errors import WiringError
 
-# Traits: it holds a declared sink; it holds a step with a rejects sink.
-SINK, REJECTS = "sink", "rejects"
+# Traits: it holds a declared sink; a step with a rejects sink; a sink that appends as rows come.
+SINK, REJECTS, UNSTAGED = "sink", "rejects", "unstaged"
 
 
 class Sink(r.Call):
@@ -28,6 +28,14 @@ class Sink(r.Call):
 
     def written(self) -> str | None:
         return None if self.place else self.name
+
+
+class UnstagedSink(Sink):
+    """One that appends each row as it comes, and so never calls `stage`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.traits |= {UNSTAGED}
 
 
 class OpensScope(r.Plan):
@@ -58,7 +66,9 @@ def checked_scope(plan: OpensScope) -> r.Plan:
     for current in walk(plan):
         # The sinks of `each` and of `rejects=` run only while a later step reads the stream.
         parts = () if current.is_step and not isinstance(current, OpensScope) else current.parts
-        if isinstance(current, Sink) or stages.intersection(parts):
+        if (isinstance(current, Sink) and type(current) is not UnstagedSink) or stages.intersection(
+            parts
+        ):
             stages.add(current)
         if len(parts) > 1 and parts[0] in stages:
             match current, parts[1]:

@@ -35,7 +35,8 @@ from headrace._resuming.records import Checkpoint
 _NO_CHANGE = r.Retry | r.Timeout | r.Limited | r.OnLoop | Observed | r.Recover
 _IGNORED_FIELDS = frozenset(
     {"parts", "label", "name", "fn", "key", "package", "is_load", "trust"}
-    | {"workers", "rate", "executor", "chunk_size", "fail_fast"}
+    | {"workers", "rate", "executor", "chunk_size", "fail_fast", "window"}
+    | {"calls_nothing", "reads_ahead"}
 )
 # Part of the journal's format: the digests in journals were made with these.
 _OF_EVERY_CALL = {"is_sink": False, "place": None, "replaces": False}

@@ -19,7 +19,7 @@ from headrace._resuming import recording
 from headrace._resuming.keys import CanonicalRepr
 from headrace._resuming.recording import Recording
 from headrace._resuming.records import Checkpoint, Resumable, inside_scope, sink_inside
-from headrace._resuming.reuse import Resuming
+from headrace._resuming.reuse import Resuming, RowByRow, journal_for
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -98,13 +98,13 @@ def _whole(site: Site, value: Any, region: Region) -> Job:
 @handles(Checkpoint)
 def checkpoint(site: Site[Checkpoint], value: Any, region: Region) -> Job:
     if resuming := region.find(Resuming):
-        return _journalled(resuming.session, site, value, region)
+        return _journalled(journal_for(resuming.session, site), site, value, region)
     if (relay := region.find(Relay)) and region.find(Recording) is relay.recording:
         return _relayed(relay, site, value, region)
     return site.children[0].execute(value, region)
 
 
-def _journalled(session: Session, site: Site, value: Any, region: Region) -> Job:
+def _journalled(session: Session | RowByRow, site: Site, value: Any, region: Region) -> Job:
     plan, outer = cast(Checkpoint, site.plan), region.find(Recording)
     with notes.Blaming(site, region.run):
         key, spelling, found = session.look_up(plan, value, outer)

@@ -12,8 +12,10 @@ from headrace._core.runtime.extension import Extension
 from headrace._core.runtime.region import Region
 from headrace._core.site import Site
 from headrace._observing.watch import step_of
-from headrace._resuming.recording import Recording
+from headrace._resuming.keys import CanonicalRepr
+from headrace._resuming.recording import Recording, spelled
 from headrace._resuming.records import Checkpoint
+from headrace._values.checks import is_list_like
 
 if TYPE_CHECKING:
     from headrace._resuming.session import Session
@@ -46,11 +48,55 @@ def whole_checkpoint(site: Site) -> Site | None:
     return site if isinstance(site.plan, Checkpoint) else None
 
 
+def journal_for(session: Session, point: Site) -> Session | RowByRow:
+    return RowByRow(session) if point.once(_takes_batches) else session
+
+
+def _takes_batches(point: Site) -> bool:
+    site = point
+    while (parent := site.parent) and not site.index and isinstance(parent.plan, _PASSING_ON):
+        site = parent
+    return parent is not None and not site.index and parent.plan.takes_batches
+
+
+class RowByRow:
+    """A session for the step of an `each_batch`, whose rows may be grouped otherwise next time.
+
+    Rows are looked up singly before they are grouped, so a longer list holds none that is saved.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def look_up(
+        self, plan: Checkpoint, rows: Any, outer: Recording | None
+    ) -> tuple[Any, str, list[Any]]:
+        found = [self._session.look_up(plan, row, outer) for row in rows]
+        results = [saved[0] for _, _, saved in found if saved]
+        if len(results) == len(rows):
+            return None, "", [results]
+        return [key for key, _, _ in found], spelled(rows, plan, CanonicalRepr()), []
+
+    def record(
+        self,
+        plan: Checkpoint,
+        keys: Any,
+        results: Any,
+        outer: Recording | None,
+        inner: Sequence[int] = (),
+    ) -> Any:
+        if not is_list_like(results) or len(results) != len(keys):
+            return results  # Which `each_batch` refuses.
+        pairs = zip(keys, results, strict=True)
+        return [self._session.record(plan, key, result, outer, inner) for key, result in pairs]
+
+
 class Early:
     """Looks up a step that is one checkpoint, so that a result waits for no rate or worker."""
 
     def __init__(self, session: Session, site: Site, point: Site, outer: Recording | None) -> None:
-        self._session, self._site, self._point, self._outer = session, site, point, outer
+        self._site, self._point, self._outer = site, point, outer
+        self._session = journal_for(session, point)
         self._plan = cast(Checkpoint, point.plan)
 
     @classmethod

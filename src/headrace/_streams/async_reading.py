@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 from weakref import WeakMethod, ref
 
 from headrace._core.iterators import closing
-from headrace._core.iterators.stopping import stop
+from headrace._core.iterators.async_source import in_one_task
+from headrace._core.iterators.stopping import Demand, stop
 from headrace._core.iterators.thread_reader import ThreadReader, as_async
 from headrace._core.rules import notes, on_loop
 from headrace._core.runtime.cancel import Cancelled
 from headrace._core.runtime.dedicated_thread import DedicatedThread
-from headrace._core.runtime.region import Region
-from headrace._streams.open_stream import OpenStream, StreamBase
+from headrace._core.runtime.region import Region, current
+from headrace._streams.open_stream import IN_MEMORY, OpenStream, StreamBase, Streams
 from headrace._values.errors import StreamAborted
-
-_IN_MEMORY = (list, tuple, range, dict, set, frozenset, str)
 
 
 def needs_no_thread(source: Any, region: Region) -> bool:
     """Whether a step in `region` can read `source` on the loop without holding that up."""
     if isinstance(source, StreamBase):
         return _can_stay_on_loop(source.opened)
-    if hasattr(source, "__aiter__") or isinstance(source, _IN_MEMORY):
+    if hasattr(source, "__aiter__") or isinstance(source, IN_MEMORY):
         return True
     return on_loop.is_called_there(source, region)
 
@@ -33,7 +32,7 @@ def _can_stay_on_loop(opened: OpenStream) -> bool:
     return (
         opened.body_async is not None
         and not opened.has_begun
-        and opened.home.run.is_async
+        and (opened.home.run.is_async or opened.is_async_only)
         and opened.thread is None
         and all(needs_no_thread(each, opened.home) for each in opened.sources)
     )
@@ -49,6 +48,7 @@ class StreamReader:
         guard: Any,
         thread: DedicatedThread | None = None,
     ) -> None:
+        self.owner: asyncio.Task[Any] | None = None  # The task that has it in an `async with`.
         self.pending: asyncio.Task[Any] | None = None  # The task that is waiting for a row.
         self.rows: AsyncIterator[Any]
         if opened.home.run.on_loop() and _can_stay_on_loop(opened):
@@ -63,14 +63,16 @@ class StreamReader:
         if stream.opened.aborted is not None:
             raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
         self.pending = asyncio.current_task()
+        if self.owner not in (None, self.pending):
+            stream.opened.home.run.state(Streams).is_read_by_many_tasks = True
         try:
             return await self.rows.__anext__()
         finally:
             self.pending = None
 
 
-async def listed(rows: AsyncIterable[Any]) -> list[Any]:
-    return [row async for row in rows]
+async def listed(stream: Any) -> list[Any]:
+    return [row async for row in stream.read_async()]
 
 
 async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any]:
@@ -94,6 +96,8 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
         except GeneratorExit:
             raise
         except BaseException as error:
+            if opened.has_ended and isinstance(error, asyncio.CancelledError):
+                raise  # Whoever has closed it is waiting for this task.
             if isinstance(reason := error, Exception):
                 notes.blame(error, opened.site, run, reading=opened.site.plan.takes_input)
             stop(guard(), error)
@@ -112,13 +116,15 @@ def rows_of(source: Any, opened: OpenStream) -> AsyncIterator[Any]:
     """An async iterator over the input of a stream step, which is closed with its stream."""
     if not hasattr(source, "__aiter__"):
         return as_async(opened.iterate(source))
-    rows: AsyncIterator[Any] = aiter(source)
+    opened.pass_on_wanted(source)
     if isinstance(source, StreamBase):
         stream: Any = source
-        if stream.reader is None and source.opened.aborted is None:
-            rows = stream.async_reader().rows  # Our own reader keeps track of who is waiting.
-    else:
-        opened.at_end(lambda _: closing.aclose_soon(rows, opened.home), first=True)
+        return stream.read_async()  # type: ignore[no-any-return]
+    rows: AsyncIterator[Any] = aiter(source)
+    has_one_task = current().find(Demand) is not None  # That of a feed.
+    if opened.home.run.state(Streams).is_read_by_many_tasks and not has_one_task:
+        rows = in_one_task(rows)
+    opened.at_end(lambda _: closing.aclose_soon(rows, opened.home), first=True)
     return rows
 
 

@@ -12,7 +12,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from headrace._core.iterators.stopping import Demand
+from headrace._core.iterators.stopping import Demand, Unwind
 from headrace._core.rules import notes, refusals
 from headrace._core.runtime.blocking import TaskGroup, refuse_on_loop
 from headrace._core.runtime.cancel import Cancelled, interrupts
@@ -40,6 +40,7 @@ class _Reader:
         self.chunks: Mailbox[_Chunk | None] = Mailbox()
         self.bell: Mailbox[None] = Mailbox()
         self.chunks_read = 0
+        self.idle_at: tuple[_Chunk, int] | None = None  # How far it had read when it last waited.
         self.started = False
         self.wants_more = True
 
@@ -60,7 +61,8 @@ class Broadcast:
         self._outcomes = [START] * len(sites)
         self._chunk, self._chunks_opened = _Chunk(), 0
         self._size, self._opened_at = _SMALLEST, 0.0
-        self._attention = self._has_mutable_rows = False
+        self._attention = self._has_mutable_rows = self._is_awaited = False
+        self.is_live = False  # The rows come from an async or prefetched source.
 
     def start(self) -> None:
         self._open_chunk()
@@ -93,6 +95,16 @@ class Broadcast:
             if len(self._chunk) < self._size:
                 return
             self._turn_chunk()
+
+    def wait_until_read(self) -> None:
+        """Wait until every reader has dealt with the rows so far, and has asked for the next."""
+        self._is_awaited = True
+        while self.failure is None and not all(map(self._has_read_all, self._readers)):
+            self._wait()
+
+    def _has_read_all(self, reader: _Reader) -> bool:
+        chunk, count = reader.idle_at or (None, 0)
+        return not reader.wants_more or (chunk is self._chunk and count == len(self._chunk))
 
     def finish(self, reason: BaseException | None) -> list[Outcome]:
         """End the data, or abort it for `reason`. Gives each reader's outcome."""
@@ -162,6 +174,7 @@ class Broadcast:
     def _branch(self, site: Site, reader: _Reader, region: Region) -> Job:
         try:
             rows = stream(site, region, partial(self._read, reader), chunked=True)
+            rows.opened.is_live = self.is_live
             if watch := watch_of(site):
                 watch.measure(rows, None)
             result = yield from site.execute(rows, region)
@@ -186,6 +199,8 @@ class Broadcast:
         refuse_on_loop(opened.region)
         reader.started = True
         opened.at_end(partial(self._leave, reader))
+        if (demand := opened.region.find(Demand)) and demand.unwinds is opened.home.run:
+            demand.unwanted.listen(partial(self._leave, reader))
         while (chunk := reader.chunks.get()) is not None:
             done = 0
             while not (chunk.sealed and done == len(chunk)):
@@ -197,6 +212,9 @@ class Broadcast:
                 # Ask first and look again, or a row appended in between would ring no bell.
                 self._attention = True
                 if done == len(chunk) and not chunk.sealed:
+                    reader.idle_at = chunk, done
+                    if self._is_awaited:
+                        self._group.nudge()
                     reader.bell.get()
             reader.chunks_read += 1
             self._group.nudge()
@@ -204,6 +222,9 @@ class Broadcast:
 
     def _check(self, reader: _Reader, opened: OpenStream) -> None:
         opened.region.token.check()
+        demand = None if reader.wants_more else opened.region.find(Demand)
+        if demand and isinstance(objection := demand.objection(opened.home.run), Unwind):
+            raise objection
         if interrupts(self.failure):
             raise Cancelled
         if self.failure is not None:

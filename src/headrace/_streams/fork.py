@@ -17,7 +17,7 @@ from headrace._publishing.atomic import in_scope
 from headrace._publishing.records import OpensScope, checked_scope
 from headrace._streams import items
 from headrace._streams.broadcast import Broadcast
-from headrace._streams.open_stream import OpenStream
+from headrace._streams.open_stream import OpenStream, is_live
 from headrace._streams.records import Streaming
 
 if TYPE_CHECKING:
@@ -150,6 +150,7 @@ def _share(site: Site, source: Any, region: Region) -> Job:
         refusals.refuse_dropping(source, "no branch of this fork takes input")
     yield from off_loop(region)
     branches = Broadcast(site.children, region, "a branch of fork")
+    branches.is_live = is_live(source)
     reading = Region(region).provide(branches.demand)
     try:
         # The source is closed before the branches hear of the end, since closing can fail.

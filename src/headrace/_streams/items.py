@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from headrace._core.handlers.graph import Values
 from headrace._core.handlers.sequence import check_input_is_used
@@ -61,15 +60,11 @@ def item_region(site: Site, opened: OpenStream, token: CancelToken | None = None
     return region
 
 
-def pace(rate: float | RateLimit, opened: OpenStream) -> RateLimit:
-    """The limit on pulling an `each`'s rows. Its rate now holds for their retries too."""
+def pace(rate: float | RateLimit, site: Site, opened: OpenStream) -> None:
+    """Have the rows of the `each` at `site` wait for their turn, and their retries too."""
     limit = rate if isinstance(rate, RateLimit) else RateLimit(rate)
     opened.region = Region(opened.region).provide(Pace(limit, opened.region.find(Pace)))
-    (step, *_) = cast(Site, opened.site).children
-    if step.saved_results(opened.region) is None:
-        return limit
-    opened.region.provide(DeferredRateLimit(step, limit))
-    return RateLimit(sys.float_info.max)
+    opened.region.provide(DeferredRateLimit(site.children[0], limit))
 
 
 def deferred_limit(site: Site, region: Region) -> RateLimit | None:
@@ -78,14 +73,10 @@ def deferred_limit(site: Site, region: Region) -> RateLimit | None:
     return deferred.limit if deferred and deferred.site is site else None
 
 
-def saved_result(site: Site, item: Any, region: Region) -> list[Any]:
-    return saved(item) if (saved := site.saved_results(region)) else []
-
-
 def item_job(site: Site, item: Any, own: Region) -> Job:
     check_input_is_used(item, site, own)
     if own.provided and (limit := deferred_limit(site, own)):
-        for result in saved_result(site, item, own):
+        for result in saved(item) if (saved := site.saved_results(own)) else ():
             return result
         yield from turn(limit, own)
     return (yield from contained(site.execute(item, own), own))
@@ -96,7 +87,8 @@ def needs_handlers(site: Site, opened: OpenStream) -> bool:
     extensions = opened.region.provided.extensions
     if any(extension.needs_handlers(site.plan) for extension in extensions):
         return True
-    return not site.plan.takes_input or site.needs_handler
+    is_paced = deferred_limit(site, opened.region) is not None
+    return is_paced or not site.plan.takes_input or site.needs_handler
 
 
 def is_plain_call(site: Site, opened: OpenStream) -> bool:

@@ -74,6 +74,8 @@ class OpenRows(Generic[Row]):
         _end(blocking.drive(self._closed(error)), error)
 
     async def __aenter__(self) -> AsyncIterator[Row]:
+        import asyncio
+
         from headrace._streams.async_reading import StreamReader
 
         if is_first := self._rows is None:
@@ -84,6 +86,7 @@ class OpenRows(Generic[Row]):
         rows = _unwrapped(outcome)
         thread = None if self._thread.is_claimed else self._thread
         rows.reader = StreamReader(rows.opened, rows.rows, rows.guard, thread)
+        rows.reader.owner = asyncio.current_task()
         return rows  # type: ignore[no-any-return]
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

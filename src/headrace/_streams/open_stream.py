@@ -8,9 +8,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from contextvars import copy_context
 from functools import partial
 from operator import length_hint
-from typing import Any, Self
+from types import GeneratorType
+from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
-from headrace._core.iterators.stopping import Demand, Stop, close, stop
+from headrace._core.iterators.stopping import Demand, Stop, close, stop, wrapped_by
 from headrace._core.plan import one_shot, text
 from headrace._core.rules import notes
 from headrace._core.rules.undo import Cleanup
@@ -29,6 +31,40 @@ class StreamBase(one_shot.Lazy):
     __slots__ = ("opened",)
     opened: OpenStream
 
+    def note_wrapped(self, result: object) -> None:
+        if self.opened.is_live and type(result) is GeneratorType:
+            _live_generators.add(result)
+
+
+_live_generators: WeakSet[Any] = WeakSet()
+IN_MEMORY = (list, tuple, range, dict, set, frozenset, str)
+
+
+def is_live(source: Any) -> bool:
+    """Whether its rows come from an async or prefetched source, and so from no one thread."""
+    if isinstance(source, StreamBase):
+        return source.opened.is_live
+    if type(source) is GeneratorType:
+        inner = wrapped_by.get(source)
+        return source in _live_generators or (inner is not None and is_live(inner()))
+    return hasattr(source, "__aiter__") and not isinstance(source, Iterable)
+
+
+def is_async_only(source: Any) -> bool:
+    """Whether it can be read on the loop without calling any plain function."""
+    if not isinstance(source, StreamBase):
+        return isinstance(source, IN_MEMORY) or (is_live(source) and hasattr(source, "__aiter__"))
+    opened = source.opened
+    is_free = opened.body_async is not None and not opened.has_begun and opened.thread is None
+    return is_free and opened.is_async_only and all(map(is_async_only, opened.sources))
+
+
+class Wanted(NamedTuple):
+    """How many rows a reader expects to ask for. It may ask for more."""
+
+    rows: int
+    any_will_do: bool  # It is only a look, and no race for the first to finish.
+
 
 class OpenStream:
     """What one stream step holds open: its sources, and the callbacks of `at_end`.
@@ -38,6 +74,9 @@ class OpenStream:
 
     reads_ahead = keeps_rejects = keeps_resource = has_begun = has_ended = False
     is_on_loop = False  # It is read there, with no thread.
+    is_async_only = False  # Its own step calls no plain function.
+    has_feed = False  # Its input is read by a task or thread of its own.
+    wanted: Wanted | None = None
     aborted: str | None = None  # Why reading on must not look like the end of the data.
     thread: DedicatedThread | None = None  # The thread that a resource before it is bound to.
     close_on_its_thread: Callable[[], Any] | None = None  # Gives a function, while that lasts.
@@ -51,6 +90,7 @@ class OpenStream:
         self.site = site
         self.home = self.region = region
         self.sources = list(sources)
+        self.is_live = any(map(is_live, sources))
         self._first_endings: list[Callable[[BaseException | None], object]] = []
         self._endings: list[Callable[[BaseException | None], object]] = []
 
@@ -86,10 +126,15 @@ class OpenStream:
     def iterate(self, source: Any) -> Iterator[Any]:
         """An iterator over the step's input, which is closed with the stream."""
         self.region.token.check()
+        self.pass_on_wanted(source)
         rows = iterate(source, self.region)
         if rows is not source and not isinstance(source, StreamBase):
             self.sources.insert(0, rows)
         return rows
+
+    def pass_on_wanted(self, source: Any) -> None:
+        if isinstance(source, StreamBase):
+            source.opened.wanted = self.wanted
 
     def stoppable(self, rows: Iterator[Any]) -> Iterator[Any]:
         token = self.region.token
@@ -197,6 +242,7 @@ class Closer(Cleanup):
 class Streams(RunState):
     """What a run knows of its streams."""
 
+    is_read_by_many_tasks = False
     has_stopped_short = False  # As `take` does, which leaves streams unread on purpose.
 
     def __init__(self) -> None:

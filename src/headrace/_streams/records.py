@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from headrace._values.rate import RateLimit
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+    from datetime import timedelta
 
 
 class Streaming(Plan):
@@ -101,9 +102,47 @@ class Each(Rejecting):
     executor: Executor | None
     chunk_size: int
     reject_on: ErrorFilter
+    window: int | None = None
+    key: Callable[[Any], Hashable] | None = None
+
+    @property
+    def rows_per_call(self) -> int:
+        return self.chunk_size
+
+    @property
+    def within(self) -> float | None:
+        return None
 
     def options(self) -> list[str]:
         return [f"workers={self.workers}"] * (self.workers > 1)
+
+
+class EachBatch(Each):
+    kind, takes_batches = "each_batch", True
+    size: int = 1
+    seconds: float | None = None
+
+    @property
+    def rows_per_call(self) -> int:
+        return self.size
+
+    @property
+    def within(self) -> float | None:
+        return self.seconds
+
+    def options(self) -> list[str]:
+        return [str(self.size), *within_option(self.seconds), *super().options()]
+
+
+def within_option(seconds: float | None) -> list[str]:
+    return [] if seconds is None else [f"within={seconds:g}"]
+
+
+def is_loop(plan: Plan) -> bool:
+    """Whether this row step simply takes one row after another."""
+    if isinstance(plan, Each):
+        return type(plan) is Each and plan.workers == 1 and plan.executor is None
+    return not isinstance(plan, Take)
 
 
 class Validate(Rejecting):
@@ -152,6 +191,8 @@ class Reshape(Streaming):
     takes_several: bool = False
     drops_rows: bool = False
     generate_async: Callable[..., AsyncIterator[Any]] | None = None
+    calls_nothing: bool = False  # No code of the user's, not even a row's own iterator.
+    reads_ahead: bool = False
 
     def __post_init__(self) -> None:
         vars(self).update(kind=self.name, functions=len(self.parts))
@@ -180,14 +221,16 @@ def each(
     fn: object,
     *,
     workers: int | None = None,
-    ordered: bool = True,
+    window: int | None = None,
+    key: Callable[[Any], Hashable] | None = None,
+    ordered: bool | None = None,
     rate: float | RateLimit | None = None,
     executor: Executor | None = None,
     chunk_size: int = 1,
     rejects: object = None,
     max_rejects: float | None = None,
     reject_on: ErrorFilter = Exception,
-) -> Plan:
+) -> Each:
     parts = (build.step(fn, "each"), *rejects_parts(rejects, max_rejects))
     checks.error_filter(reject_on, "reject_on")
     if rejects is None and reject_on is not Exception:
@@ -207,7 +250,18 @@ def each(
             raise ValueError("rate= cannot space out the items of a chunk: leave chunk_size at 1")
     if rate is not None and not isinstance(rate, RateLimit):
         checks.number("rate", rate, least=0, strictly=True)
-    return Each(parts, None, max_rejects, workers, ordered, rate, executor, chunk_size, reject_on)
+    if window is not None:
+        checks.whole("window, which holds the calls of all the workers,", window, least=workers)
+    build.check_plain_function(key, "key=")
+    ordered = key is None if ordered is None else ordered
+    settings = workers, ordered, rate, executor, chunk_size, reject_on, window, key
+    return Each(parts, None, max_rejects, *settings)
+
+
+def each_batch(plan: Each, size: int, within: float | timedelta | None) -> Plan:
+    checks.whole("each_batch's size", size, least=1)
+    seconds = None if within is None else checks.seconds("within", within, positive=True)
+    return EachBatch(**plan._values(), size=size, seconds=seconds)
 
 
 def fold(arguments: Sequence[object], factory: Callable[[], object] | None, *key: object) -> Plan:

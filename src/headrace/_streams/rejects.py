@@ -14,10 +14,11 @@ from headrace._core.runtime.region import OUTSIDE, Region, current
 from headrace._core.site import Site
 from headrace._observing.watch import step_of
 from headrace._publishing import commit, inputs
+from headrace._publishing.records import UNSTAGED
 from headrace._streams.broadcast import Broadcast
 from headrace._streams.open_stream import OpenStream
 from headrace._streams.records import Each, Rejecting
-from headrace._values.errors import TooManyRejects, WiringError
+from headrace._values.errors import InvalidRow, TooManyRejects, WiringError
 from headrace._values.rejected import Rejected
 
 # With no `max_rejects`, more than this looks like an outage or a bug rather than bad rows.
@@ -48,11 +49,18 @@ class Rejects:
         return catching.matches(_may_be_a_rows_fault, error) and catching.matches(self._on, error)
 
     def add(self, item: Any, position: int, errors: tuple[Any, ...]) -> None:
+        self._streak = self._streak + 1 if self.seen == self._seen_at_last + 1 else 1
+        self._set_aside(item, position, errors)
+
+    def add_alike(self, item: Any, position: int, error: BaseException) -> None:
+        """For a further row of a call that has failed, which counts once towards a streak."""
+        self._set_aside(item, position, error.errors if isinstance(error, InvalidRow) else (error,))
+
+    def _set_aside(self, item: Any, position: int, errors: tuple[Any, ...]) -> None:
         self._opened.region.token.check()
         row = Rejected(item, position, self._name, errors)
         self._first = self._first or row
         self._count += 1
-        self._streak = self._streak + 1 if self.seen == self._seen_at_last + 1 else 1
         self._seen_at_last = self.seen
         if step := step_of(self._site):
             step.rejected += 1
@@ -60,6 +68,8 @@ class Rejects:
             log.logger().info("%r rejected item %d", row.step, row.position)
         self._site.emit("rejected", self._opened.home, row)
         self._sink.pump(iter((row,)))
+        if UNSTAGED in self._site.plan.parts[-1].traits:
+            self._sink.wait_until_read()  # No later row is to be acted on before this one is safe.
         if self._sink.failure is not None:
             raise self._sink.failure
         if isinstance(self._limit, int) and self._count > self._limit:

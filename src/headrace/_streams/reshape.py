@@ -35,7 +35,10 @@ def reshape(site: Site[Reshape], value: Any, region: Region) -> Job:
         for generate in (plan.generate, None if watch_of(site) else plan.generate_async)
     )
     assert body is not None
-    return stream(site, region, body, *sources, body_async=body_async)
+    rows = stream(site, region, body, *sources, body_async=body_async)
+    rows.opened.is_live |= plan.reads_ahead
+    rows.opened.is_async_only = plan.calls_nothing
+    return rows
 
 
 def passed_on(site: Site, region: Region, source: Any) -> Stream:
@@ -74,7 +77,7 @@ class Reshaping:
     """Through this a step reads its input, so that it is counted, can be stopped, and is closed."""
 
     def __init__(self, site: Site, opened: OpenStream) -> None:
-        self._site, self._opened, self._step = site, opened, step_of(site)
+        self.site, self.opened, self._step = site, opened, step_of(site)
         self._inner: tuple[Any, ...] = ()
         opened.at_end(self._close_inner)
 
@@ -87,41 +90,46 @@ class Reshaping:
         if self._step is not None:
             self._step.filtered += count
 
+    def expect_batches_of(self, size: int) -> None:
+        """Each row that it gives takes this many of its input."""
+        if wanted := self.opened.wanted:
+            self.opened.wanted = wanted._replace(rows=wanted.rows * size)
+
     def rows(self, source: Any) -> Iterator[Any]:
-        return self._opened.stoppable(items.rows_of(source, self._site, self._opened))
+        return self.opened.stoppable(items.rows_of(source, self.site, self.opened))
 
     def rows_inside(self, item: Any, position: int) -> Iterator[Any]:
         """The rows of an item that is itself an iterable."""
         self._inner = (item,)
         try:
-            self._inner = (inner := iterate(item, self._opened.region)), item
+            self._inner = (inner := iterate(item, self.opened.region)), item
             # Not `yield from`, which would close it without saying why.
-            for row in self._opened.stoppable(inner):  # noqa: UP028
+            for row in self.opened.stoppable(inner):  # noqa: UP028
                 yield row
         except Exception as error:
-            items.fail(self._site, self._opened.region, None, error, item, position)
+            items.fail(self.site, self.opened.region, None, error, item, position)
         self._close_inner(None)
 
     def async_rows(self, source: Any) -> AsyncIterator[Any]:
-        return _async_rows(source, self._opened)
+        return _async_rows(source, self.opened)
 
     async def async_rows_inside(self, item: Any, position: int) -> AsyncIterator[Any]:
         from headrace._streams.async_reading import rows_inside
 
         self._inner = (item,)
         try:
-            async for row in rows_inside(item, self._opened):
+            async for row in rows_inside(item, self.opened):
                 yield row
         except Exception as error:
-            items.fail(self._site, self._opened.region, None, error, item, position)
+            items.fail(self.site, self.opened.region, None, error, item, position)
         self._close_inner(None)
 
     def keyed(
         self, source: Any, function: int = 0, check: Callable[[Any], object] = hash
     ) -> Iterator[tuple[Any, Any]]:
         """Each row after its key, from one of the step's functions. `check` refuses a bad key."""
-        site, region = self._site.children[function], self._opened.region
-        key_of = row_loop.one_call(site, self._opened)
+        site, region = self.site.children[function], self.opened.region
+        key_of = row_loop.one_call(site, self.opened)
         for position, row in enumerate(self.rows(source)):
             try:
                 check(key := key_of(row))
@@ -133,5 +141,5 @@ class Reshaping:
         held, self._inner = self._inner, ()
         for each in held:
             close(each, reason)
-            if one_shot.is_async(each) and self._opened.home.run.on_loop():
-                closing.aclose_soon(each, self._opened.home)
+            if one_shot.is_async(each) and self.opened.home.run.on_loop():
+                closing.aclose_soon(each, self.opened.home)

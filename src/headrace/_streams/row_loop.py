@@ -11,9 +11,12 @@ from typing import Any, NamedTuple, cast
 
 from headrace._core.compiler.steps import Code, compile_steps, settle
 from headrace._core.handlers.sequence import checked
+from headrace._core.plan import records as r
 from headrace._core.plan.one_shot import SETTLED
+from headrace._core.plan.walk import walk
 from headrace._core.rules import cleanup, notes
 from headrace._core.rules.on_loop import stays_on_loop
+from headrace._core.runtime.cached import cached
 from headrace._core.runtime.pacing import Pace
 from headrace._core.runtime.region import OUTSIDE, Region, ambient, current
 from headrace._core.site import Site
@@ -21,7 +24,7 @@ from headrace._observing.watch import step_of
 from headrace._publishing.commit import Scope
 from headrace._streams import items
 from headrace._streams.open_stream import OpenStream
-from headrace._streams.records import Fold, FoldBy, Keep, Validate, keeps_rejects
+from headrace._streams.records import Each, Fold, FoldBy, Keep, Validate, keeps_rejects
 from headrace._streams.snapshot import own_copy
 from headrace._values.generate import generate
 
@@ -34,15 +37,26 @@ class Segment:
         self.numbered_in = numbered_in
         self.numbered_out = numbered_out
         self.lister: Site | None = None  # A `>> list` after it, which the loop does itself.
-        self.loops: dict[_Shape, Callable[..., Any]] = {}
+        self.loops: dict[object, Callable[..., Any]] = {}
 
     @property
     def is_alone(self) -> bool:
         return not (self.numbered_in or self.numbered_out)
 
+    @cached
+    def is_async_only(self) -> bool:
+        """Whether it calls no plain function, which would need a thread."""
+        plans = [site.plan for site in self.sites]
+        inside = [each for plan in plans for part in plan.parts for each in walk(part)]
+        is_keyed = any(isinstance(plan, Each) and plan.key is not None for plan in plans)
+        leaves = (each for each in inside if not each.parts)
+        is_async = all(type(each) is r.Call and each.awaits for each in leaves)
+        return is_async and not is_keyed and not any(each.traits for each in inside)
+
     def is_lazy(self, region: Region) -> bool:
         if self.lister:
-            return stays_on_loop(region)  # There `list` may be able to do without a thread.
+            # Then `list` may be able to do without a thread.
+            return stays_on_loop(region) or self.is_async_only
         return not isinstance(self.sites[-1].plan, Fold)
 
 
@@ -81,8 +95,8 @@ def run(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
             names[f"failed{n}"] = partial(items.fail, site, region, rejects)
             names[f"rejects{n}"], names[f"step{n}"] = rejects, step_of(step)
             needs_handlers = stays_on_loop(opened.home) or items.needs_handlers(site, opened)
-            needs_region = _needs_region(step, opened, is_lazy=is_lazy)
-            functions.append(_Function(step, site, needs_handlers, needs_region))
+            has_own = needs_region(step, opened, is_lazy=is_lazy)
+            functions.append(_Function(step, site, needs_handlers, has_own))
     if isinstance(last.plan, Fold):
         names["first_total"] = partial(_first_total, last, opened)
     shape = _Shape(tuple(functions), is_lazy, region.token.shared, bool(region.provided.extensions))
@@ -91,7 +105,7 @@ def run(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
     return segment.loops[shape](*names.values())
 
 
-def _needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
+def needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
     """Whether a function of `step` could tell if it ran in the region of the stream's reader."""
     if keeps_rejects(step.plan) or Pace in opened.region.provided:
         return True
@@ -104,7 +118,7 @@ def _needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     """A function of a stream step that is not worth a generated loop, such as a key."""
     is_plain = items.is_plain_call(site, opened) and not stays_on_loop(opened.home)
-    if not is_plain or _needs_region(cast(Site, site.parent), opened, is_lazy=True):
+    if not is_plain or needs_region(cast(Site, site.parent), opened, is_lazy=True):
         return items.through_handlers(site, opened)
     function = site.function
 
@@ -136,8 +150,8 @@ def _loop(segment: Segment, shape: _Shape, parameters: list[str]) -> Callable[..
         before.append(f"own{n} = reader{n} = None")
         body += _step(n, function, shape, "count()" if segment.is_alone else "position", names)
     header = f"for {'' if segment.is_alone else 'position, '}item in rows:"
-    lines = [*before, header, *_indented([*body, *each_row]), *after]
-    source = "\n".join([f"def loop({', '.join(parameters)}):", *_indented(lines), ""])
+    lines = [*before, header, *indented([*body, *each_row]), *after]
+    source = "\n".join([f"def loop({', '.join(parameters)}):", *indented(lines), ""])
     return generate("rows", source, names)
 
 
@@ -168,14 +182,14 @@ def _step(
         call = [
             f"own{n}.returned, outer = False, enter(own{n})",
             "try:",
-            *_indented(call),
+            *indented(call),
             f"except BaseException as error: fail(own{n}, error); reader{n} = None; raise",
             f"finally: leave(outer); own{n}.returned = True",
         ]
     if keeps_rejects(step.plan):
         lines += [f"rejects{n}.seen += 1", f"{(given := 'given')} = own_copy(item)"]
     failure = f"except Exception as error: failed{n}(error, {given}, {position}); continue"
-    return [*lines, "try:", *_indented([*call, *use]), failure]
+    return [*lines, "try:", *indented([*call, *use]), failure]
 
 
 def _code(n: int, function: _Function, shape: _Shape, given: str, region: str) -> Code:
@@ -192,7 +206,7 @@ def _code(n: int, function: _Function, shape: _Shape, given: str, region: str) -
     return code or Code([*check, f"result = handlers{n}({given})"], {}, [], False)
 
 
-def _indented(lines: list[str]) -> list[str]:
+def indented(lines: list[str]) -> list[str]:
     return ["    " + line for line in lines]
 
 

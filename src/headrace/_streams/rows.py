@@ -6,7 +6,7 @@ Where a run of such steps is cut into several segments, rows travel between them
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from functools import partial
 from itertools import islice
 from operator import itemgetter
@@ -14,19 +14,26 @@ from typing import Any
 
 from headrace._core.plan import records as r
 from headrace._core.rules import notes
-from headrace._core.runtime import blocking
 from headrace._core.runtime.effects import Job, off_loop
-from headrace._core.runtime.pacing import turn
 from headrace._core.runtime.region import Region, Within
 from headrace._core.site import Site, handles
 from headrace._observing.watch import watch_of
 from headrace._publishing.bookmarks import Request
-from headrace._streams import items, row_loop, workers
-from headrace._streams.open_stream import OpenStream, Streams
-from headrace._streams.records import Each, Fold, FoldBy, Keep, Take, Validate, keeps_rejects
+from headrace._streams import items, row_loop, waiting
+from headrace._streams.open_stream import OpenStream, Streams, Wanted
+from headrace._streams.records import (
+    Each,
+    EachBatch,
+    Fold,
+    FoldBy,
+    Keep,
+    Take,
+    Validate,
+    is_loop,
+    keeps_rejects,
+)
 from headrace._streams.row_loop import Segment
 from headrace._streams.stream import stream
-from headrace._values.rate import RateLimit
 
 _ROW_STEPS = Each, Keep, Validate, Take, Fold
 
@@ -64,7 +71,7 @@ def _segment(site: Site) -> Segment:
 def _fuses(last: Segment, site: Site) -> bool:
     # Observed steps stay apart, to be timed apart.
     paced = isinstance(site.plan, Each) and site.plan.rate is not None
-    loops = _is_loop(last.sites[0].plan) and _is_loop(site.plan)
+    loops = is_loop(last.sites[0].plan) and is_loop(site.plan)
     return loops and watch_of(site) is None and not paced and len(last.sites) < 500
 
 
@@ -74,18 +81,14 @@ def _is_lister(last: Segment, site: Site) -> bool:
     return plan.fn is list and plan.passing == "value" and _fuses(last, site)
 
 
-def _is_loop(plan: r.Plan) -> bool:
-    if isinstance(plan, Each):
-        return plan.workers == 1 and plan.executor is None
-    return not isinstance(plan, Take)
-
-
-@handles(Each, Keep, Validate, Take, Fold, FoldBy, fuse=_fuse)
+@handles(Each, EachBatch, Keep, Validate, Take, Fold, FoldBy, fuse=_fuse)
 def rows(site: Site, value: Any, region: Region) -> Job:
     segment = site.once(_segment)
     if segment.is_lazy(region):
         on_loop = partial(_body_async, segment, value) if _can_be_async(segment, region) else None
         lazy = stream(site, region, partial(_body, segment, value), value, body_async=on_loop)
+        lazy.opened.is_async_only = segment.is_async_only
+        lazy.opened.is_live |= isinstance(site.plan, Each) and site.plan.within is not None
         return (yield from segment.lister.execute(lazy, region)) if segment.lister else lazy
     yield from off_loop(region)
     inside = Region(region)
@@ -100,7 +103,7 @@ def rows(site: Site, value: Any, region: Region) -> Job:
 
 
 def _can_be_async(segment: Segment, region: Region) -> bool:
-    return region.run.is_async and not any(
+    return (region.run.is_async or segment.is_async_only) and not any(
         watch_of(site)
         or (keeps_rejects(site.plan))
         or (isinstance(site.plan, Each) and site.plan.executor)
@@ -111,28 +114,31 @@ def _can_be_async(segment: Segment, region: Region) -> bool:
 def _body_async(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any]:
     from headrace._streams import async_rows
 
-    return async_rows.body(segment.sites, segment.numbered_in, segment.numbered_out, source, opened)
+    _prepare(segment.sites[0], opened)
+    return async_rows.body(segment, source, opened)
 
 
 def _body(segment: Segment, source: Any, opened: OpenStream) -> Any:
-    site = segment.sites[0]
-    plan, rows = site.plan, items.rows_of(source, site, opened)
-    if isinstance(plan, Each) and plan.rate is not None:
-        rows = _paced(rows, items.pace(plan.rate, opened), opened.region)
+    _prepare(site := segment.sites[0], opened)
+    if isinstance(plan := site.plan, Each) and not is_loop(plan):
+        from headrace._streams.workers import Workers
+
+        workers = Workers(segment, source, opened)
+        return waiting.blocking(workers.steps(), workers.group)
+    rows = items.rows_of(source, site, opened)
     pairs = rows if segment.numbered_in else enumerate(rows)
-    if _is_loop(plan):
+    if not isinstance(plan, Take):
         return row_loop.run(segment, rows if segment.is_alone else pairs, opened)
-    if isinstance(plan, Take):
-        opened.home.run.state(Streams).has_stopped_short = True
-        pairs = opened.stoppable(islice(pairs, plan.count))
-        if not site.repeats and (request := opened.home.find(Request)):
-            pairs = request.counted(pairs, plan.count)
-    else:
-        pairs = workers.apply(pairs, site, opened)
+    pairs = opened.stoppable(islice(pairs, plan.count))
+    if not site.repeats and (request := opened.home.find(Request)):
+        pairs = request.counted(pairs, plan.count)
     return pairs if segment.numbered_out else map(itemgetter(1), pairs)
 
 
-def _paced(rows: Iterator[Any], limit: RateLimit, region: Region) -> Iterator[Any]:
-    for row in rows:
-        blocking.drive(turn(limit, region)).unwrap()
-        yield row
+def _prepare(site: Site, opened: OpenStream) -> None:
+    if isinstance(plan := site.plan, Each) and plan.rate is not None:
+        items.pace(plan.rate, site, opened)
+    elif isinstance(plan, Take):
+        opened.home.run.state(Streams).has_stopped_short = True
+        if opened.wanted is None or opened.wanted.rows > plan.count:
+            opened.wanted = Wanted(plan.count, any_will_do=plan.label == "head")

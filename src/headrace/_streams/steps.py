@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
@@ -20,13 +20,16 @@ B = TypeVar("B")
 K = TypeVar("K", bound=Hashable)
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    from concurrent.futures import Executor
+    from datetime import timedelta
 
     from typing_extensions import TypeIs
 
     from headrace._core.node import Batches
-    from headrace._core.options import EachOptions, Member, RejectsSink, Rows
+    from headrace._core.options import Member, RejectsSink, Rows
     from headrace._streams.reshape import Reshaping
+    from headrace._values.errors import ErrorFilter
+    from headrace._values.rate import RateLimit
     from headrace._values.validated import Validated
 
     # These are nodes, but a `Node[In, Out]` cannot say "whatever the row type is".
@@ -47,7 +50,21 @@ def _step(plan: r.Plan) -> Any:
     return holding(StreamStep, plan)
 
 
-def each(step: Member[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A, Iterator[B]]:
+def each(
+    step: Member[A, B],
+    /,
+    *,
+    workers: int | None = None,
+    window: int | None = None,
+    key: Callable[[A], Hashable] | None = None,
+    ordered: bool | None = None,
+    rate: float | RateLimit | None = None,
+    executor: Executor | None = None,
+    chunk_size: int = 1,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+    reject_on: ErrorFilter = Exception,
+) -> StreamStep[A, Iterator[B]]:
     """Apply a function, an async function or a whole pipeline to every item.
 
     >>> bad = []
@@ -57,7 +74,9 @@ def each(step: Member[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A,
     ('two', 1)
 
     - `workers`: how many items run at once, on threads or, if `step` is async, on the loop.
-    - `ordered`: say False to get results as they finish.
+    - `window`: how many may be held behind a slow one. By default it is 64 times `workers`.
+    - `key`: items with equal keys run one after another, and other keys overtake them.
+    - `ordered`: whether results keep the items' order. By default they do, unless there is a `key`.
     - `rate`: the most items, and retries of them, to start in a second; or a shared `RateLimit`.
     - `executor`, `chunk_size`: run on a `concurrent.futures.Executor`, so many items to a task.
       `workers` is then the number of tasks in flight, by default twice this machine's cores.
@@ -69,7 +88,60 @@ def each(step: Member[A, B], /, **options: Unpack[EachOptions]) -> StreamStep[A,
       default it fails at 100 rejects in a row, or when there are more than ten and they are over a
       tenth of the items. It also fails if every item is rejected, unless `max_rejects` is 1.0.
     """
-    return holding(StreamStep, records.each(step, **options))
+    plan = records.each(
+        step,
+        workers=workers,
+        window=window,
+        key=key,
+        ordered=ordered,
+        rate=rate,
+        executor=executor,
+        chunk_size=chunk_size,
+        rejects=rejects,
+        max_rejects=max_rejects,
+        reject_on=reject_on,
+    )
+    return holding(StreamStep, plan)
+
+
+def each_batch(
+    step: Member[list[A], Collection[B]],
+    size: int,
+    /,
+    *,
+    within: float | timedelta | None = None,
+    workers: int | None = None,
+    window: int | None = None,
+    key: Callable[[A], Hashable] | None = None,
+    ordered: bool | None = None,
+    rate: float | RateLimit | None = None,
+    executor: Executor | None = None,
+    rejects: RejectsSink | None = None,
+    max_rejects: float | None = None,
+    reject_on: ErrorFilter = Exception,
+) -> StreamStep[A, Iterator[B]]:
+    """Give `step` lists of up to `size` rows, and pass on its results, one for each row.
+
+    >>> list(each_batch(lambda words: [len(word) for word in words], 2).run(["weir", "a", "dam"]))
+    [4, 1, 3]
+
+    A list is given when it is full or, with `within`, that many seconds after its first row. A call
+    that fails rejects each of its rows, and a checkpoint records each row's result by itself. The
+    other options are those of `each`; `workers`, `window` and `rate` count calls.
+    """
+    plan = records.each(
+        step,
+        workers=workers,
+        window=window,
+        key=key,
+        ordered=ordered,
+        rate=rate,
+        executor=executor,
+        rejects=rejects,
+        max_rejects=max_rejects,
+        reject_on=reject_on,
+    )
+    return holding(StreamStep, records.each_batch(plan, size, within))
 
 
 @overload
@@ -116,24 +188,58 @@ def take(count: int, /) -> SameRows:
     return _step(Take((), None, checks.whole("take's count", count, least=0)))  # type: ignore[no-any-return]
 
 
-def batch(size: int, /) -> Batches:
+def prefetch(count: int, /) -> SameRows:
+    """Read the steps before it on a thread or task of their own, up to `count` rows ahead.
+
+    >>> list(prefetch(2).run(range(3)))
+    [0, 1, 2]
+
+    A dict or list row is shallow-copied, since a source may reuse it.
+    """
+    from headrace._streams.ahead import prefetched
+
+    checks.whole("prefetch's count", count, least=1)
+    return _ahead("prefetch", partial(prefetched, count), str(count))  # type: ignore[no-any-return]
+
+
+def batch(size: int, /, *, within: float | timedelta | None = None) -> Batches:
     """Group the items into lists of `size`; the last may be shorter.
 
     >>> list(batch(2).run("abc"))
     [['a', 'b'], ['c']]
+
+    With `within`, a list is also given that many seconds after its first item. The steps before it
+    are then read as by `prefetch`.
     """
     checks.whole("batch's size", size, least=1)
+    if within is not None:
+        from headrace._streams.ahead import timed_batches
+
+        seconds = checks.seconds("within", within, positive=True)
+        settings = str(size), *records.within_option(seconds)
+        return _ahead("batch", partial(timed_batches, size, seconds), *settings)  # type: ignore[no-any-return]
     plain, later = partial(_batches, size), partial(_batches_async, size)
-    return _step(Reshape((), None, "batch", plain, (str(size),), generate_async=later))  # type: ignore[no-any-return]
+    plan = Reshape((), None, "batch", plain, (str(size),), generate_async=later, calls_nothing=True)
+    return _step(plan)  # type: ignore[no-any-return]
+
+
+def _ahead(name: str, policy: Any, *settings: str) -> Any:
+    from headrace._streams import ahead
+
+    plain, later = partial(ahead.plainly, policy), partial(ahead.on_loop, policy)
+    plan = Reshape((), None, name, plain, settings, generate_async=later)
+    return _step(plan.__replace__(calls_nothing=True, reads_ahead=True))
 
 
 def _batches(size: int, step: Reshaping, source: Any) -> Iterator[list[Any]]:
+    step.expect_batches_of(size)
     rows = step.rows(source)
     while chunk := list(islice(rows, size)):
         yield chunk
 
 
 async def _batches_async(size: int, step: Reshaping, source: Any) -> AsyncIterator[list[Any]]:
+    step.expect_batches_of(size)
     chunk = []
     async for row in step.async_rows(source):
         chunk.append(row)

@@ -9,10 +9,11 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from headrace._core.iterators.stopping import Stop, stop
+from headrace._core.iterators.stopping import Stop, Unwind, stop
 from headrace._core.plan import text
 from headrace._core.plan.one_shot import END
 from headrace._core.plan.record import MAX_DEPTH
+from headrace._core.plan.records import Call
 from headrace._core.rules import notes
 from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime import blocking
@@ -20,14 +21,11 @@ from headrace._core.runtime.cancel import Cancelled, ChildToken
 from headrace._core.runtime.effects import Await, Job
 from headrace._core.runtime.region import Region, Within
 from headrace._publishing.bookmarks import Bookmarks, kept_in
-from headrace._streams.open_stream import Closer, OpenStream, StreamBase, note_unread
+from headrace._streams.open_stream import Closer, OpenStream, StreamBase, is_async_only, note_unread
 from headrace._values.errors import StreamAborted, WiringError
 
 if TYPE_CHECKING:
     from headrace._streams.async_reading import StreamReader
-
-# Each keeps every row, so it makes no difference that they are given a list of them.
-_COLLECTORS = (list, tuple, set, frozenset, dict, sorted)
 
 
 class Stream(StreamBase, Iterator[Any]):
@@ -90,14 +88,20 @@ class Stream(StreamBase, Iterator[Any]):
         self.rows = wrap(self.rows)
         return True
 
-    def as_input_of(self, function: object, region: Region) -> Job:
+    def as_input_of(self, call: Call, region: Region) -> Job:
         """Lets `each(step) >> list` do without a thread."""
-        if stays_on_loop(region) and any(function is each for each in _COLLECTORS):
+        if call.keeps_rows and (stays_on_loop(region) or (_awaits(self) and is_async_only(self))):
             from headrace._streams.async_reading import listed, needs_no_thread
 
-            if needs_no_thread(self, region):
+            if needs_no_thread(self, region) and not region.run.blocks_a_loop:
                 return (yield Await(listed(self), region))
         return self
+
+    def read_async(self) -> AsyncIterator[Any]:
+        """As `async for`, for a reader of our own, which keeps track of who is waiting."""
+        rows = aiter(self)
+        is_new = self.reader is None and self.opened.aborted is None
+        return self.async_reader().rows if is_new else rows
 
     def started(self, site: notes.Located, region: Region) -> Stream:
         # A stream obeys the token of its first reader, so this one must follow the real reader's.
@@ -112,6 +116,12 @@ class Stream(StreamBase, Iterator[Any]):
 
     def __repr__(self) -> str:
         return f"<lazy stream from {text.name(self.opened.site.plan)}>"
+
+
+def _awaits(source: Any) -> bool:
+    if not isinstance(source, Stream):
+        return hasattr(source, "__aiter__")
+    return source.opened.site.plan.awaits or any(map(_awaits, source.opened.sources))
 
 
 class _AsyncRows(AsyncIterator[Any]):
@@ -195,6 +205,8 @@ def _guard(
                 blocking.refuse_on_loop(opened.region)
             yield from body(opened)
             opened.note_last_row()
+    except Unwind:
+        raise
     except Stop as request:
         why = opened.aborted = request.why
     except GeneratorExit:

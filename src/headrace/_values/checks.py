@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set, Sized
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -39,3 +40,8 @@ def error_filter(on: object, name: str = "on") -> None:
         raise TypeError(
             f"{name}= takes a subclass of Exception, a tuple of them, or a predicate, not {on!r}"
         )
+
+
+def is_list_like(value: object) -> bool:
+    """Whether it holds items in an order, as a list, a tuple or an array does."""
+    return isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping | Set)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from headrace._values.errors import ErrorFilter
 
-_LONGEST_DELAY = 86_400.0
+_A_MINUTE, _A_DAY = 60.0, 86_400.0
 
 
 @final
@@ -25,10 +25,10 @@ class RetryConfig(Value):
 
     `jitter`, from 0 to 1, is the largest share of each wait to take off at random. `on` is an
     exception type, a tuple of them, or a predicate. With no `max_delay`, waits stop growing at
-    one day.
+    one day. With `max_attempts=None` there is no limit on attempts, and they stop at a minute.
     """
 
-    max_attempts: int = 3
+    max_attempts: int | None = 3
     initial_delay: float | timedelta = 0.1
     backoff_factor: float = 2.0
     max_delay: float | timedelta | None = None
@@ -36,7 +36,8 @@ class RetryConfig(Value):
     on: ErrorFilter = Exception
 
     def __post_init__(self) -> None:
-        checks.whole("max_attempts, which counts the first try,", self.max_attempts, least=1)
+        if self.max_attempts is not None:
+            checks.whole("max_attempts, which counts the first try,", self.max_attempts, least=1)
         checks.number("backoff_factor", self.backoff_factor, least=1)
         checks.error_filter(self.on)
         if not 0 <= self.jitter <= 1:
@@ -46,7 +47,7 @@ class RetryConfig(Value):
     def _bounds(self) -> tuple[float, float]:
         first = checks.seconds("initial_delay", self.initial_delay)
         if self.max_delay is None:
-            return first, max(first, _LONGEST_DELAY)
+            return first, max(first, _A_MINUTE if self.max_attempts is None else _A_DAY)
         return first, checks.seconds("max_delay", self.max_delay)
 
     def wait_after(self, error: Exception, failures: int, /) -> float:

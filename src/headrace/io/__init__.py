@@ -5,6 +5,7 @@ from headrace.io.formats.arrow.parquet import read_parquet, write_parquet
 from headrace.io.formats.arrow.tables import from_arrow, to_arrow
 from headrace.io.formats.csv.nodes import read_csv, write_csv
 from headrace.io.formats.excel.nodes import read_excel, write_excel
+from headrace.io.formats.json.appending import append_jsonl
 from headrace.io.formats.json.documents import read_json, write_json
 from headrace.io.formats.json.lines import read_jsonl, write_jsonl
 from headrace.io.formats.lines import read_lines, write_lines
@@ -23,6 +24,7 @@ __all__ = [
     "StoreError",
     "Url",
     "Written",
+    "append_jsonl",
     "exists",
     "from_arrow",
     "is_transient",

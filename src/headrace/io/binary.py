@@ -14,7 +14,7 @@ from headrace.io.locations import Location
 from headrace.io.locations.local import LocalFile
 from headrace.io.replacing import FileRead, Headers
 from headrace.io.text import refuse_a_page
-from headrace.io.unpack import Members, Read, has_suffix, unpack
+from headrace.io.unpack import Members, Read, is_packed, unpack
 
 _TERMS = Terms()
 
@@ -43,8 +43,7 @@ class BinaryInput:
         if reading is not None:
             reading.note(FileRead())
         for file in self.location.files():
-            is_packed = has_suffix(file, ".gz") or has_suffix(file, ".zip")
-            if isinstance(file, LocalFile) and not (is_packed or _is_a_stream(file)):
+            if isinstance(file, LocalFile) and not (is_packed(file) or _is_a_stream(file)):
                 with _unchanged(file) as content:
                     yield str(file), _checked(str(file), content)
                 continue

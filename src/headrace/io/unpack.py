@@ -32,6 +32,10 @@ def has_suffix(name: object, suffix: str) -> bool:
     return str(name).lower().endswith(suffix)
 
 
+def is_packed(location: Location) -> bool:
+    return has_suffix(location, ".gz") or has_suffix(location, ".zip")
+
+
 def check_suffix(location: Location) -> None:
     """Refuse a name that promises what is not text, rather than misread it or write a fake."""
     for suffix, kind in ((".xlsx", "excel"), (".xlsm", "excel"), (".parquet", "parquet")):

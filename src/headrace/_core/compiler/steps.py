@@ -94,7 +94,8 @@ class _Compiler:
         is_large = len(self.lines) > _MOST_LINES or self._indents > _MOST_INDENTS
         if method is None or is_large or site.needs_handler or plan.awaits or plan.wires:
             raise _NeedsHandlers
-        if isinstance(plan, r.Chain) or not plan.parts:
+        reads_rows = isinstance(plan, r.Call) and plan.reads_rows and not given.startswith("(")
+        if isinstance(plan, r.Chain) or not (plan.parts or reads_rows):
             return method(self, site, given, into)
         # Its handler knows who may read an iterator.
         by_handler = f"drive({self._bind(site)}.execute({given}, {self._region}))"

@@ -58,13 +58,20 @@ def blame(site: Site, given: Any, error: Exception, region: Region) -> None:
         raise carrier from error
 
 
-def _as_input(site: Site, value: Any, region: Region) -> Job:
+def _as_input(site: Site[Any], value: Any, region: Region) -> Job:
     if site.plan.awaits and type(value) is GeneratorType:
         from headrace._core.iterators.thread_reader import Readable
 
         return Readable(value, region)
     if usage(type(value)) == "lazy" and isinstance(value, one_shot.Lazy):
-        return (yield from value.as_input_of(site.function, region))
+        return (yield from value.as_input_of(site.plan, region))
+    if site.plan.reads_rows and hasattr(value, "__anext__") and one_shot.is_async(value):
+        from headrace._core.iterators.async_source import Pullable, listed
+
+        if site.plan.keeps_rows:
+            with notes.Blaming(site, region.run):
+                return (yield Await(listed(value), region))
+        return Pullable(value, region)
     return value
 
 
@@ -86,9 +93,10 @@ def settled(site: Site, given: Any, result: Any, region: Region) -> Job:
         raise
     if usage(type(result)) in REUSABLE or result is given:
         return result
-    if any(isinstance(each, one_shot.Lazy) for each in one_shot.iterators(given)):
-        region.run.wraps_lazy_input |= not all(map(one_shot.is_async, one_shot.iterators(result)))
     result = notes.remember_generator(result, given, site, region.run)
+    for lazy in (each for each in one_shot.iterators(given) if isinstance(each, one_shot.Lazy)):
+        region.run.wraps_lazy_input |= not all(map(one_shot.is_async, one_shot.iterators(result)))
+        lazy.note_wrapped(result)
     site.emit("lazy_result", region, result)
     return result
 

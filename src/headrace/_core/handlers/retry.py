@@ -76,8 +76,8 @@ def pause(delay: float, attempt: Attempt) -> Job:
     """Wait for the next attempt, which must keep to the rate limits around it too."""
     region = attempt.parent
     yield Sleep(delay, region)
-    for limit in pace.limits if (pace := region.find(Pace)) else ():
-        yield from turn(limit, region)
+    for limit, cost in pace.limits.items() if (pace := region.find(Pace)) else ():
+        yield from turn(limit, region, cost)
     for mark in attempt.marks.copy().values():
         if isinstance(mark, BeforeRetry):
             mark.prepare()

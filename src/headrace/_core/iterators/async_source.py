@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
 from typing import Any
+from weakref import ref
 
 from headrace._core.iterators.stopping import Demand
 from headrace._core.plan.one_shot import END
+from headrace._core.rules.undo import Cleanup
 from headrace._core.runtime import blocking
 from headrace._core.runtime.cancel import Cancelled, ChildToken
 from headrace._core.runtime.region import Region
-from headrace._values.errors import StreamAborted
 
 
 def pull(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
-    rows, demand = in_one_task(source), region.find(Demand) or Demand()
+    rows: Any = in_one_task(source)
+    demand = region.find(Demand) or Demand()
     waiting = Region(region, token=(token := ChildToken(region.token)))
 
     def give_up() -> None:
-        # A fork whose branch has failed need not wait for a row that may never come.
-        if demand.failure is not None:
+        if demand.objection(region.run) is not None:
             token.cancel()
 
     demand.unwanted.listen(give_up)
@@ -30,20 +31,53 @@ def pull(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
             yield row
     except Cancelled:
         region.token.check()
-        raise StreamAborted("no more rows were wanted after a failure") from demand.failure
+        if (objection := demand.objection(region.run)) is None:
+            raise
+        raise objection from objection.__cause__
     finally:
         token.detach()
         demand.unwanted.unlisten(give_up)
-        if not (region.run.on_loop() or sys.is_finalizing()):
+        is_idle = rows.ag_frame is not None and not rows.ag_running
+        if is_idle and not (region.run.on_loop() or sys.is_finalizing()):
             # With a token of its own, so that a cancelled run still closes its source.
-            blocking.wait_for(_close(rows), region.unstoppable())
+            blocking.wait_for(close_async(rows), region.unstoppable())
+
+
+class Pullable:
+    """An async iterator as a plain sink is given it, to be read with `for` too."""
+
+    def __init__(self, source: AsyncIterator[Any], region: Region) -> None:
+        self._source, self._rows = source, pull(source, region)
+        rows = ref(self._rows)  # Once the sink has returned, dropping it closes the source.
+        Cleanup(region, lambda error: _close_unless_running(rows()), early=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._rows
+
+    def __next__(self) -> Any:
+        return next(self._rows)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self._source
+
+
+def _close_unless_running(rows: Any) -> None:
+    if rows is not None and not rows.gi_running:
+        rows.close()
+
+
+async def listed(rows: AsyncIterable[Any]) -> list[Any]:
+    return [row async for row in rows]
 
 
 async def next_row(rows: AsyncIterator[Any]) -> Any:
     return await anext(rows, END)
 
 
-async def _close(rows: Any) -> None:
+async def close_async(rows: Any) -> None:
     if hasattr(rows, "aclose") and not getattr(rows, "ag_running", False):
         await rows.aclose()
 
@@ -66,7 +100,7 @@ async def in_one_task(source: Any) -> AsyncGenerator[Any, None]:
             raise
         finally:
             arrived.put_nowait(END)
-            await _close(source)
+            await close_async(source)
 
     task = asyncio.create_task(read())
     try:

@@ -122,3 +122,9 @@ def group(left: object, operator: Literal["&", "|", "then"], right: object) -> r
 
 def chain(left: object, right: object, user: str = ">>") -> r.Plan:
     return r.Chain((step(left, user), step(right, user)), None)
+
+
+def check_plain_function(fn: object, option: str) -> None:
+    """For an option that is called where nothing can be awaited."""
+    if fn is not None and (not callable(fn) or step(fn, option).awaits):
+        raise TypeError(f"{option} takes a plain function, not an async one or a value")

@@ -33,10 +33,13 @@ class Lazy:
         """Close it: for the failure `reason`, or because enough has been read."""
         raise NotImplementedError
 
-    def as_input_of(self, function: object, region: Any) -> Generator[Any, Any, Any]:
+    def as_input_of(self, call: Any, region: Any) -> Generator[Any, Any, Any]:
         """A job that gives what a step's function is called with in its place."""
         yield from ()
         return self
+
+    def note_wrapped(self, result: object) -> None:
+        """A step that was given this has returned an iterator, which may be reading it."""
 
     def started(self, site: Any, region: Any) -> Lazy | None:
         """The same rows, with the first pulled already. None leaves that to the core."""

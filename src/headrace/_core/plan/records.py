@@ -22,6 +22,9 @@ REPLACES = "replaces"  # It has a target that no other member of a group may hav
 ONE_THREAD = "one thread"  # Under `run_async`, the run's plain steps must share a thread.
 
 
+_BUILT_IN = type, type(sum)  # Any other callable may have an `==` of its own.
+
+
 class Call(Plan):
     kind, is_step, is_leaf = "call", True, True
     fn: Callable[..., Any]
@@ -33,6 +36,17 @@ class Call(Plan):
         self.takes_input, self.awaits = self.passing != "nothing", is_async(self.fn)
         if self.is_load:
             self.traits = frozenset({LOAD})
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether it holds every row, so that it may as well be given a list of them."""
+        return type(self.fn) in _BUILT_IN and self.fn in (list, tuple, set, frozenset, dict, sorted)
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether it is known to read its input with `for`."""
+        is_total = type(self.fn) in _BUILT_IN and self.fn in (sum, min, max, any, all)
+        return is_total or self.keeps_rows or (bool(self.traits) and not self.awaits)
 
     def target(self) -> tuple[str, object] | None:
         """What it replaces: a place, and a value that tells it from others of that place."""
@@ -272,6 +286,7 @@ class OrElse(Recover):
 class Limited(Wrapper):
     kind, is_framed = "with_rate", True
     rate: RateLimit
+    cost: Callable[[Any], float] | None = None
 
     def options(self) -> list[str]:
         return [f"{getattr(self.rate, 'per_second', self.rate):g}"]  # An outline has the number.

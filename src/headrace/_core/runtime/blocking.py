@@ -155,6 +155,7 @@ class TaskGroup:
     """Work in flight, whose outcomes all come to the one thread that started it."""
 
     on_report: Callable[[], object] = bool
+    on_news: Callable[[], object] = bool  # Of a report or a nudge, for a task that waits for one.
 
     def __init__(self, region: Region) -> None:
         """`region` must have a token of its own, which is cancelled to stop the work."""
@@ -183,6 +184,7 @@ class TaskGroup:
             self.region.token.cancel()
         self._inbox.put((key, outcome))
         self.on_report()
+        self.on_news()
 
     def check(self) -> None:
         """Raise if the work has been stopped, from outside or by a piece of it."""
@@ -231,6 +233,7 @@ class TaskGroup:
     def nudge(self) -> None:
         """Make `next` return, from any thread."""
         self._inbox.put(None)
+        self.on_news()
 
     def can_wait(self) -> bool:
         """Whether this thread may block. The garbage collector can end a group on the loop's."""
@@ -244,7 +247,7 @@ class TaskGroup:
         if timeout is None:
             refuse_on_loop(self.region)
         self.check()
-        arrived = self._take(timeout)
+        arrived = self.take(timeout)
         self.check()
         return arrived
 
@@ -255,13 +258,20 @@ class TaskGroup:
                 outcomes[arrived[0]] = arrived[1]
         return outcomes
 
-    def _take(self, timeout: float | None) -> tuple[int, Outcome] | None:
+    def wait(self, timeout: float | None) -> bool:
+        """Wait for news, and tell whether there is any."""
         left = inf if timeout is None else timeout
         deadline = monotonic() + left
         # In slices, since a wait misses a Ctrl-C that comes as it begins, or on Windows.
         while not self._inbox.wait(min(left, 0.25)):
             if (left := deadline - monotonic()) <= 0:
-                return None
+                return False
+        return True
+
+    def take(self, timeout: float | None) -> tuple[int, Outcome] | None:
+        """As `next`, whether or not the work has been stopped."""
+        if not self.wait(timeout):
+            return None
         arrived = self._inbox.items.popleft()
         self.pending -= arrived is not None
         return arrived
@@ -280,10 +290,10 @@ class TaskGroup:
                 return
             outer.token.listen(self.nudge)
             while self.pending and not (hurried or outer.token.cancelled):
-                self._take(None)
+                self.take(None)
             deadline = monotonic() + (token if hurried else outer.token).grace_left()
             while self.pending and (left := deadline - monotonic()) > 0:
-                self._take(left)
+                self.take(left)
         finally:
             token.unlisten(self.nudge)
             outer.token.unlisten(self.nudge)

@@ -19,18 +19,18 @@ def skipped(seconds: float) -> bool:
 
 
 class Pace:
-    """The rate limits around a step, which its retries keep to as well."""
+    """The rate limits around a step, each with the step's cost. Its retries keep to them too."""
 
-    def __init__(self, limit: RateLimit, outer: Pace | None) -> None:
-        self.limits: dict[RateLimit, None] = {limit: None, **(outer.limits if outer else {})}
+    def __init__(self, limit: RateLimit, outer: Pace | None, cost: float = 1) -> None:
+        self.limits: dict[RateLimit, float] = {**(outer.limits if outer else {}), limit: cost}
 
 
-def turn(limit: RateLimit, region: Region) -> Job:
+def turn(limit: RateLimit, region: Region, cost: float = 1) -> Job:
     """Wait for the next free start."""
-    start, wait = limit._book(at_once=bool(recorders))
+    start, wait = limit._book(cost, at_once=bool(recorders))
     try:
         if wait:
             yield Sleep(wait, region)
     except BaseException:
-        limit._give_back(start)
+        limit._give_back(start, cost)
         raise
