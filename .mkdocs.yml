@@ -24,7 +24,7 @@ nav:
   - index.md
   - tutorial.md
   - cookbook.md
-  - Core: [pipelines.md, types.md, errors.md, concurrency.md, values.md, applications.md, streams.md, publishing.md, resuming.md]
+  - Core: [pipelines.md, types.md, errors.md, concurrency.md, values.md, applications.md, streams.md, live.md, publishing.md, resuming.md]
   - Data: [files.md, formats.md, sql.md, incremental.md, orders.md]
   - Job files: [connector-jobs.md, mapping-jobs.md, ingestion-jobs.md, command-line.md]
   - Running: [observing.md, repl.md, testing.md, scaling.md, performance.md]

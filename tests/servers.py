@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 USER, PASSWORD = "headrace", "sluice-gate"
-PORTS = {"postgresql": 15432, "mariadb": 13306, "ceph": 17480}
+PORTS = {"postgresql": 15432, "mariadb": 13306, "ceph": 17480, "redis": 16379}
 REQUESTED = os.environ.get("HEADRACE_SERVICES", " ".join(PORTS)).replace(",", " ").split()
 POSTGRESQL_DRIVER = os.environ.get("HEADRACE_POSTGRESQL_DRIVER", "psycopg")
 if unknown := set(REQUESTED) - set(PORTS):

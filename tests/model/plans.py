@@ -51,7 +51,7 @@ def is_bad(part, row):
     return bool(part["picky"]) and number(row) % part["picky"] == 0
 
 
-REGROUPINGS = "prefetch", "batch", "within", "batch", "each_batch", "each_batch within"
+REGROUPINGS = "batch", "prefetch", "within", "each_batch", "each_batch within"
 OF_ONE = "retry", "recover", "ensure"
 CALM = "group", "zip", "spread", "then", "tap", "when", "graph", "or_else", *OF_ONE
 
@@ -204,6 +204,8 @@ class Generator:
 
     def stream_step(self, depth, where):
         kind = self.pick(*["each"] * 6, "keep", "validate", "take", "regroup", "relay")
+        if kind == "keep" and next(self.numbers) % 2:
+            kind = "regroup"
         match kind:
             case "each":
                 rejects = self.rejects()

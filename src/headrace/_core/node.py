@@ -84,6 +84,13 @@ if TYPE_CHECKING:
         def __code__(self) -> object: ...
         def __call__(self, value: In, /) -> Out: ...
 
+    class _Sink(Protocol[In, Out]):
+        """A `Load` of rows, which may also follow a node that gives an async iterator."""
+
+        @property
+        def _is_load(self) -> bool: ...
+        def __call__(self, rows: Iterable[In], /) -> Out: ...
+
     class Batches(Protocol):
         """The node that `batch` gives, whatever the row type is."""
 
@@ -276,11 +283,13 @@ class Node(build.Planned, Generic[In, Out]):
     @overload
     def __rshift__(self: Node[X, Rows[A]], other: Batches, /) -> Pipeline[X, Iterator[list[A]]]: ...
     @overload
-    def __rshift__(
-        self: Node[X, Iterable[A]], other: type[list[Any]], /
-    ) -> Pipeline[X, list[A]]: ...
+    def __rshift__(self: Node[X, Rows[A]], other: type[list[Any]], /) -> Pipeline[X, list[A]]: ...
     @overload
     def __rshift__(self, other: Member[Out, B], /) -> Pipeline[In, B]: ...
+    @overload
+    def __rshift__(  # type: ignore[overload-overlap]
+        self: Node[X, AsyncIterator[A]], other: _Sink[A, B], /
+    ) -> Pipeline[X, B]: ...
     # An async step may read the stream before it with `async for`.
     @overload
     def __rshift__(  # type: ignore[overload-overlap]

@@ -72,7 +72,9 @@ class StreamReader:
 
 
 async def listed(stream: Any) -> list[Any]:
-    return [row async for row in stream.read_async()]
+    stream.opened.listed_in = kept = list[Any]()
+    others = [row async for row in stream.read_async()]
+    return kept or others
 
 
 async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any]:
@@ -80,12 +82,15 @@ async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any
 
     It is held weakly, since asyncio keeps a dropped generator alive for a while.
     """
-    run, reason = opened.home.run, None
+    run, reason, kept = opened.home.run, None, opened.listed_in
     if opened.body_async is not None:
         opened.begin()
         try:
             async for row in opened.body_async(opened):
-                yield row
+                if kept is None:
+                    yield row
+                else:
+                    kept.append(row)
                 if opened.has_ended:
                     break
                 if opened.region.token.cancelled:

@@ -77,6 +77,7 @@ class OpenStream:
     is_async_only = False  # Its own step calls no plain function.
     has_feed = False  # Its input is read by a task or thread of its own.
     wanted: Wanted | None = None
+    listed_in: list[Any] | None = None  # On the loop, its rows go straight into this.
     aborted: str | None = None  # Why reading on must not look like the end of the data.
     thread: DedicatedThread | None = None  # The thread that a resource before it is bound to.
     close_on_its_thread: Callable[[], Any] | None = None  # Gives a function, while that lasts.
@@ -165,7 +166,7 @@ class OpenStream:
         endings += [partial(self._close, source) for source in self.sources]
         endings += self._endings
         self._first_endings, self.sources, self._endings = [], [], []
-        self.body_async = None  # It holds the source.
+        self.body_async = self.listed_in = None  # They hold the source and the rows.
         for ending in endings:
             try:
                 ending(reason)

@@ -76,6 +76,8 @@ class Transform(Node[In, Out]):
 class Load(Node[In, Out]):
     """A node that delivers data somewhere. A `read_new` takes such a function for a sink."""
 
+    _is_load = True
+
     def __init__(self, fn: Wrapped[In, Out], /) -> None:
         plan = build.step(fn, "Load")
         if type(plan) is r.Call:

@@ -37,8 +37,7 @@ def pull(source: AsyncIterator[Any], region: Region) -> Iterator[Any]:
     finally:
         token.detach()
         demand.unwanted.unlisten(give_up)
-        is_idle = rows.ag_frame is not None and not rows.ag_running
-        if is_idle and not (region.run.on_loop() or sys.is_finalizing()):
+        if rows.ag_frame is not None and not (region.run.on_loop() or sys.is_finalizing()):
             # With a token of its own, so that a cancelled run still closes its source.
             blocking.wait_for(close_async(rows), region.unstoppable())
 

@@ -45,11 +45,11 @@ class ThreadReader(AsyncIterator[Any]):
         self._aborted: str | None = None
 
     async def __anext__(self) -> Any:
+        self._is_pulling = True  # First, so that whoever closes us meanwhile does not wait for it.
         if self._is_closed:
             if self._aborted is not None:
                 raise StreamAborted(f"this stream was closed {self._aborted}")
             raise StopAsyncIteration
-        self._is_pulling = True
         try:
             row, error = await self._result(self._call(partial(next, self._rows, END)))
             self._is_pulling = False
