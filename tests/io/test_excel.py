@@ -267,7 +267,9 @@ def test_libreoffice_reads_ours_and_we_read_its(tmp_path):
     assert [row["v"] for row in rows(read_csv(out / "ours.csv"))] == shown
     assert rows(read_excel(out / "plain.xlsx", Stock)) == STOCK
     assert rows(read_excel(out / "formulas.xlsx", Stock, rejects=bad.extend)) == STOCK
-    assert [each.errors[0].problems for each in bad] == [("cell B3 holds the error #DIV/0!",)]
+    assert [each.errors[0].problems for each in bad] == [
+        ("cell B3 holds the error #DIV/0!; mend it, or pass missing=['#DIV/0!']",)
+    ]
 
 
 @pytest.mark.parametrize(
