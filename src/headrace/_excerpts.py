@@ -2,40 +2,79 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from math import inf
 from typing import NoReturn
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
+from headrace._core.plan.functions import name_of
 from headrace._core.plan.replace import find, rewrite
 from headrace._core.plan.walk import is_member, walk
+from headrace._core.runtime.effects import Job
+from headrace._core.runtime.region import Region
+from headrace._core.site import Site, handles
 from headrace._observing.watch import Observed
 from headrace._publishing.records import SINK, Atomic, Sink, is_after_sink
 from headrace._resources.using import Using
-from headrace._resuming.records import Resumable
+from headrace._resuming.records import Preview, Resumable
 from headrace._streams.fork import Fork
 from headrace._streams.records import Streaming, Take, keeps_rejects
 from headrace._values import checks
 from headrace._values.errors import WiringError
 
 
-def step(plan: r.Plan, name: str) -> r.Plan:
+def step(plan: r.Plan, name: object) -> r.Plan:
     first, *others = find(plan, name, "step")
     # Each use of a plain function makes a record of its own.
     if any(other._values() != first._values() for other in others):
-        raise _ambiguous(name)
+        raise _ambiguous(_shown(name))
     return rewrite(first, _without_journal)
 
 
-def until(plan: r.Plan, name: str) -> r.Plan:
+def until(plan: r.Plan, name: object) -> r.Plan:
     targets = find(plan, name, "until")
-    return rewrite(_up_to(plan, set(targets), name), _without_journal)
+    excerpt = rewrite(_up_to(plan, set(targets), _shown(name)), _without_journal)
+    whole = _resumable(plan)
+    return _OfResumable((excerpt,), None, whole.journal, whole.keep) if whole else excerpt
+
+
+def _shown(name: object) -> str:
+    if isinstance(name, build.Planned):
+        return text.subject(name._plan)
+    return name if isinstance(name, str) else name_of(name)
+
+
+class _OfResumable(r.Wrapper):
+    """An excerpt that knows the journal of the whole, which only `head` uses."""
+
+    kind = "until"
+    journal: str
+    keep: bool
+
+    def written(self) -> str:
+        return text.expression(self.parts[0])
+
+    def operator_text(self) -> str | None:
+        return self.parts[0].operator_text()
+
+
+@handles(_OfResumable)
+def _run(site: Site, value: object, region: Region) -> Job:
+    return site.children[0].execute(value, region)
+
+
+def _resumable(plan: r.Plan) -> Resumable | _OfResumable | None:
+    return next((each for each in walk(plan) if isinstance(each, Resumable | _OfResumable)), None)
 
 
 def _without_journal(plan: r.Plan) -> r.Plan | None:
     """An excerpt that succeeded would delete the journal of the whole."""
+    if isinstance(plan, _OfResumable):
+        return rewrite(plan.parts[0], _without_journal)
     if not isinstance(plan, Resumable):
         return None
     body = rewrite(plan.parts[0], _without_journal)
@@ -104,8 +143,13 @@ def head(plan: r.Plan, count: int, run: Callable[[r.Plan], object]) -> list[obje
         raise _Seen
 
     rows = r.Chain((_harmless(plan), Take((), "head", count)), None)
+    body = (r.Chain((rows, r.Call((), None, show, "head")), None),)
+    whole = _resumable(plan)
     try:
-        run(Atomic((r.Chain((rows, r.Call((), None, show, "head")), None),), None))
+        if whole and os.path.exists(whole.journal):
+            run(Preview(body, None, whole.journal, inf, "redo", None, whole.keep))
+        else:
+            run(Atomic(body, None))
     except _Seen:
         pass
     except WiringError as error:

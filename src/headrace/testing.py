@@ -1,4 +1,4 @@
-"""Fakes and faults for testing pipelines. Put them in with `pipeline.replace(step, fake)`."""
+"""Fakes and faults for testing pipelines. Put them in with `patched` or `Node.replace`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from headrace._core.options import Member, Rows
 from headrace._core.plan import build, functions, text
 from headrace._core.plan import records as r
 from headrace._core.runtime import pacing
+from headrace._patching import patched
 from headrace._publishing.commit import stage
 from headrace._streams import records
 from headrace._streams.frames import as_rows
@@ -22,7 +23,15 @@ from headrace._values import checks
 from headrace._values.errors import TooManyRejects
 from headrace.extend import noted, sink
 
-__all__ = ["InjectedFault", "MemorySink", "Spy", "fail_at_row", "fail_first", "no_delays"]
+__all__ = [
+    "InjectedFault",
+    "MemorySink",
+    "Spy",
+    "fail_at_row",
+    "fail_first",
+    "no_delays",
+    "patched",
+]
 
 A = TypeVar("A")
 B = TypeVar("B")

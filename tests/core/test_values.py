@@ -112,5 +112,5 @@ def test_readers_join_with_nodes_functions_and_each_other():
 
 
 def test_a_reader_points_the_way_to_a_nodes_methods():
-    with pytest.raises(AttributeError, match=r"map\(lambda node: node.with_retry"):
-        Reader(Node).with_retry()
+    with pytest.raises(AttributeError, match=r"map\(lambda node: node.atomic"):
+        Reader(Node).atomic()

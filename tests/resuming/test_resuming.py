@@ -407,8 +407,11 @@ def test_excerpts_leave_the_journal_alone():
     flow = (each(paid) >> each(same)).named("rows")
     first = fail_after(flow >> list, "ab")
     job = (flow >> list).resumable(JOURNAL).named("job")
-    assert job.until("rows").head(1, "ab") != first[:1]
-    assert job.head(1, "ab") != first[:1]
+    before = Path(JOURNAL).read_bytes()
+    assert job.until("rows").head(1, "ab") == job.head(1, "ab") == first[:1]
+    assert job.head(3, "abc")[:2] == first
+    assert job.head(3, "abc") != job.head(3, "abc")  # The new result was not recorded.
+    assert Path(JOURNAL).read_bytes() == before
     assert job.until("list").run("ab") != first
     assert job.until("job").run("ab") != first
     assert job.step("job").run("ab") != first

@@ -181,15 +181,11 @@ def test_spread_is_advised_only_where_it_helps():
         Transform(Service.price)
     with pytest.raises(WiringError, match=r"only the error.*or_else"):
         Node(int).on_failure(lambda error, value: value)
-    reader = requires(lambda config, n: n + config)
-    with pytest.raises(WiringError, match=r"\(a \| b \| c\)\.map\(Node\.zip\)"):
-        parallel(reader, reader, reader)
-    assert (reader | reader | reader).map(Node.zip).provide(1).run(1) == (2, 2, 2)
 
 
 def test_the_advice_for_a_reader_fits_where_it_was_put():
     reader = requires(lambda config, n: n + config)
-    for user in (each, keep, Transform, Extract):
+    for user in (Transform, Extract):
         with pytest.raises(WiringError, match=rf"write reader\.map\({user.__name__}\)"):
             user(reader)
     assert (reader.map(each) >> list).provide(1).run([1]) == [2]

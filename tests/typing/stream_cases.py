@@ -87,7 +87,7 @@ def rows(words: Node[None, list[str]], numbers: Node[None, list[int]]) -> None:
     assert_type(numbers >> fold_by(half, 0, add), Pipeline[None, dict[float, int]])
     assert_type(numbers >> fork(total, each(half) >> list), Pipeline[None, tuple[int, list[float]]])
     words >> each(size, rejects=total)  # type: ignore[arg-type]
-    words >> each(size, wokers=2)  # type: ignore[call-arg]
+    words >> each(size, wokers=2)  # type: ignore[call-overload]
     words >> validate(size)  # type: ignore[arg-type]
     numbers >> validate(parse)  # type: ignore[operator]
     numbers >> keep(shout)  # type: ignore[operator]

@@ -11,6 +11,7 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Hashable,
     Iterable,
     Iterator,
     Sequence,
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Sel
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
+from headrace._core.plan.functions import keywords
 from headrace._core.runtime.cached import cached
 from headrace._values import checks
 from headrace._values.errors import WiringError
@@ -29,13 +31,14 @@ from headrace._values.result import Failure, Result, Success
 from headrace._values.retry import RetryConfig
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
     from datetime import timedelta
     from os import PathLike
-    from typing import SupportsAbs, Unpack
+    from typing import SupportsAbs, TypeGuard, Unpack
 
     from typing_extensions import TypeIs
 
-    from headrace._core.options import Delay, EachOptions, Member, RetryOptions, Rows, Wrapped
+    from headrace._core.options import Delay, Member, RejectsSink, RetryOptions, Rows, Wrapped
     from headrace._core.runner import Runner
     from headrace._observing.observer import Observer
     from headrace._observing.trace import Trace
@@ -450,16 +453,34 @@ class Node(build.Planned, Generic[In, Out]):
     # Streams
 
     def each(
-        self: Node[X, Rows[A]], step: Member[A, B], /, **options: Unpack[EachOptions[A]]
+        self: Node[X, Rows[A]],
+        step: Member[A, B],
+        /,
+        *,
+        workers: int | None = None,
+        window: int | None = None,
+        key: Callable[[A], Hashable] | None = None,
+        ordered: bool | None = None,
+        rate: float | RateLimit | None = None,
+        executor: Executor | None = None,
+        chunk_size: int = 1,
+        rejects: RejectsSink[A] | None = None,
+        max_rejects: float | None = None,
+        reject_on: ErrorFilter = Exception,
     ) -> Pipeline[X, Iterator[B]]:
         """The same as `>> each(step, ...)`, but a lambda's parameter is inferred."""
-        from headrace._streams.steps import each
+        options = keywords(locals(), Node.each)
+        from headrace._streams.records import each
 
-        return pipeline(build.chain(self, each(step, **options)))
+        return pipeline(r.Chain((self._plan, each(step, **options)), None))
 
     @overload
     def keep(
         self: Node[X, Rows[A]], test: Callable[[A], TypeIs[B]], /
+    ) -> Pipeline[X, Iterator[B]]: ...
+    @overload
+    def keep(
+        self: Node[X, Rows[A]], test: Callable[[A], TypeGuard[B]], /
     ) -> Pipeline[X, Iterator[B]]: ...
     @overload
     def keep(
@@ -492,7 +513,17 @@ class Node(build.Planned, Generic[In, Out]):
         self, /, *, delay: Delay | None = None, **options: Unpack[RetryOptions]
     ) -> Self: ...
     def with_retry(
-        self, config: RetryConfig | None = None, /, *, delay: Delay | None = None, **options: Any
+        self,
+        config: RetryConfig | None = None,
+        /,
+        *,
+        max_attempts: int | None = 3,
+        initial_delay: float | timedelta = 0.1,
+        backoff_factor: float = 2.0,
+        max_delay: float | timedelta | None = None,
+        jitter: float = 0.0,
+        on: ErrorFilter = Exception,
+        delay: Delay | None = None,
     ) -> Self:
         """Run this node again when it fails. Takes a `RetryConfig`, or its fields as keywords.
 
@@ -509,9 +540,10 @@ class Node(build.Planned, Generic[In, Out]):
         """
         if delay is not None and not callable(delay):
             raise TypeError("delay= takes a function; for a number of seconds, use initial_delay=")
-        if config is not None and (options or not isinstance(config, RetryConfig)):
+        stated = RetryConfig(max_attempts, initial_delay, backoff_factor, max_delay, jitter, on)
+        if config is not None and (stated != RetryConfig() or not isinstance(config, RetryConfig)):
             raise TypeError("with_retry takes a RetryConfig, or keywords such as max_attempts=5")
-        return self._with(r.Retry((self._plan,), None, config or RetryConfig(**options), delay))
+        return self._with(r.Retry((self._plan,), None, config or stated, delay))
 
     @overload
     def on_failure(self, handler: Member[Exception, B], /) -> Pipeline[In, Out | B]: ...
@@ -571,7 +603,7 @@ class Node(build.Planned, Generic[In, Out]):
         limit = limit if isinstance(limit, RateLimit) else RateLimit(limit)
         return self._with(r.Limited((self._plan,), None, limit, cost))
 
-    def with_timeout(self, seconds: float | timedelta, /) -> Self:
+    def with_timeout(self, seconds: float | timedelta, /, *, abandon: bool = True) -> Self:
         """Raise `StepTimeout`, a `TimeoutError`, if this node takes longer than `seconds`.
 
         >>> import time
@@ -580,9 +612,12 @@ class Node(build.Planned, Generic[In, Out]):
 
         The node runs on another thread. A call that is running cannot be killed, so it carries on
         there. But no further step starts, nothing is published, and the program is free to exit.
+
+        With `abandon=False` it stays on the caller's thread, and so in that thread's transaction.
+        A call that is running is then waited for, and the timeout is raised after it.
         """
         limit = checks.seconds("a timeout", seconds, positive=True)
-        return self._with(r.Timeout((self._plan,), None, limit))
+        return self._with(r.Timeout((self._plan,), None, limit, abandon))
 
     def atomic(self) -> Self:
         """Hold back the output of every sink in this node, and publish it only if all succeeds.
@@ -661,8 +696,8 @@ class Node(build.Planned, Generic[In, Out]):
 
         return self._with(observed(self._plan, observers))
 
-    def step(self, name: str, /) -> Node[Any, Any]:
-        """Take out the step of this name, as a node that you can run by itself.
+    def step(self, name: str | Callable[..., object], /) -> Node[Any, Any]:
+        """Take out the step of this name or function, as a node that you can run by itself.
 
         >>> (Node(str.split) >> len).step("split").run("mill race")
         ['mill', 'race']
@@ -671,8 +706,8 @@ class Node(build.Planned, Generic[In, Out]):
 
         return holding(Node, excerpts.step(self._plan, name))
 
-    def until(self, name: str, /) -> Pipeline[In, Any]:
-        """Cut the pipeline short after the step of this name, to see what that step gives.
+    def until(self, name: str | Callable[..., object], /) -> Pipeline[In, Any]:
+        """Cut the pipeline short after the step of this name or function, to see what it gives.
 
         >>> (Node(str.strip) >> str.split >> len).until("split")
         strip >> split
@@ -693,6 +728,8 @@ class Node(build.Planned, Generic[In, Out]):
 
         >>> Node(range).head(3, 10**9)
         [0, 1, 2]
+
+        Results that a journal holds are used, and the journal stays as it is.
         """
         from headrace import _excerpts as excerpts
 

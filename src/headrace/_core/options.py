@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from datetime import timedelta
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias
 
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, TypeVar
 
 from headrace._values.errors import ErrorFilter
 from headrace._values.rate import RateLimit
@@ -20,7 +20,8 @@ Out = TypeVar("Out", covariant=True)
 Eventually: TypeAlias = B | Awaitable["Eventually[B]"]
 Member: TypeAlias = Callable[[A], Eventually[B]]
 Rows: TypeAlias = Iterable[A] | AsyncIterable[A]
-RejectsSink: TypeAlias = Callable[[Iterator[Rejected]], object]
+Item = TypeVar("Item", default=Any)
+RejectsSink: TypeAlias = Callable[[Iterator[Rejected[Item]]], object]
 Delay: TypeAlias = Callable[[Exception, int], float | timedelta | None]
 
 
@@ -43,14 +44,21 @@ class RetryOptions(TypedDict, total=False, closed=True):
     on: ErrorFilter
 
 
-class EachOptions(TypedDict, Generic[A], total=False, closed=True):
+class _WorkerOptions(TypedDict, Generic[A], total=False):
     workers: int | None
     window: int | None
     key: Callable[[A], Hashable] | None
     ordered: bool | None
     rate: float | RateLimit | None
     executor: Executor | None
-    chunk_size: int
-    rejects: RejectsSink | None
+    rejects: RejectsSink[A] | None
     max_rejects: float | None
     reject_on: ErrorFilter
+
+
+class EachOptions(_WorkerOptions[A], total=False, closed=True):
+    chunk_size: int
+
+
+class BatchOptions(_WorkerOptions[A], total=False, closed=True):
+    within: float | timedelta | None

@@ -289,7 +289,7 @@ def publish_all(outputs: list[Output], region: Region) -> None:
 def _unstoppable(region: Region) -> Region:
     """A region in no scope that cannot be cancelled, for a `publish` that runs a pipeline."""
     inside = Region(region, token=OUTSIDE.token)
-    inside.provided = OUTSIDE.provided
+    inside.provided = region.outside.provided
     return inside
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from math import inf
@@ -151,6 +150,7 @@ class _Task:
 
     def __reduce__(self) -> tuple[Any, ...]:
         site, region = self._site, self._region
+        site.emit("sent", region)
         region.forbid_repeat(_ABANDONED, self)
         return _RemoteTask, (
             pickling.pack(site.plan),
@@ -211,16 +211,14 @@ def _work(
             return (yield from _apply(site, values, stops_at_error, region, relays))
         # The driver cannot reach us, so we keep its timeout ourselves.
         limit = TimeLimit(region.token, expires_at - time())
-        alarm = threading.Timer(limit.seconds, limit.expire)
-        alarm.daemon = True
-        alarm.start() if limit.seconds > 0 else limit.expire()
+        call_off = limit.alarm()
         try:
             region = Region(region, token=limit)
             return (yield from _apply(site, values, stops_at_error, region, relays))
         except Cancelled:
             raise StepTimeout("this task's timeout passed, by the worker's clock") from None
         finally:
-            alarm.cancel()
+            call_off()
 
     # Even `SystemExit` goes back as a value: raised here, it would end a worker of Dask's.
     outcomes, error = runs.run_sync(start(whole := runs.begin()), whole)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext, suppress
 from functools import partial
 from threading import RLock
 from typing import TYPE_CHECKING, Any, cast
@@ -18,9 +19,9 @@ from headrace._publishing.atomic import in_scope
 from headrace._resuming import recording
 from headrace._resuming.keys import CanonicalRepr
 from headrace._resuming.recording import Recording
-from headrace._resuming.records import Checkpoint, Resumable, inside_scope, sink_inside
+from headrace._resuming.records import Checkpoint, Preview, Resumable, inside_scope, sink_inside
 from headrace._resuming.reuse import Resuming, RowByRow, journal_for
-from headrace._values.errors import WiringError
+from headrace._values.errors import UsageError, WiringError
 
 if TYPE_CHECKING:
     from headrace._resuming.session import Session
@@ -34,14 +35,17 @@ class Relay:
         self.made: list[object] = []
 
 
-@handles(Resumable)
+@handles(Resumable, Preview)
 def resumable(site: Site[Resumable], value: Any, region: Region) -> Job:
     yield from off_loop(region)
     with notes.Blaming(site, region.run):
         if region.find(commit.Scope):
             raise inside_scope()
         journal = _OpenJournal(own := Region(region))
-        inside = Region(own).provide(journal.open(site.plan))
+        inside = Region(own)
+        # Without a journal that it can use, a preview works its few rows out.
+        with suppress(UsageError) if isinstance(site.plan, Preview) else nullcontext():
+            inside.provide(journal.open(site.plan))
     result = yield from contained(in_scope(partial(_whole, site, value), site, inside), own)
     yield from off_loop(region)
     journal.close(None)

@@ -57,7 +57,9 @@ class Journal:
     Once it is closed it finds and keeps nothing, since only abandoned work can still be asking.
     """
 
-    def __init__(self, path: str, *, create: bool = True) -> None:
+    def __init__(self, path: str, *, create: bool = True, is_trial: bool = False) -> None:
+        """In a trial, every change is taken back when it is closed."""
+        self._is_trial, create = is_trial, create and not is_trial
         self.name, self._path = path, os.path.realpath(path)
         self._lock = RLock()
         self._first: dict[bytes, int] = {}  # By key, the id of the first result not yet reused.
@@ -119,6 +121,8 @@ class Journal:
         self._run("PRAGMA synchronous = NORMAL")
         for statement in _SCHEMA.split(";") if is_new else ():
             self._run(statement)
+        if self._is_trial:
+            self._run("BEGIN")
         if version == 1:
             self._migrate()
         [(self.salt, self.began, self.appending, self.finished)] = self._run(
@@ -175,10 +179,11 @@ class Journal:
         self.appending, self.finished = 0, None
 
     def mark_appending(self, appending: bool) -> None:
-        # An append outlasts a power cut, so this must too.
-        self._run("PRAGMA synchronous = FULL")
-        self._run("UPDATE journal SET appending = ?", appending)
-        self._run("PRAGMA synchronous = NORMAL")
+        if not self._is_trial:
+            # An append outlasts a power cut, so this must too.
+            self._run("PRAGMA synchronous = FULL")
+            self._run("UPDATE journal SET appending = ?", appending)
+            self._run("PRAGMA synchronous = NORMAL")
         self.appending = appending
 
     def checkpoints(self) -> dict[str, Parts]:
@@ -244,6 +249,9 @@ class Journal:
 
     @contextmanager
     def _together(self) -> Iterator[None]:
+        if self._is_trial:  # All of it is one transaction already.
+            yield
+            return
         try:
             self._run("BEGIN")
             yield
@@ -268,8 +276,8 @@ class Journal:
 
     def delete(self) -> None:
         with self._lock:
-            if self._cursor is None:
-                return
+            if self._cursor is None or self._is_trial:
+                return self.close()
             with closing(self), suppress(FileNotFoundError):
                 # The log goes first, or closing might remove that of the next run's journal.
                 self._run("PRAGMA journal_mode = MEMORY")

@@ -37,6 +37,10 @@ class Resumable(Atomic):
         return [repr(self.journal)]
 
 
+class Preview(Resumable):
+    """Uses what results it can, and leaves the journal as it was."""
+
+
 class ResumeOptions(TypedDict, total=False):
     max_age: float | timedelta
     if_stale: Literal["refuse", "redo"]

@@ -21,7 +21,7 @@ from headrace._resuming.journal import OF_VERSION_1, Journal, JournalError
 from headrace._resuming.keys import CanonicalReprOfVersion1
 from headrace._resuming.point import Changes, Point
 from headrace._resuming.recording import Recording, spelled
-from headrace._resuming.records import Checkpoint, Resumable, checkpoints, one_name
+from headrace._resuming.records import Checkpoint, Preview, Resumable, checkpoints, one_name
 from headrace._values.errors import WiringError, failures
 
 _MOST_LISTED = 5
@@ -32,7 +32,7 @@ _WATCHED = frozenset({1, _MANY, 500})  # The results after which a checkpoint is
 class Session:
     def __init__(self, plan: Resumable) -> None:
         self._plan, self._lock = plan, Lock()
-        self.journal = journal = Journal(plan.journal)
+        self.journal = journal = Journal(plan.journal, is_trial=isinstance(plan, Preview))
         self._tallies: set[str] = set()
         self._asked_with: str | None = None  # The token with which a success is being reused.
         self._reused: tuple[float | None, int] | None = None

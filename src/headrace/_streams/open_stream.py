@@ -98,7 +98,7 @@ class OpenStream:
     def begin(self) -> None:
         """Note who is reading, as the first row is asked for."""
         self.has_begun, run = True, self.home.run
-        if (reader := current()) is not OUTSIDE:
+        if not (reader := current()).is_outside:
             self.region = count_as_in(self.home, Region(reader, run))
         elif run.returned:
             self.region = Region(self.home, token=run.token)
@@ -144,7 +144,7 @@ class OpenStream:
     def item_region(self, token: CancelToken | None = None) -> Region:
         """An item's work belongs to whoever is pulling: that one's timeout and scope hold."""
         reader = current()
-        region = Region(self.region if reader is OUTSIDE else reader, self.home.run, token)
+        region = Region(self.region if reader.is_outside else reader, self.home.run, token)
         return count_as_in(self.home, region)
 
     def __enter__(self) -> Self:

@@ -258,10 +258,10 @@ def each(
     return Each(parts, None, max_rejects, *settings)
 
 
-def each_batch(plan: Each, size: int, within: float | timedelta | None) -> Plan:
+def each_batch(fn: object, size: int, *, within: float | timedelta | None, **options: Any) -> Plan:
     checks.whole("each_batch's size", size, least=1)
     seconds = None if within is None else checks.seconds("within", within, positive=True)
-    return EachBatch(**plan._values(), size=size, seconds=seconds)
+    return EachBatch(**each(fn, **options)._values(), size=size, seconds=seconds)
 
 
 def fold(arguments: Sequence[object], factory: Callable[[], object] | None, *key: object) -> Plan:

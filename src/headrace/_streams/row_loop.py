@@ -18,7 +18,7 @@ from headrace._core.rules import cleanup, notes
 from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime.cached import cached
 from headrace._core.runtime.pacing import Pace
-from headrace._core.runtime.region import OUTSIDE, Region, ambient, current
+from headrace._core.runtime.region import Region, ambient, current
 from headrace._core.site import Site
 from headrace._observing.watch import step_of
 from headrace._publishing.commit import Scope
@@ -112,7 +112,7 @@ def needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
     # A reader that catches an item's error must not publish what that item staged. And a reader
     # outside any run has none of what the stream's own run provides.
     provided = opened.region.provided
-    return is_lazy and (Scope in provided or (bool(provided) and current() is OUTSIDE))
+    return is_lazy and (Scope in provided or (bool(provided) and current().is_outside))
 
 
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:

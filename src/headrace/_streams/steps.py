@@ -8,25 +8,30 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
+from headrace._core.combinators.lifting import lifts
 from headrace._core.node import Node, Pipeline, StreamStep, holding
 from headrace._core.plan import build
 from headrace._core.plan import records as r
+from headrace._core.plan.functions import keywords
 from headrace._streams import records
 from headrace._streams.records import Keep, Reshape, Take, Validate
 from headrace._values import checks
 
 A = TypeVar("A")
 B = TypeVar("B")
+Env = TypeVar("Env")
 K = TypeVar("K", bound=Hashable)
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
     from datetime import timedelta
+    from typing import TypeGuard, Unpack
 
     from typing_extensions import TypeIs
 
+    from headrace._core.combinators.reader import Reader
     from headrace._core.node import Batches
-    from headrace._core.options import Member, RejectsSink, Rows
+    from headrace._core.options import BatchOptions, EachOptions, Member, RejectsSink, Rows
     from headrace._streams.reshape import Reshaping
     from headrace._values.errors import ErrorFilter
     from headrace._values.rate import RateLimit
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
         def __call__(self, rows: Rows[A], /) -> Iterator[A]: ...
         def run(self, rows: Rows[A], /) -> Iterator[A]: ...
         def __rshift__(self, other: Callable[[Iterator[A]], B], /) -> Pipeline[Iterable[A], B]: ...
+        def __rrshift__(self, other: Member[B, Rows[A]], /) -> Pipeline[B, Iterator[A]]: ...
 
     class _Flatten(Protocol):
         def __call__(self, rows: Rows[Iterable[A]], /) -> Iterator[A]: ...
@@ -50,8 +56,17 @@ def _step(plan: r.Plan) -> Any:
     return holding(StreamStep, plan)
 
 
+@overload
 def each(
-    step: Member[A, B],
+    step: Member[A, B], /, **options: Unpack[EachOptions[A]]
+) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def each(
+    step: Reader[Env, Node[A, B]], /, **options: Unpack[EachOptions[A]]
+) -> Reader[Env, StreamStep[A, Iterator[B]]]: ...
+@lifts
+def each(
+    step: object,
     /,
     *,
     workers: int | None = None,
@@ -61,10 +76,10 @@ def each(
     rate: float | RateLimit | None = None,
     executor: Executor | None = None,
     chunk_size: int = 1,
-    rejects: RejectsSink | None = None,
+    rejects: RejectsSink[A] | None = None,
     max_rejects: float | None = None,
     reject_on: ErrorFilter = Exception,
-) -> StreamStep[A, Iterator[B]]:
+) -> Any:
     """Apply a function, an async function or a whole pipeline to every item.
 
     >>> bad = []
@@ -88,24 +103,23 @@ def each(
       default it fails at 100 rejects in a row, or when there are more than ten and they are over a
       tenth of the items. It also fails if every item is rejected, unless `max_rejects` is 1.0.
     """
-    plan = records.each(
-        step,
-        workers=workers,
-        window=window,
-        key=key,
-        ordered=ordered,
-        rate=rate,
-        executor=executor,
-        chunk_size=chunk_size,
-        rejects=rejects,
-        max_rejects=max_rejects,
-        reject_on=reject_on,
-    )
-    return holding(StreamStep, plan)
+    return holding(StreamStep, records.each(step, **keywords(locals(), each)))
 
 
+@overload
 def each_batch(
-    step: Member[list[A], Collection[B]],
+    step: Member[list[A], Collection[B]], size: int, /, **options: Unpack[BatchOptions[A]]
+) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def each_batch(
+    step: Reader[Env, Node[list[A], Collection[B]]],
+    size: int,
+    /,
+    **options: Unpack[BatchOptions[A]],
+) -> Reader[Env, StreamStep[A, Iterator[B]]]: ...
+@lifts
+def each_batch(
+    step: object,
     size: int,
     /,
     *,
@@ -116,10 +130,10 @@ def each_batch(
     ordered: bool | None = None,
     rate: float | RateLimit | None = None,
     executor: Executor | None = None,
-    rejects: RejectsSink | None = None,
+    rejects: RejectsSink[A] | None = None,
     max_rejects: float | None = None,
     reject_on: ErrorFilter = Exception,
-) -> StreamStep[A, Iterator[B]]:
+) -> Any:
     """Give `step` lists of up to `size` rows, and pass on its results, one for each row.
 
     >>> list(each_batch(lambda words: [len(word) for word in words], 2).run(["weir", "a", "dam"]))
@@ -129,25 +143,20 @@ def each_batch(
     that fails rejects each of its rows, and a checkpoint records each row's result by itself. The
     other options are those of `each`; `workers`, `window` and `rate` count calls.
     """
-    plan = records.each(
-        step,
-        workers=workers,
-        window=window,
-        key=key,
-        ordered=ordered,
-        rate=rate,
-        executor=executor,
-        rejects=rejects,
-        max_rejects=max_rejects,
-        reject_on=reject_on,
-    )
-    return holding(StreamStep, records.each_batch(plan, size, within))
+    return holding(StreamStep, records.each_batch(step, size, **keywords(locals(), each_batch)))
 
 
+@overload
+def keep(test: type[bool], /) -> SameRows: ...  # type: ignore[overload-overlap]
 @overload
 def keep(test: Callable[[A], TypeIs[B]], /) -> StreamStep[A, Iterator[B]]: ...
 @overload
+def keep(test: Callable[[A], TypeGuard[B]], /) -> StreamStep[A, Iterator[B]]: ...
+@overload
 def keep(test: Callable[[A], object], /) -> StreamStep[A, Iterator[A]]: ...
+@overload
+def keep(test: Reader[Env, Node[A, object]], /) -> Reader[Env, StreamStep[A, Iterator[A]]]: ...
+@lifts
 def keep(test: object, /) -> Any:
     """Pass on the items for which `test` is true. A trace counts the others as filtered.
 
@@ -157,13 +166,26 @@ def keep(test: object, /) -> Any:
     return _step(Keep((build.step(test, "keep"),), None))
 
 
+@overload
 def validate(
     check: Member[A, Validated[Any, B]],
     /,
     *,
-    rejects: RejectsSink | None = None,
+    rejects: RejectsSink[A] | None = None,
     max_rejects: float | None = None,
-) -> StreamStep[A, Iterator[B]]:
+) -> StreamStep[A, Iterator[B]]: ...
+@overload
+def validate(
+    check: Reader[Env, Node[A, Validated[Any, B]]],
+    /,
+    *,
+    rejects: RejectsSink[A] | None = None,
+    max_rejects: float | None = None,
+) -> Reader[Env, StreamStep[A, Iterator[B]]]: ...
+@lifts
+def validate(
+    check: object, /, *, rejects: RejectsSink | None = None, max_rejects: float | None = None
+) -> Any:
     """Pass on the values that `check` finds valid.
 
     >>> from headrace import Validated

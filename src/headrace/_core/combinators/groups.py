@@ -1,10 +1,14 @@
 """Flat groups, and the way to take their tuples apart."""
 
+# A reader is never also a step, which mypy cannot know.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, TypeVarTuple, overload
 
+from headrace._core.combinators.lifting import lifts
 from headrace._core.node import Node, Pipeline, holding, pipeline
 from headrace._core.plan import build
 from headrace._core.plan import records as r
@@ -32,10 +36,13 @@ if TYPE_CHECKING:
         Unused,
         X,
     )
+    from headrace._core.combinators.reader import Reader
     from headrace._core.options import Eventually, Member
 
     # Not beside `Hint`, where pyright would see both of its definitions.
     Grouped: TypeAlias = Member[S, T] | Hint[S, T]
+    Env = TypeVar("Env")
+    Configured: TypeAlias = Reader[Env, Node[S, T]] | Member[S, T]
 
 Ts = TypeVarTuple("Ts")
 
@@ -118,6 +125,44 @@ def combine(
 def combine(*steps: Grouped[X, A]) -> Pipeline[X, tuple[A, ...]]: ...
 @overload
 def combine(*steps: Undecided[Input, Unused]) -> Pipeline[Input, tuple[object, ...]]: ...
+@overload
+def combine(
+    a: Configured[Env, X, A], b: Configured[Env, X, B], /
+) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+@overload
+def combine(
+    a: Configured[Env, X, A], b: Configured[Env, X, B], c: Configured[Env, X, C], /
+) -> Reader[Env, Pipeline[X, tuple[A, B, C]]]: ...
+@overload
+def combine(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    /,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D]]]: ...
+@overload
+def combine(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    e: Configured[Env, X, E],
+    /,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D, E]]]: ...
+@overload
+def combine(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    e: Configured[Env, X, E],
+    f: Configured[Env, X, F],
+    /,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D, E, F]]]: ...
+@overload
+def combine(*steps: Reader[Env, Node[X, A]]) -> Reader[Env, Pipeline[X, tuple[A, ...]]]: ...
+@lifts
 def combine(*steps: object) -> Any:
     """Give every step the same input, in order, for a flat tuple of their results.
 
@@ -252,6 +297,66 @@ def parallel(
 def parallel(
     *steps: Undecided[Input, Unused], executor: Executor | None = None, fail_fast: bool = False
 ) -> Pipeline[Input, tuple[object, ...]]: ...
+@overload
+def parallel(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
+) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
+@overload
+def parallel(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C]]]: ...
+@overload
+def parallel(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D]]]: ...
+@overload
+def parallel(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    e: Configured[Env, X, E],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D, E]]]: ...
+@overload
+def parallel(
+    a: Configured[Env, X, A],
+    b: Configured[Env, X, B],
+    c: Configured[Env, X, C],
+    d: Configured[Env, X, D],
+    e: Configured[Env, X, E],
+    f: Configured[Env, X, F],
+    /,
+    *,
+    executor: Executor | None = None,
+    fail_fast: bool = False,
+) -> Reader[Env, Pipeline[X, tuple[A, B, C, D, E, F]]]: ...
+@overload
+def parallel(
+    *steps: Reader[Env, Node[X, A]], executor: Executor | None = None, fail_fast: bool = False
+) -> Reader[Env, Pipeline[X, tuple[A, ...]]]: ...
+@lifts
 def parallel(*steps: object, executor: Executor | None = None, fail_fast: bool = False) -> Any:
     """Give every step the same input at the same time, for a flat tuple of their results.
 

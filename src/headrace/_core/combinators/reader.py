@@ -16,20 +16,28 @@ from typing import (
     overload,
 )
 
+from headrace._core.combinators.lifting import lifts
 from headrace._core.node import Node, Pipeline, pipeline
 from headrace._core.plan import build, functions, text
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from contextlib import AbstractAsyncContextManager, AbstractContextManager
+    from datetime import timedelta
+    from typing import Unpack
 
-    from headrace._core.options import Eventually, Member
+    from headrace._core.options import Delay, Eventually, Member, RetryOptions
+    from headrace._values.errors import ErrorFilter
+    from headrace._values.rate import RateLimit
+    from headrace._values.retry import RetryConfig
 
 A = TypeVar("A")
 B = TypeVar("B")
 R = TypeVar("R")
 S = TypeVar("S")
 X = TypeVar("X")
+Exc = TypeVar("Exc", bound=Exception)
 Env = TypeVar("Env", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 Bound = TypeVar("Bound", covariant=True)
@@ -53,17 +61,15 @@ class Reader(Generic[Env, Out]):
     'https://example.org'
 
     When the value is a node, as with `@requires`, you can use `>>`, `&` and `|` on the reader, with
-    nodes or other readers. That gives a reader of the whole pipeline. A reader has none of a
-    node's methods, so write `reader.map(lambda node: node.with_retry())`.
+    nodes or other readers. That gives a reader of the whole pipeline. So do its wrappers, such as
+    `with_retry`, and `each`, `keep`, `validate`, `combine`, `parallel` and `when`. For anything
+    else, reach the node with `map`.
     """
 
     @staticmethod
     def _advice(user: str) -> str:
         """What to tell someone who has handed a reader to `user`, which takes nodes."""
-        if user in ("combine", "parallel"):
-            group = "a & b & c" if user == "combine" else "a | b | c"
-            way = f"for a flat group of readers, write ({group}).map(Node.zip)"
-        elif user in ("each", "keep", "validate", "ensure", "Extract", "Transform", "Load", "Node"):
+        if user in ("ensure", "Extract", "Transform", "Load", "Node"):
             way = f"write reader.map({user})"
         else:
             way = f"give {user} the node inside reader.map(lambda node: ...)"
@@ -83,6 +89,7 @@ class Reader(Generic[Env, Out]):
         self._fn: Callable[[Any], Any] = fn
         self._source: Reader[Any, Any] | None = None
         self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
+        self._inside: list[Reader[Any, Any]] = []  # Those that its function asks in turn.
 
     def provide(self, config: Env, /) -> Out:
         """Make the value from `config`, and return it. `run` is the same method."""
@@ -223,7 +230,91 @@ class Reader(Generic[Env, Out]):
         )
         return first._bind(partial(_then_join, operator, second), left, f" {operator} ", right)
 
-    if not TYPE_CHECKING:
+    def _made_of(
+        self, readers: list[Reader[Any, Any]], fn: Callable[[Any], Any], template: object
+    ) -> Reader[Any, Any]:
+        reader: Reader[Any, Any] = Reader(fn)
+        reader._inside, reader._written = readers, ("", "", template, "")
+        return reader
+
+    def _name(self) -> str:
+        return f"({_written(self)})" if _operator(self) else _written(self)
+
+    # The wrappers of a node, each of which gives a reader of the wrapped node.
+
+    if TYPE_CHECKING:
+
+        @overload
+        def with_retry(
+            self: Reader[S, Node[X, A]], config: RetryConfig, /, *, delay: Delay | None = None
+        ) -> Reader[S, Node[X, A]]: ...
+        @overload
+        def with_retry(
+            self: Reader[S, Node[X, A]],
+            /,
+            *,
+            delay: Delay | None = None,
+            **options: Unpack[RetryOptions],
+        ) -> Reader[S, Node[X, A]]: ...
+        def with_retry(self, *config: Any, **options: Any) -> Any: ...
+
+        def with_timeout(
+            self: Reader[S, Node[X, A]], seconds: float | timedelta, /, *, abandon: bool = True
+        ) -> Reader[S, Node[X, A]]: ...
+
+        def with_rate(
+            self: Reader[S, Node[X, A]],
+            limit: RateLimit | float,
+            /,
+            *,
+            cost: Callable[[X], float] | None = None,
+        ) -> Reader[S, Node[X, A]]: ...
+
+        @overload
+        def on_failure(
+            self: Reader[S, Node[X, A]], handler: Member[Exception, B], /
+        ) -> Reader[S, Pipeline[X, A | B]]: ...
+        @overload
+        def on_failure(
+            self: Reader[S, Node[X, A]], handler: Member[Exc, B], /, *, on: type[Exc]
+        ) -> Reader[S, Pipeline[X, A | B]]: ...
+        @overload
+        def on_failure(
+            self: Reader[S, Node[X, A]],
+            handler: Member[Exception, B] | Reader[S, Node[Exception, B]],
+            /,
+            *,
+            on: ErrorFilter = ...,
+        ) -> Reader[S, Pipeline[X, A | B]]: ...
+        def on_failure(self, handler: Any, /, *, on: Any = ...) -> Any: ...
+
+        @overload
+        def or_else(
+            self: Reader[S, Node[X, A]], other: Reader[S, Node[X, B]], /, *, on: ErrorFilter = ...
+        ) -> Reader[S, Pipeline[X, A | B]]: ...
+        @overload
+        def or_else(
+            self: Reader[S, Node[X, A]], other: Member[X, B], /, *, on: ErrorFilter = ...
+        ) -> Reader[S, Pipeline[X, A | B]]: ...
+        def or_else(self, other: Any, /, *, on: Any = ...) -> Any: ...
+
+        def named(self: Reader[S, Node[X, A]], name: str, /) -> Reader[S, Node[X, A]]: ...
+
+        def checkpoint(
+            self: Reader[S, Node[X, A]], *, version: object = None, trust: Sequence[object] = ()
+        ) -> Reader[S, Node[X, A]]: ...
+
+        def on_loop(self: Reader[S, Node[X, A]]) -> Reader[S, Node[X, A]]: ...
+
+    else:
+        with_retry = lifts(Node.with_retry)
+        with_timeout = lifts(Node.with_timeout)
+        with_rate = lifts(Node.with_rate)
+        on_failure = lifts(Node.on_failure)
+        or_else = lifts(Node.or_else)
+        named = lifts(Node.named)
+        checkpoint = lifts(Node.checkpoint)
+        on_loop = lifts(Node.on_loop)
 
         def __getattr__(self, name):
             advice = f": use .map(lambda node: node.{name}(...)), or .provide(config) first"
@@ -251,7 +342,9 @@ class Reader(Generic[Env, Out]):
         found, pending = [], [self]
         while pending:
             reader = pending.pop()
-            if reader._source is None:
+            if reader._inside:
+                pending += reader._inside
+            elif reader._source is None:
                 found.append(vars(reader).get("__wrapped__", reader._fn))
             elif _operator(reader):
                 pending += [side for side in reader._written if isinstance(side, Reader)]

@@ -107,18 +107,22 @@ class _Compiler:
         self._add(f"{into} = {self._bind(site.plan.value)}")
 
     def call(self, site: Site[r.Call], given: str, into: str) -> None:
-        plan, here, function, arguments = site.plan, self._bind(site), site.function, given
-        if plan.passing in ("nothing", "spread") and type(function) is partial:
-            # Without the adapter. The members of a tuple that is written out are its arguments.
-            spread = given[1:-1] if given.startswith("(") else f"*{given}"
-            function, arguments = plan.fn, spread if plan.passing == "spread" else ""
+        plan, here = site.plan, self._bind(site)
+        called = f"{self._bind(site.function)}({given})"
+        # Without the adapter. The members of a tuple that is written out are its arguments.
+        if type(site.function) is partial and plan.passing == "nothing":
+            called = f"{self._bind(plan.fn)}()"
+        elif type(site.function) is partial and plan.passing == "spread":
+            fn = self._bind(plan.fn)
+            spread = f"{fn}(*{given}) if type({given}) is tuple else {called}"
+            called = fn + given if given.startswith("(") else spread
         if self._checks_token:
             self._add("if token.cancelled: token.check()")
         # `seen` is the class of its last ordinary result, so one comparison clears the next.
         seen = self._bind(None)
         self._add(
             f"global {seen}",
-            f"try: {into} = {self._bind(function)}({arguments})",
+            f"try: {into} = {called}",
             f"except Exception as error: blame({here}, {given}, error, {self._region}); raise",
         )
         if self._indents < _MOST_INDENTS // 2:  # Or Python 3.11 would jump over each `except`.

@@ -10,8 +10,9 @@ from headrace._core.plan import records as r
 from headrace._core.rules import notes, refusals
 from headrace._core.rules.cleanup import contained
 from headrace._core.rules.on_loop import prefers_loop
-from headrace._core.runtime.cancel import TimeLimit
-from headrace._core.runtime.effects import Job, Together
+from headrace._core.runtime import blocking
+from headrace._core.runtime.cancel import Cancelled, TimeLimit
+from headrace._core.runtime.effects import Job, Outcome, Together, off_loop
 from headrace._core.runtime.region import Region
 from headrace._core.site import Site, handles
 from headrace._values.errors import StepTimeout
@@ -29,7 +30,11 @@ def _limited(site: Site[r.Timeout], value: Any, region: Region) -> Job:
     try:
         # What the job opens once it has been abandoned, no region around it will close.
         job = contained(body.execute(value, timed), timed)
-        outcomes = yield Together([job], timed, prefers_loop(body.plan, region), limit)
+        if site.plan.abandons:
+            outcomes = yield Together([job], timed, prefers_loop(body.plan, region), limit)
+        else:
+            yield from off_loop(region)
+            outcomes = _in_place(job, limit)
     finally:
         limit.detach()
     if outcomes and outcomes[0].error is None and not one_shot.iterators(outcomes[0].value):
@@ -43,3 +48,14 @@ def _limited(site: Site[r.Timeout], value: Any, region: Region) -> Job:
         (result,) = groups.values(outcomes)
         refusals.refuse_lazy_result(result, "with_timeout")
     return result
+
+
+def _in_place(job: Job, limit: TimeLimit) -> list[Outcome] | None:
+    """As `Together`, but on this thread, and so to the end of the call that is running."""
+    call_off = limit.alarm()
+    try:
+        outcome = blocking.drive(job)
+    finally:
+        call_off()
+    is_cut_short = outcome.error is None or isinstance(outcome.error, Cancelled)
+    return None if limit.expired and is_cut_short else [outcome]

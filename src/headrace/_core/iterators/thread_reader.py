@@ -20,7 +20,7 @@ from headrace._core.runtime import blocking, calls, tasks
 from headrace._core.runtime.cancel import ChildToken, Event
 from headrace._core.runtime.dedicated_thread import DedicatedThread
 from headrace._core.runtime.effects import Job, Outcome, Until
-from headrace._core.runtime.region import OUTSIDE, Region, ambient, current
+from headrace._core.runtime.region import Region, ambient, current
 from headrace._values.errors import StreamAborted
 
 
@@ -36,7 +36,7 @@ class ThreadReader(AsyncIterator[Any]):
         self, rows: Iterator[Any], guard: Any, home: Region, thread: DedicatedThread | None
     ) -> None:
         self._rows, self._guard, self._thread = rows, guard, thread or DedicatedThread()
-        outer = home if (outer := current()) is OUTSIDE else outer
+        outer = home if (outer := current()).is_outside else outer
         token = ChildToken(outer.token)
         self._region = calls.count_as_in(home, Region(outer, home.run, token))
         self._token, self._context = token, copy_context()

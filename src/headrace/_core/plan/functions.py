@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, Literal, TypeAlias
+
+from headrace._values.errors import WiringError
 
 Passing: TypeAlias = Literal["value", "nothing", "optional", "spread"]
 
@@ -47,6 +49,14 @@ def arity(fn: object) -> tuple[int, float] | None:
     return code.co_argcount - len(fn.__defaults__ or ()), most
 
 
+def keywords(arguments: dict[str, Any], fn: Any) -> dict[str, Any]:
+    """From the `locals()` of `fn`, its keyword-only arguments.
+
+    It spells them out, and does not take `**options`, so that `help` and completion show them.
+    """
+    return {name: arguments[name] for name in getattr(fn, "__wrapped__", fn).__kwdefaults__}
+
+
 def source_passing(fn: Callable[..., object]) -> Passing:
     """Whether a source wants its input, does not, or has a default for it."""
     import inspect
@@ -85,6 +95,9 @@ def _optional(fn: Callable[..., Any], value: object) -> Any:
 
 
 def _spread(fn: Callable[..., Any], values: Any) -> Any:
+    if type(values) is not tuple and isinstance(values, Mapping | Set | str | bytes):
+        advice = " For keywords, write `lambda row: fn(**row)`." * isinstance(values, Mapping)
+        raise WiringError(f"spread needs a tuple or a list, not a {type(values).__name__}.{advice}")
     return fn(*values)
 
 

@@ -303,6 +303,7 @@ class OnLoop(Wrapper):
 class Timeout(Wrapper):
     kind, is_framed = "with_timeout", True
     seconds: float
+    abandons: bool = True
 
     def options(self) -> list[str]:
-        return [f"{self.seconds:g}"]
+        return [f"{self.seconds:g}", *["abandon=False"] * (not self.abandons)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
@@ -13,18 +14,41 @@ from headrace._core.plan.walk import walk
 def replace(plan: r.Plan, target: object, fake: object) -> r.Plan:
     """Put `fake` wherever `target`, a node, function or name, stands in `plan`."""
     matches = set(find(plan, target, "replace"))
-    return rewrite(plan, lambda record: _stand_in(record, fake) if record in matches else None)
+    return rewrite(plan, lambda record: stand_in(record, fake) if record in matches else None)
 
 
 def find(plan: r.Plan, target: object, user: str) -> list[r.Plan]:
     """The records that `target` stands for, of which there must be one at least."""
-    if not (matches := [record for record in walk(plan) if _is(record, target)]):
+    if not (matches := matching(plan, target)):
         names = dict.fromkeys(text.name(p) for p in walk(plan) if p.label or _is_leaf(p))
         wanted = target if isinstance(target, str | build.Planned) else name_of(target)
         listed = f", whose steps are {', '.join(names)}" if names else ""
         advice = max(record.hidden_steps for record in walk(plan))
         raise LookupError(f"{user} found no {wanted!r} in this pipeline{listed}{advice}")
     return matches
+
+
+def matching(plan: r.Plan, target: object) -> list[r.Plan]:
+    if found := [record for record in walk(plan) if _is(record, target)]:
+        return found
+    # A cell of a notebook has been run again, and the pipeline has the function from before.
+    step = target._plan if isinstance(target, build.Planned) else None
+    fn = step.fn if isinstance(step, r.Call) else None if step else _function(target)
+    calls = (each for each in walk(plan) if isinstance(each, r.Call))
+    name = _full_name(fn)
+    return [call for call in calls if name and _full_name(underlying(call.fn)) == name]
+
+
+def _full_name(fn: object) -> tuple[str, str] | None:
+    """None for a lambda or a closure, of which many may have one name."""
+    if not isinstance(fn, FunctionType) or "<" in fn.__qualname__:
+        return None
+    return fn.__module__, fn.__qualname__
+
+
+def _function(target: object) -> object:
+    """`@requires` leaves a reader under the function's name, and a partial of it in the plan."""
+    return target if callable(target) else getattr(target, "__wrapped__", target)
 
 
 def _is_leaf(plan: r.Plan) -> bool:
@@ -41,9 +65,7 @@ def _is(record: r.Plan, target: object) -> bool:
         return _same(record, target._plan)
     if not isinstance(record, r.Call):
         return False
-    # `@requires` leaves a reader under the function's name, and a partial of it in the plan.
-    fn = target if callable(target) else getattr(target, "__wrapped__", target)
-    return fn in (record.fn, underlying(record.fn))
+    return _function(target) in (record.fn, underlying(record.fn))
 
 
 def _same(record: r.Plan, wanted: r.Plan) -> bool:
@@ -54,7 +76,7 @@ def _same(record: r.Plan, wanted: r.Plan) -> bool:
     return all(ours[field] is theirs[field] for field in ours if field not in ("label", "is_load"))
 
 
-def _stand_in(record: r.Plan, fake: object) -> r.Plan:
+def stand_in(record: r.Plan, fake: object) -> r.Plan:
     if isinstance(record, r.Call) and record.passing == "spread":
         plan = build.step(fake, "replace", "spread")
     elif record.takes_input and not (isinstance(record, r.Call) and record.passing == "optional"):

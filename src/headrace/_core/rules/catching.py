@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from headrace._core.plan.one_shot import AWAITED, usage
@@ -12,7 +13,9 @@ from headrace._values.errors import ErrorFilter, StreamAborted, UsageError, fail
 def matches(on: ErrorFilter, error: Exception) -> bool:
     """Whether `on` covers `error` and all that failed beside it."""
     # Wiring mistakes and other steps' failures are not this step's to recover from.
-    if any(isinstance(each, UsageError | StreamAborted) for each in failures(error)):
+    # Nor is quitting the debugger.
+    quitting = getattr(sys.modules.get("bdb"), "BdbQuit", UsageError)
+    if any(isinstance(each, (UsageError, StreamAborted, quitting)) for each in failures(error)):
         return False
     errors = map(notes.original, failures(error))
     if isinstance(on, type | tuple):

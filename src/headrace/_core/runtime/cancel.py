@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from time import monotonic, time
@@ -63,11 +64,19 @@ class CancelToken:
         self._listeners: dict[Callable[[], object], None] = {}
 
     def cancel(self, grace: float = GRACE) -> None:
-        if not self.cancelled:
-            self._grace_ends = monotonic() + grace
-            self.cancelled = True
-            for listener in self._listeners.copy():
-                listener()
+        """All the work inside is stopped before any of it is woken, and so before we return."""
+        stopped, ends = [self], monotonic() + grace
+        listeners: list[Callable[[], object]] = []
+        for token in stopped:
+            if not token.cancelled:
+                token._grace_ends, token.cancelled = ends, True
+                for listener in token._listeners.copy():
+                    if isinstance(listener, ChildToken):
+                        stopped.append(listener)
+                    else:
+                        listeners.append(listener)
+        for listener in listeners:
+            listener()
 
     def check(self) -> None:
         if self.cancelled:
@@ -105,13 +114,14 @@ class ChildToken(CancelToken):
         self.parent = parent
         self.expires_at = parent.expires_at
         if parent.shared:
-            parent.listen(self._on_parent_cancelled)
+            parent.listen(self)
 
-    def _on_parent_cancelled(self) -> None:
+    def __call__(self) -> None:
+        """Its parent was cancelled already."""
         self.cancel(self.parent.grace_left())
 
     def detach(self) -> None:
-        self.parent.unlisten(self._on_parent_cancelled)
+        self.parent.unlisten(self)
 
 
 class TimeLimit(ChildToken):
@@ -128,3 +138,10 @@ class TimeLimit(ChildToken):
     def expire(self) -> None:
         self.expired = True
         self.cancel(grace=0)
+
+    def alarm(self) -> Callable[[], object]:
+        """Have another thread call `expire`, if nobody waits. Gives what calls that off."""
+        timer = threading.Timer(self.seconds, self.expire)
+        timer.daemon = True
+        timer.start() if self.seconds > 0 else self.expire()
+        return timer.cancel

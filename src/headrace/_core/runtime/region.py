@@ -117,7 +117,13 @@ def _loop_is_running() -> bool:
     running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
     loop = running and running()
     # Under gevent, the shared loop seems to be running in every greenlet.
-    return loop is not None and not shared_loop.is_this(loop)
+    return loop is not None and not shared_loop.is_this(loop) and not _is_a_notebook()
+
+
+def _is_a_notebook() -> bool:
+    """Every cell runs in a loop, which its other code blocks just as a run would."""
+    app = getattr(sys.modules.get("ipykernel.kernelapp"), "IPKernelApp", None)
+    return bool(app and app.initialized()) and threading.current_thread() is threading.main_thread()
 
 
 class Region:
@@ -191,9 +197,19 @@ class Region:
     def lineage(self) -> Iterator[Region]:
         """This region and those around it, through the runs around its own."""
         region = self
-        while region is not OUTSIDE:
+        while region.parent is not region:
             yield region
             region = region.parent
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is in no run. Such a region is its own parent."""
+        return self.parent is self
+
+    @property
+    def outside(self) -> Region:
+        """The one that is around all of its runs."""
+        return [self, *self.lineage()][-1].parent
 
     def unstoppable(self) -> Region:
         """A region inside this one for clean-up, which a cancelled run must do too."""
@@ -210,8 +226,17 @@ class Attempt(Region):
     was_retried = False
 
 
-OUTSIDE = object.__new__(Region)
-OUTSIDE.parent, OUTSIDE.run, OUTSIDE.token, OUTSIDE.provided = OUTSIDE, Run(None), _NEVER, NOTHING
+_NO_RUN = Run(None)
+
+
+def outside(provided: Provided) -> Region:
+    """A region in no run. The runs that begin there share what it provides, and nothing else."""
+    region = object.__new__(Region)
+    region.parent, region.run, region.token, region.provided = region, _NO_RUN, _NEVER, provided
+    return region
+
+
+OUTSIDE = outside(NOTHING)
 
 # Set around every call of a user's function, for `stage` and for runs inside that call.
 ambient = ContextVar("headrace.region", default=OUTSIDE)
@@ -231,7 +256,7 @@ def current() -> Region:
         region.run.is_known_to_steps = True
         return region
     is_bound = region.provided or region.token.shared
-    return Region(OUTSIDE).provide(Outlived(region)) if is_bound else OUTSIDE
+    return Region(region.outside).provide(Outlived(region)) if is_bound else OUTSIDE
 
 
 class Within:

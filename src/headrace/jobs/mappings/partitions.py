@@ -28,7 +28,7 @@ def partitioned(
     files = source(plan, name="list_files", place=str(locate(job.source)))
     run = Transform(partial(_run, job, skip_existing)).named("map_file")
     # Out of order, so that one large file does not keep the other workers waiting.
-    spread = each(run, executor=executor, workers=workers, ordered=False)
+    spread: AnyNode = each(run, executor=executor, workers=workers, ordered=False)
     planned: AnyNode = Transform(list).named("planned")
     outputs: AnyNode = sink(_gather, name="gather", place=str(locate(job.destination)))
     return (files >> list >> combine(planned, spread) >> outputs).named(job.name)
