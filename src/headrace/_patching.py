@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from inspect import isfunction
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
 
+from headrace._core.combinators.lifting import is_reader
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
 from headrace._core.plan.functions import name_of
@@ -13,7 +18,7 @@ from headrace._core.plan.replace import matching, rewrite, stand_in
 from headrace._core.plan.walk import walk
 from headrace._core.runtime.effects import Job
 from headrace._core.runtime.extension import Extension
-from headrace._core.runtime.region import Region, Within, current, outside
+from headrace._core.runtime.region import Region, ambient, current, outside
 from headrace._core.site import Handler, Site
 from headrace._observing.watch import Observed
 from headrace._values.errors import WiringError
@@ -36,49 +41,86 @@ class patched:
     ...     ask.run("How many? ")
     7
 
-    `step` is a node, a function, a method or a name, as for `Node.replace`. If no pipeline had it,
-    the end of the block raises `LookupError`.
+    `step` is a node, a function, a method or a name, as for `Node.replace`, or a dotted path as for
+    `mock.patch`. If no pipeline had it, the end of the block raises `LookupError`, unless
+    `required` is false.
     """
 
     @overload
-    def __init__(self, step: _ExactNode[A, B], fake: Member[A, B], /) -> None: ...
+    def __init__(
+        self, step: _ExactNode[A, B], fake: Member[A, B], /, *, required: bool = ...
+    ) -> None: ...
     @overload
-    def __init__(self, step: _ExactNode[object, B], fake: Callable[[], B], /) -> None: ...
+    def __init__(
+        self, step: _ExactNode[object, B], fake: Callable[[], B], /, *, required: bool = ...
+    ) -> None: ...
     @overload
-    def __init__(self, step: _Function[A, Awaitable[B]], fake: Callable[[A], B], /) -> None: ...
+    def __init__(
+        self, step: _Function[A, Awaitable[B]], fake: Callable[[A], B], /, *, required: bool = ...
+    ) -> None: ...
     @overload
-    def __init__(self, step: _Function[A, B], fake: Member[A, B], /) -> None: ...
+    def __init__(
+        self, step: _Function[A, B], fake: Member[A, B], /, *, required: bool = ...
+    ) -> None: ...
     @overload
-    def __init__(self, step: Reader[Any, Node[A, B]], fake: Member[A, B], /) -> None: ...
+    def __init__(
+        self, step: Reader[Any, Node[A, B]], fake: Member[A, B], /, *, required: bool = ...
+    ) -> None: ...
     @overload
-    def __init__(self, step: str, fake: Callable[..., object], /) -> None: ...
-    def __init__(self, step: object, fake: object, /) -> None:
+    def __init__(
+        self, step: str, fake: Callable[..., object], /, *, required: bool = ...
+    ) -> None: ...
+    def __init__(self, step: object, fake: object, /, *, required: bool = True) -> None:
+        if is_reader(fake) or (is_reader(step) and not hasattr(step, "__wrapped__")):
+            raise WiringError(
+                "of the readers, patched takes only a @requires function itself, unwrapped. Its "
+                "fake is a plain step, which gets the input and not the configuration."
+            )
         build.step(fake, "patched", "spread")  # To refuse what is no step.
-        self.step, self.fake, self.has_matched = step, fake, False
+        self.targets, self.fake, self._is_required = [step, *_imported(step)], fake, required
+        self.is_open = self.has_matched = False
 
-    def __enter__(self) -> None:
-        self.has_matched, around = False, current()
+    def __enter__(self) -> Any:
+        """Gives the fake."""
+        self.is_open, self.has_matched, around = True, False, current()
         region = outside(around.provided) if around.is_outside else Region(around)
-        earlier = around.find(_Patches)
-        self._within = Within(region.provide(_Patches([*(earlier.all if earlier else ()), self])))
-        self._within.__enter__()
+        ambient.set(region.provide(_Patches(self, around)))
+        return self.fake
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._within.__exit__()
-        if kind is None and not self.has_matched:
-            wanted = self.step if isinstance(self.step, str | build.Planned) else name_of(self.step)
+        # Fixtures of different scopes end in any order, so this restores no earlier state.
+        self.is_open = False
+        if (patches := current().find(_Patches)) and not patches.open():
+            ambient.set(patches.unpatched)
+        if kind is None and self._is_required and not self.has_matched:
+            step = self.targets[0]
+            wanted = step if not isfunction(step) else name_of(step)
             raise LookupError(
                 f"patched found no {wanted!r} in the pipelines that ran inside its block. It does "
-                "not reach a function that a step calls, or a run on a thread of your own."
+                "not reach a function that a step calls, or a run on a thread of your own. If "
+                "none need have it, pass required=False."
             )
+
+
+def _imported(step: object) -> list[object]:
+    """What a dotted path names, as for `mock.patch`. It may as well be the name of a step."""
+    if isinstance(step, str) and "." in step and step.partition(".")[0] in sys.modules:
+        with suppress(ValueError, AttributeError):
+            return [resolve_name(step)]
+    return []
 
 
 class _Patches(Extension):
     """Rewrites a plan as it is about to run: a whole pipeline, or one that a step has made."""
 
-    def __init__(self, patches: list[patched]) -> None:
-        self.all = patches
+    def __init__(self, patch: patched, around: Region) -> None:
+        earlier = around.find(_Patches)
+        self._all: list[patched] = [*(earlier.open() if earlier else ()), patch]
+        self.unpatched: Region = earlier.unpatched if earlier else around
         self._fakes: WeakKeyDictionary[r.Plan, str] = WeakKeyDictionary()
+
+    def open(self) -> list[patched]:
+        return [patch for patch in self._all if patch.is_open]
 
     def around(self, proceed: Handler, site: Site, value: Any, region: Region) -> Job:
         if _is_new(site) and (plan := self._with_fakes(site.plan)) is not site.plan:
@@ -90,9 +132,9 @@ class _Patches(Extension):
 
     def _with_fakes(self, plan: r.Plan) -> r.Plan:
         fakes = {}
-        for patch in self.all:  # The innermost block comes last, and so wins.
-            for record in matching(plan, patch.step):
-                patch.has_matched, fakes[record] = True, stand_in(record, patch.fake)
+        for patch in self.open():  # The innermost block comes last, and so wins.
+            for record in (found for target in patch.targets for found in matching(plan, target)):
+                patch.has_matched, fakes[record] = True, stand_in(record, patch.fake, "patched")
                 self._fakes[fakes[record]] = text.subject(record)
         return rewrite(plan, fakes.get) if fakes else plan
 

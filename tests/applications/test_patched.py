@@ -23,6 +23,7 @@ from headrace import (
     spread,
     when,
 )
+from headrace._core.runtime.region import OUTSIDE, current
 from headrace.testing import MemorySink, Spy, fail_first, no_delays, patched
 from tests.support import PATIENCE, every_way, same, same_later
 
@@ -104,6 +105,8 @@ def test_a_step_is_named_as_for_replace():
     bank, node = Bank(), Node(charge).with_retry()
     for step, pipeline in [
         (bank.charge, Node(bank.charge)),
+        (Bank.charge, Node(bank.charge)),
+        (f"{__name__}.charge", node),
         (node, Node(same) >> node),
         ("pay", Node(same) >> node.named("pay")),
         (charge_to, charge_to.with_retry().using(nullcontext)),
@@ -163,3 +166,23 @@ def test_it_reaches_a_view_through_a_test_client_and_takes_a_mock():
     with patched(charge, mock):
         assert app.test_client().get("/").text == "fake"
     assert mock.call_args_list == [call(1)]
+
+
+def test_blocks_may_end_in_any_order_as_fixtures_do():
+    flow, first, second = combine(charge, same), patched(charge, fake), patched(same, str)
+    assert (first.__enter__(), second.__enter__(), flow.run(1)) == (fake, str, ("fake", "1"))
+    first.__exit__(None, None, None)
+    assert flow.run(1) == ("real", "1")
+    second.__exit__(None, None, None)
+    assert (flow.run(1), current()) == (("real", 1), OUTSIDE)
+
+
+def test_a_guard_need_not_match():
+    with patched(charge, fake, required=False):
+        assert Node(same).run(1) == 1
+
+
+def test_a_reader_that_it_could_not_find_is_refused_before_any_real_call():
+    for step, stand_in in [(charge_to.with_retry(), fake), (charge_to, charge_to)]:
+        with pytest.raises(WiringError, match="not the configuration"):
+            patched(step, stand_in)

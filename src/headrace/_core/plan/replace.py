@@ -14,7 +14,9 @@ from headrace._core.plan.walk import walk
 def replace(plan: r.Plan, target: object, fake: object) -> r.Plan:
     """Put `fake` wherever `target`, a node, function or name, stands in `plan`."""
     matches = set(find(plan, target, "replace"))
-    return rewrite(plan, lambda record: stand_in(record, fake) if record in matches else None)
+    return rewrite(
+        plan, lambda record: stand_in(record, fake, "replace") if record in matches else None
+    )
 
 
 def find(plan: r.Plan, target: object, user: str) -> list[r.Plan]:
@@ -65,7 +67,8 @@ def _is(record: r.Plan, target: object) -> bool:
         return _same(record, target._plan)
     if not isinstance(record, r.Call):
         return False
-    return _function(target) in (record.fn, underlying(record.fn))
+    fn = underlying(record.fn)
+    return _function(target) in (record.fn, fn, getattr(fn, "__func__", fn))
 
 
 def _same(record: r.Plan, wanted: r.Plan) -> bool:
@@ -76,11 +79,11 @@ def _same(record: r.Plan, wanted: r.Plan) -> bool:
     return all(ours[field] is theirs[field] for field in ours if field not in ("label", "is_load"))
 
 
-def stand_in(record: r.Plan, fake: object) -> r.Plan:
+def stand_in(record: r.Plan, fake: object, user: str) -> r.Plan:
     if isinstance(record, r.Call) and record.passing == "spread":
-        plan = build.step(fake, "replace", "spread")
+        plan = build.step(fake, user, "spread")
     elif record.takes_input and not (isinstance(record, r.Call) and record.passing == "optional"):
-        plan = build.step(fake, "replace")
+        plan = build.step(fake, user)
     else:
         plan = build.source(fake)
     if isinstance(record, r.Call) and record.is_load and type(plan) is r.Call:
