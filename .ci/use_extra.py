@@ -139,6 +139,14 @@ def excel():
     assert (hio.read_excel("a.xlsx") >> list).run() == markup
 
 
+def zstd():
+    round_trip(hio.write_csv, hio.read_csv, "a.csv.zst")
+
+
+def fsspec():
+    round_trip(hio.write_csv, hio.read_csv, "memory://bucket/a.csv")
+
+
 def jobs():
     from headrace.jobs import JobError, load
 

@@ -1,6 +1,7 @@
 """The examples `paged_api` and `vendors`, run as their docstrings say."""
 
 import ast
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -8,9 +9,8 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from headrace.io import Glob, read_excel, read_parquet
+from headrace.io import Glob, read_excel, read_parquet, read_sql
 from tests.io.helpers import rows
-from tests.servers import execute
 from tests.support import ROOT
 
 
@@ -21,28 +21,41 @@ def run(script, folder, *arguments):
     return done.stdout.strip()
 
 
-@pytest.mark.parametrize("name", ["paged_api/upsert.py", "vendors/consolidate.py"])
-def test_each_is_short(name):
+@pytest.mark.parametrize(
+    ("name", "most"), [("paged_api/load.py", 20), ("vendors/consolidate.py", 15)]
+)
+def test_each_is_short(name, most):
     _, *statements = ast.parse((ROOT / "examples" / name).read_text()).body
     work = [s for s in statements if not isinstance(s, ast.Import | ast.ImportFrom | ast.ClassDef)]
-    assert sum(each.end_lineno - each.lineno + 1 for each in work) <= 15
+    assert sum(each.end_lineno - each.lineno + 1 for each in work) <= most
 
 
-def test_an_unreliable_api_is_upserted_on_two_days(tmp_path, database, monkeypatch):
+def test_a_table_equals_its_api_every_night(tmp_path, database, monkeypatch):
+    def next_day():
+        print(file=server.stdin, flush=True)
+        return json.loads(server.stdout.readline())
+
+    def table():
+        found = rows(read_sql(database, "SELECT * FROM orders ORDER BY id"))
+        return [{key: value for key, value in row.items() if value is not None} for row in found]
+
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("SECRET", "millrace")
     command = [sys.executable, ROOT / "examples/paged_api/server.py"]
-    with subprocess.Popen(command, stdout=-1, stderr=-1, text=True) as server:
-        try:
-            days = server.stdout.readline().split()
-            printed = [run("paged_api/upsert.py", tmp_path, day, database) for day in days]
-        finally:
-            server.terminate()
-        log = server.stderr.read()
-    assert (printed, '" 429' in log, '" 500' in log) == (["5 rows", "6 rows"], True, True)
-    assert execute(database, "SELECT id, credit, tier FROM customers ORDER BY id") == [
-        *((n, 100, None) for n in (1, 2, 3)),
-        *((n, 100.5, "gold") for n in (4, 5, 6, 7)),
-    ]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1, text=True) as server:
+        api = server.stdout.readline().strip()
+        for _ in range(5):
+            source = next_day()
+            run("paged_api/load.py", tmp_path, api, database)
+            assert table() == source
+        source = next_day()
+        run("paged_api/load.py", tmp_path, api, database)
+        assert len(table()) == len(source) + 1
+        run("paged_api/backfill.py", tmp_path, api, database, "2024-03")
+        assert table() == source
+        _, log = server.communicate()
+    assert '" 429' in log
+    assert log.count("POST /token") > 7  # One ran out in the middle of a night.
 
 
 def test_vendors_files_and_their_fixed_rejects_are_loaded(tmp_path):

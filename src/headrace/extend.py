@@ -13,6 +13,7 @@ from headrace._core.node import Node, holding
 from headrace._core.options import RejectsSink
 from headrace._core.plan import records as r
 from headrace._core.plan.first_step import first_step
+from headrace._core.rules.catching import matches
 from headrace._core.runtime.region import current
 from headrace._publishing.bookmarks import Bookmark, Request, bookmarks, check_bookmarks
 from headrace._publishing.commit import stage
@@ -23,6 +24,7 @@ from headrace._publishing.siblings import shared_by_split
 from headrace._streams import records
 from headrace._streams.frames import as_rows
 from headrace._streams.records import RejectingSink, Source
+from headrace._streams.rejects import may_be_a_rows_fault
 from headrace._streams.sinks import Writing
 from headrace._streams.sources import Bookmarked, Reading
 from headrace._streams.spill import Sorter
@@ -50,6 +52,7 @@ __all__ = [
     "empty_source",
     "generate",
     "input_types",
+    "is_a_rows_fault",
     "noted",
     "require",
     "shared_by_split",
@@ -215,6 +218,11 @@ def input_types(taker: Node[Any, Any] | Reader[Any, Any], /) -> list[object]:
 def check_cancelled() -> None:
     """Stop here if the run has timed out or been interrupted. For long loops inside one step."""
     current().token.check()
+
+
+def is_a_rows_fault(error: Exception) -> bool:
+    """Whether `each` would reject a row for this error of a user's function, or else fail."""
+    return matches(may_be_a_rows_fault, error)
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -191,7 +191,7 @@ def test_pages_that_never_end_are_an_error(web, monkeypatch):
 
     stuck = read_json(web.serve("/same", page([1])), next_page=onward)
     assert "not moving on" in str(failure(stuck, DataError))
-    monkeypatch.setattr("headrace.io.formats.json.documents._MOST_EMPTY_PAGES", 5)
+    monkeypatch.setattr("headrace.io.formats.json.paging._MOST_EMPTY_PAGES", 5)
     empty = read_json(web.serve("/none", page([])), next_page=onward)
     assert "5 empty pages" in str(failure(empty, DataError))
 

@@ -80,7 +80,7 @@ def test_a_tilde_is_home(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("location", "words"),
     [
-        ("gs://bucket/a", "not gs://"),
+        ("nope://bucket/a", "nope:// is no store"),
         (Path("s3://bucket/a"), "two slashes"),
         ("s3://bucket", "s3://bucket/key"),
         ("s3://bucket/folder/", "s3://bucket/key"),
@@ -263,7 +263,7 @@ def test_sources_and_sinks_pickle_before_and_after_a_run(save, tmp_path, module)
 
 
 @pytest.mark.parametrize("make", [read_csv, write_csv])
-@pytest.mark.parametrize("name", ["Sales.XLSX", "a.csv.bz2", "a.tar.gz"])
+@pytest.mark.parametrize("name", ["Sales.XLSX", "a.tar.bz2", "a.tar.gz"])
 def test_a_name_that_promises_another_format_is_refused(make, name):
     with pytest.raises(ValueError, match="files are not supported"):
         make(name)

@@ -88,7 +88,8 @@ def test_python_pipelines(headrace, write):
 def test_a_failure_is_short_unless_a_traceback_is_asked_for(headrace, write):
     write("flows.py", PIPELINES)
     ran = headrace("run", "flows:broken")
-    first, place, step = ran.err.splitlines()
+    so_far, first, place, step = ran.err.splitlines()
+    assert so_far == "so far: read 1 row"
     assert (ran.status, first) == (1, "headrace: ZeroDivisionError: division by zero")
     assert place.endswith("flows.py:5")
     assert "invert" in step
@@ -285,7 +286,8 @@ def test_a_source_that_was_read_in_part_is_in_the_summary(headrace, write):
 def test_an_operator_that_ends_the_run_fails_it_and_is_located(headrace, write, name, first, line):
     ran = headrace("run", ingest(write, f"TRANSFORM {name}", "SINK save"))
     assert ran.status == 1
-    assert ran.err.splitlines()[:2] == [
+    assert ran.err.splitlines()[:3] == [
+        "so far: read 1 row from letters",
         f"headrace: {first}",
         f"  at {Path.cwd() / 'ops.py'}:{line}",
     ]

@@ -213,7 +213,7 @@ def test_every_mistake_is_reported_at_once_with_its_line(write):
         (LOCAL.replace("destination", "destinaton"), None, r"did you mean 'destination'\?$"),
         (LOCAL.replace('"\\t"', "'\\t'"), None, "a backslash and a t"),
         (JOB % ("path: a", "path: b.zip"), None, "tea.destination: .*can only be read"),
-        (JOB % ("path: 'ftp://a/b'", "path: b"), None, "tea.source: .*not ftp://"),
+        (JOB % ("path: 'nope://a/b'", "path: b"), None, "tea.source: .*nope:// is no store"),
         ("job: {source: 1, destination: }", None, "source: expected keys(.|\n)*type: missing"),
     ],
 )

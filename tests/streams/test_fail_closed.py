@@ -195,7 +195,7 @@ def test_publishing_outlasts_one_signal_and_the_command_tells_of_it(
     """
     with python(code) as process:
         _, err = process.communicate(timeout=PATIENCE)
-    assert (process.returncode, err.splitlines()[1:]) == (128 + number, [f"  {account}"])
+    assert (process.returncode, err.splitlines()[-1]) == (128 + number, f"  {account}")
     assert (tmp_path / "t.csv").exists() == (times == 1)
 
 

@@ -13,6 +13,7 @@ from headrace.io import (
     Written,
     is_transient,
     read_csv,
+    read_json,
     read_jsonl,
     read_lines,
     read_sql,
@@ -92,3 +93,10 @@ def mistakes() -> None:
     read_csv("a.csv", rejects="bad.csv")  # type: ignore[call-overload]
     write_sql(db, "t", rejects="bad.csv")  # type: ignore[arg-type]
     write_sql(db, "t", mode="merge")  # type: ignore[arg-type]
+
+
+read_json(Url("https://a.example", json={"n": 1}), next_page=lambda body, url: {"n": body["n"]})
+read_json("https://a.example", next_page=lambda body, url, headers: headers.get("Next"))
+read_csv("a.csv", rename={"Gewicht": "kilos"}, converters={"kilos": int})
+read_csv("a.csv", converters={"kilos": "int"})  # type: ignore[dict-item]
+write_sql("sqlite:///a.db", "t", "upsert", "id", absent="none")  # type: ignore[arg-type]

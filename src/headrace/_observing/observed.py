@@ -10,7 +10,7 @@ from headrace._core.rules.cleanup import contained
 from headrace._core.runtime.effects import Job
 from headrace._core.runtime.region import Region
 from headrace._core.site import Site, handles
-from headrace._observing.observer import Observer
+from headrace._observing.observer import Observer, tell
 from headrace._observing.step import Step
 from headrace._observing.watch import Observed, ObservedSite, Watch, step_of, watch_of
 
@@ -30,7 +30,7 @@ def _run(site: Site[Observed], value: Any, region: Region) -> Job:
         step = Step(plan, None, site.path())
     elif step.repeats and not site.repeats:
         # Run by a step of another trace, which adds up its runs. These observers want just this.
-        observers, outer = (*observers, _AddsTo(step)), None
+        observers, outer = (*observers, _AddsTo(step, outer)), None
         step = Step(plan, None, site.path())
     watch = Watch(observers, outer)
     body, inside = (
@@ -51,8 +51,12 @@ def _run(site: Site[Observed], value: Any, region: Region) -> Job:
 
 
 class _AddsTo(Observer):
-    def __init__(self, total: Step) -> None:
-        self._total = total
+    def __init__(self, total: Step, outer: Watch | None) -> None:
+        self._total, self._observers = total, outer.observers if outer else ()
+
+    def retrying(self, step: Step, error: Exception, delay: float) -> None:
+        for observer in self._observers:
+            tell(observer, "retrying", step, error, delay)
 
     def finished(self, step: Step) -> None:
         if step.parent is None:

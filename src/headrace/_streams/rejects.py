@@ -46,7 +46,7 @@ class Rejects:
         self._sink.start()
 
     def takes(self, error: Exception) -> bool:
-        return catching.matches(_may_be_a_rows_fault, error) and catching.matches(self._on, error)
+        return catching.matches(may_be_a_rows_fault, error) and catching.matches(self._on, error)
 
     def add(self, item: Any, position: int, errors: tuple[Any, ...]) -> None:
         self._streak = self._streak + 1 if self.seen == self._seen_at_last + 1 else 1
@@ -180,7 +180,7 @@ def _forget(written: set[str], name: str, error: BaseException) -> None:
     written.discard(name)
 
 
-def _may_be_a_rows_fault(error: Exception) -> bool:
+def may_be_a_rows_fault(error: Exception) -> bool:
     if isinstance(error, SyntaxError):
         # Parsers of data, such as those of XML, raise subclasses of their own.
         return type(error).__module__ != "builtins"

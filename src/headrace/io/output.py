@@ -1,7 +1,6 @@
 """Write bytes or lines of text to a location, to be published only on success."""
 
 import codecs
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from typing import IO, Any, TypeVar
 
 from headrace import Load
 from headrace.extend import RejectsSink, discard_on_failure, sink, stage
+from headrace.io.compression import codec_of, compressor
 from headrace.io.errors import (
     DataError,
     naming,
@@ -97,8 +97,7 @@ class TextOutput:
     def _fill(self, draft: Draft, batches: Iterable[list[str]], end: str) -> tuple[int, bytes]:
         """Gives the number of lines and, if there is at most one, all that was written."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
-        # zlib's gzip header holds no name or time, so the same rows give the same bytes.
-        gzip = zlib.compressobj(wbits=31) if has_suffix(self.location, ".gz") else None
+        packer = compressor(codec) if (codec := codec_of(self.location)) else None
         file = _draft_name(self.location, draft)
         count, first = 0, b""
         for batch in batches:
@@ -112,12 +111,12 @@ class TextOutput:
                     f"{character!r} cannot be written as {self.encoding}",
                 ) from None
             with naming(file):
-                draft.file.write(data := gzip.compress(data) if gzip else data)
+                draft.file.write(data := packer.compress(data) if packer else data)
             count += len(batch)
             first = data if count == 1 else b""
         with naming(file):
             data = encode("", True) if count else b""
-            draft.file.write(data := gzip.compress(data) + gzip.flush() if gzip else data)
+            draft.file.write(data := packer.compress(data) + packer.flush() if packer else data)
             draft.finish()
         return count, first + data
 
@@ -132,8 +131,9 @@ def check_takes_bytes(location: Location, kind: str) -> None:
     check_writable(location)
     if location.is_text:
         raise ValueError(f"{location} is open as text, which {kind} is not: open it with 'wb'")
-    for suffix in (".gz", ".zip", ".csv", ".tsv", ".json", ".jsonl", ".xls", ".xlsm", ".ods"):
-        if has_suffix(location, suffix):
+    codec = codec_of(location)
+    for suffix in (codec, ".zip", ".csv", ".tsv", ".json", ".jsonl", ".xls", ".xlsm", ".ods"):
+        if suffix and has_suffix(location, suffix):
             raise ValueError(f"{location}: {kind} is not a {suffix} file; give it another name")
 
 

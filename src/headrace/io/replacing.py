@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from headrace import TooManyRejects
 from headrace.extend import Reading, empty_source, noted
-from headrace.io.errors import DataError
+from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
 from headrace.io.records.columns import listed
 from headrace.io.records.schema import spelling
+from headrace.io.unpack import unpack
 
 SAMPLE = 256 * 1024  # the bytes of a text in which its columns are looked for
 
@@ -83,11 +83,11 @@ def _share_a_name(some: Iterable[str], others: Iterable[str]) -> bool:
 
 
 def first_lines(location: Location, encoding: str) -> list[str]:
-    with location.open() as content:
-        start = content.stream.read(SAMPLE)
-    if start.startswith(b"\x1f\x8b"):
-        with suppress(zlib.error):
-            start = zlib.decompressobj(wbits=31).decompress(start, SAMPLE)
+    start = b""
+    with closing(unpack(location, None, lambda *_: [], Terms(), lambda _: None)) as streams:
+        _, read = next(streams)
+        while len(start) < SAMPLE and (block := read()):
+            start += block
     return start.decode(encoding, "replace").removeprefix("\ufeff").splitlines()
 
 

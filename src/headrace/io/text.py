@@ -12,6 +12,7 @@ from functools import partial
 from itertools import chain
 
 from headrace.extend import Reading
+from headrace.io.compression import without_codec
 from headrace.io.errors import DataError, Terms
 from headrace.io.locations import Location
 from headrace.io.locations.pages import linked
@@ -191,7 +192,7 @@ class Text:
 
 def _may_be_a_page(location: Location) -> bool:
     """The lines of a web page can be just what is wanted, but not if its name promises data."""
-    return not re.search(r"\.(txt|log|dat|csv|tsv|jsonl?|ndjson)(\.gz)?$", str(location), re.I)
+    return not re.search(r"\.(txt|log|dat|csv|tsv|jsonl?|ndjson)$", without_codec(location))
 
 
 def refuse_a_page(place: str, start: str) -> None:

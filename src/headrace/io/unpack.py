@@ -1,4 +1,4 @@
-"""The streams of bytes inside a location: itself, its gzip content, or its zip's members."""
+"""The streams of bytes inside a location: itself, its compressed content, or its zip's members."""
 
 import gzip
 import re
@@ -13,6 +13,7 @@ from functools import partial
 from typing import IO, Any
 
 from headrace.extend import Reading, check_cancelled
+from headrace.io.compression import codec_of, library, without_codec
 from headrace.io.errors import DataError, Terms, translated
 from headrace.io.locations import Location
 
@@ -33,7 +34,7 @@ def has_suffix(name: object, suffix: str) -> bool:
 
 
 def is_packed(location: Location) -> bool:
-    return has_suffix(location, ".gz") or has_suffix(location, ".zip")
+    return bool(codec_of(location)) or has_suffix(location, ".zip")
 
 
 def check_suffix(location: Location) -> None:
@@ -44,12 +45,13 @@ def check_suffix(location: Location) -> None:
                 f"{location}: {suffix} files are not supported as text; use read_{kind} or "
                 f"write_{kind}"
             )
-    for suffix in (".ods", ".bz2", ".xz", ".zst", ".tgz", ".tar.gz"):
-        if has_suffix(location, suffix):
-            raise ValueError(
-                f"{location}: {suffix} files are not supported; use text such as CSV, "
-                "plain or as a .gz"
-            )
+    if found := re.search(r"\.(ods|tgz|tar\.(gz|bz2|xz|zst))$", str(location).lower()):
+        raise ValueError(
+            f"{location}: {found[0]} files are not supported; use text such as CSV, plain or as "
+            "a .gz"
+        )
+    if codec := codec_of(location):
+        library(codec)
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ class Members:
                     place,
                     f"no member looks like data; to read them, {terms.advice('members', '*')}",
                 )
-            usual = [n for n in chosen if n.lower().removesuffix(".gz").endswith(self.suffixes)]
+            usual = [n for n in chosen if without_codec(n).endswith(self.suffixes)]
             if usual and (others := set(chosen) - set(usual)):
-                suffixes = {n.lower()[n.lower().removesuffix(".gz").rindex(".") :] for n in usual}
+                suffixes = {n.lower()[without_codec(n).rindex(".") :] for n in usual}
                 pattern = [f"*{suffix}" for suffix in suffixes if len(suffixes) == 1]
                 raise DataError(
                     f"{place}, member {min(others)}",
@@ -107,15 +109,19 @@ def unpack(
                 block: bytes = member.read1(_BLOCK * block_scale)
             if size:
                 advance(min(1.0, source.tell() / size))
+            # bz2 and lzma take a later stream with a damaged start for the end.
+            if not block and member is stream and codec and raw.read(1):
+                raise DataError(place, "the compressed data is damaged")
             return block
 
         place = str(location)
         source: IO[bytes] = raw
         with translated(partial(_damage, place)):
-            stream: Any = _gunzipped(place, raw) if gzipped else raw
+            stream: Any = _decompressed(place, raw, ".gz") if gzipped else raw
             # Some servers mark a .gz as gzipped for transport, and others gzip it again.
-            if has_suffix(place, ".gz") and (not gzipped or stream.peek(1).startswith(b"\x1f")):
-                stream = _gunzipped(place, stream)
+            codec = codec_of(place)
+            if not (codec == ".gz" and gzipped and not stream.peek(1).startswith(b"\x1f")):
+                stream = _decompressed(place, stream, codec)
         if not has_suffix(place, ".zip"):
             yield place, partial(read, place, stream)
             return
@@ -133,14 +139,14 @@ def unpack(
         for entry in (entry for entry in entries if entry.filename in chosen):
             inner = f"{place}, member {entry.filename}"
             with _open_member(archive, entry, password, inner, terms) as member:
-                content = _gunzipped(inner, member) if has_suffix(inner, ".gz") else member
-                yield inner, partial(read, inner, content)
+                yield inner, partial(read, inner, _decompressed(inner, member, codec_of(inner)))
 
 
-def _gunzipped(place: str, stream: Any) -> gzip.GzipFile:
-    if not stream.peek(1):  # which the gzip module would read as an empty text
-        raise DataError(place, "the file has zero bytes, so it is not a whole gzip file")
-    return gzip.GzipFile(fileobj=stream, mode="rb")
+def _decompressed(place: str, stream: Any, codec: str) -> Any:
+    if codec and not stream.peek(1):  # which the gzip module would read as an empty text
+        kind = "gzip" if codec == ".gz" else codec
+        raise DataError(place, f"the file has zero bytes, so it is not a whole {kind} file")
+    return library(codec).open(stream, "rb") if codec else stream
 
 
 def _is_clutter(entry: zipfile.ZipInfo) -> bool:
@@ -166,8 +172,10 @@ def _open_member(
 def _damage(place: str, error: Exception) -> Exception | None:
     if isinstance(error, EOFError):
         return DataError(place, "the compressed data is cut short")
-    # By name, since Python may have been built without lzma.
-    is_lzma = type(error).__name__ == "LZMAError"
-    if is_lzma or isinstance(error, gzip.BadGzipFile | zipfile.BadZipFile | zlib.error):
+    # By name, since Python may have been built without them. bz2 has no class of its own.
+    is_damage = type(error).__name__ in ("LZMAError", "ZstdError") or (
+        type(error) is OSError and error.errno is None
+    )
+    if is_damage or isinstance(error, gzip.BadGzipFile | zipfile.BadZipFile | zlib.error):
         return DataError(place, f"the compressed data is damaged or cut short ({error})")
     return None

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StrictBool
 
 from headrace import Reader, io
+from headrace.io.compression import without_codec
 from headrace.io.sql.database import Database
 from headrace.io.sql.read.parameters import parameter_names, utc_parameter
 from headrace.jobs.assembly import AnyNode
@@ -234,7 +235,7 @@ def write_rejects(section: Section) -> AnyNode:
     block = _block(section, "rejects", _File)
     if not block.frequency and block.path.lower().endswith(".xlsx"):
         return _write(io.write_rejects, _File, "xlsx", section, "rejects")
-    is_csv = not block.frequency and block.path.lower().removesuffix(".gz").endswith(".csv")
+    is_csv = not block.frequency and without_codec(block.path).endswith(".csv")
     return _write(io.write_csv if is_csv else io.write_jsonl, _File, "jsonl", section, "rejects")
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headrace.io.unpack import has_suffix
+from headrace.io.compression import without_codec
 
 MAX_FIELD = 16 * 2**20
 DELIMITERS = ",;\t|"
@@ -71,7 +71,7 @@ def check_delimiter(delimiter: str) -> None:
 
 
 def usual_delimiter(name: object) -> str:
-    return "\t" if has_suffix(name, ".tsv") or has_suffix(name, ".tsv.gz") else ","
+    return "\t" if without_codec(name).endswith(".tsv") else ","
 
 
 def outside_quotes(text: str, quote: str | None) -> str:

@@ -9,12 +9,14 @@ from headrace import Extract, Load
 from headrace.extend import Reading, source
 from headrace.io.batching import first_and_all, row_by_row
 from headrace.io.locations import Sources, Where, locate
+from headrace.io.option_types import checks_options
 from headrace.io.output import TextOutput, Written
 from headrace.io.records.render import as_text
 from headrace.io.text import MAX_LINE, TextInput
 from headrace.io.unpack import Members
 
 
+@checks_options
 def read_lines(
     location: Sources,
     *,
@@ -30,13 +32,14 @@ def read_lines(
     >>> (read_lines("notes.txt.gz") >> list).run()
     ['one', '', 'three']
     """
-    found = locate(location)
+    found = locate(location, allow_empty=allow_empty)
     origin = TextInput(found, encoding, password, max_line, Members(members), takes_html=True)
     return source(
         partial(_read, origin), name="read_lines", place=str(found), allow_empty=allow_empty
     )
 
 
+@checks_options
 def write_lines(location: Where, *, encoding: str = "utf-8") -> Load[Iterable[object], Written]:
     """Write each row as a line: text as it is, and a dict or a record as JSON.
 

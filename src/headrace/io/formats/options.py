@@ -3,11 +3,12 @@
 Each reader closes its own subclass, or ty would allow a misspelt keyword.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from typing_extensions import TypedDict
 
 from headrace.extend import RejectsSink
+from headrace.io.records.converters import Converters
 
 
 class SourceOptions(TypedDict, total=False):
@@ -17,6 +18,8 @@ class SourceOptions(TypedDict, total=False):
 
 
 class FileOptions(SourceOptions, total=False):
+    rename: Mapping[str, str] | None
+    converters: Converters | None
     file_column: str | None
     members: str | None
     password: str | None

@@ -18,6 +18,7 @@ from headrace.io.formats.excel.nodes import sheet_output
 from headrace.io.formats.layout import usual_delimiter
 from headrace.io.locations import Where, locate
 from headrace.io.locations.open_file import OpenFile
+from headrace.io.option_types import checks_options
 from headrace.io.output import TextOutput, Written, file_sink
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED, Misfit, file_and_line
 from headrace.io.records.render import as_mapping, as_text
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 Store = Callable[[Sequence[str], Iterable[Sequence[Any]]], Written]
 
 
+@checks_options
 def write_rejects(
     location: Where, *, sheet: str | None = None
 ) -> Load[Iterable[Rejected], Written]:

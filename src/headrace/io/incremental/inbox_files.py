@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 from headrace.io.errors import StoreError
 from headrace.io.incremental.digests import digest
+from headrace.io.locations import locate
+from headrace.io.locations.other_stores import StoreFile
 from headrace.io.locations.s3 import S3Object
 
 # By the digest of an item: that of its absolute path, its size and time, that of its content, and
@@ -32,14 +34,15 @@ class Inbox:
         if (path := _path_of(item)) is None:
             return False
         known = self._old.get(digest(item)) or self._by_path.get(digest(path))
-        is_remote = path.startswith("s3://")
-        if not (found := self._in_s3(path) if is_remote else _on_disk(path, known)):
+        is_remote = "://" in path
+        if not (found := self._in_store(str(item)) if is_remote else _on_disk(path, known)):
             return False
         if known and known[2] != found[1]:
             raise StoreError(
-                f"{item} has changed since read_new loaded it, so skipping it could lose rows and "
-                "loading it could double them. Give it a new name to load it whole, or move it "
-                "away. To load every version of a file, have the node give (path, size, modified)."
+                f"{path if is_remote else item} has changed since read_new loaded it, so "
+                "skipping it could lose rows and loading it could double them. Give it a new name "
+                "to load it whole, or move it away. To load every version of a file, have the "
+                "node give (path, size, modified)."
             )
         self.files[digest(item)] = entry = [digest(path), *found, path]
         return bool(known) or (not is_remote and self._was_renamed(entry))
@@ -51,6 +54,13 @@ class Inbox:
         is_copy = any(old[0] in self._listed or any(map(os.path.exists, old[3:])) for old in alike)
         alike.append(entry)
         return not is_copy
+
+    def _in_store(self, url: str) -> list[str] | None:
+        if url.startswith("s3://"):
+            return self._in_s3(url)
+        with suppress(FileNotFoundError):
+            return ["", StoreFile(url).version()]
+        return None
 
     def _in_s3(self, url: str) -> list[str] | None:
         """A folder is listed once, which spares a request for each of its files."""
@@ -69,6 +79,9 @@ def _path_of(item: object) -> str | None:
     name = os.fspath(item) if isinstance(item, os.PathLike) else item
     if not isinstance(name, str):
         return None
+    with suppress(ValueError, ImportError):  # It may be any text.
+        if "://" in name and isinstance(location := locate(name), S3Object | StoreFile):
+            return str(location)
     return name if name.startswith("s3://") else os.path.abspath(name)
 
 

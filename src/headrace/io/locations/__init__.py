@@ -7,9 +7,10 @@ from typing import Protocol, TypeAlias
 
 from headrace.io.locations.base import Location
 from headrace.io.locations.http import Url
-from headrace.io.locations.inbox import may_be_empty
+from headrace.io.locations.inbox import is_inbox
 from headrace.io.locations.local import LocalFile
 from headrace.io.locations.open_file import OpenFile
+from headrace.io.locations.other_stores import StoreFile
 from headrace.io.locations.s3 import S3Object
 from headrace.io.locations.several import Several
 
@@ -23,22 +24,29 @@ class _Readable(Protocol):
 Where: TypeAlias = str | os.PathLike[str] | Location | _Readable
 Sources: TypeAlias = Where | Sequence[Where]
 
-_STORES: dict[str, Callable[[str], Location]] = {"http": Url, "https": Url, "s3": S3Object}
+_STORES: dict[str, Callable[[str], Location]] = {
+    "file": LocalFile.at_url,
+    "http": Url,
+    "https": Url,
+    "s3": S3Object,
+}
 
 
 class Glob(Location):
-    """A location that lets one source read all the local or S3 files that match a pattern.
+    """A location that lets one source read all the files that match a pattern.
 
     >>> from headrace.io import read_lines, write_lines
     >>> _ = write_lines("in/a.txt").run(["tea"]), write_lines("in/B.TXT").run(["rye"])
     >>> (read_lines(Glob("in/*.txt")) >> list).run()
     ['rye', 'tea']
 
-    The files are found afresh on every run and read in order of name, and no match is an error.
+    The files are found afresh on every run and read in order of name. No match is an error,
+    unless it or its reader has `allow_empty=True`, and its folder is there.
     Patterns are those of `list_files`, except that a suffix matches in any letter case.
     """
 
-    def __init__(self, pattern: str | os.PathLike[str]) -> None:
+    def __init__(self, pattern: str | os.PathLike[str], *, allow_empty: bool = False) -> None:
+        self._given, self._allows_empty = pattern, allow_empty
         self._pattern = locate(_with_any_case_of_suffix(pattern))
         self._shown = str(locate(pattern))
         if type(self._pattern).matches is Location.matches:
@@ -50,7 +58,7 @@ class Glob(Location):
     def files(self) -> list[Location]:
         # Office keeps a ~$ file beside each one that someone has open.
         names = {n for n in self._pattern.matches() if not os.path.basename(n).startswith("~$")}
-        if not names:
+        if not names and not (self._allows_empty and self._pattern.has_its_folder()):
             raise FileNotFoundError(f"no file matches {self._shown}")
         return list(map(locate, sorted(names)))
 
@@ -72,12 +80,14 @@ def _with_any_case_of_suffix(pattern: str | os.PathLike[str]) -> str:
     )
 
 
-def locate(where: Sources) -> Location:
+def locate(where: Sources, *, allow_empty: bool = False) -> Location:
     """The location that a path, a URL, an open file or a list of them names. Touches nothing."""
+    if isinstance(where, Glob) and allow_empty:
+        return Glob(where._given, allow_empty=True)
     if isinstance(where, Location):
         return where
     if isinstance(where, list | tuple):
-        return Several(list(map(locate, where)))
+        return Several([locate(each, allow_empty=allow_empty) for each in where])
     if not isinstance(where, str | os.PathLike):
         if hasattr(where, "read") or hasattr(where, "write"):
             return OpenFile(where)
@@ -92,9 +102,7 @@ def locate(where: Sources) -> Location:
         raise ValueError("a URL needs two slashes: pass it as a string, since Path drops one")
     if not (url := re.match(r"\s*([a-z][a-z\d+.-]+)://", text, re.IGNORECASE)):
         return LocalFile(text)
-    if store := _STORES.get(url[1].lower()):
-        return store(text)
-    raise ValueError(f"a location is a path, http://, https:// or s3://, not {url[1]}://")
+    return _STORES.get(url[1].lower(), StoreFile)(text)
 
 
 def exists(location: Where) -> bool:
@@ -109,7 +117,7 @@ def exists(location: Where) -> bool:
 
 
 def list_files(pattern: str | os.PathLike[str]) -> list[str]:
-    """The local or S3 files that match a pattern, sorted. No match is an error.
+    """The files that match a pattern, sorted. No match is an error.
 
     >>> from pathlib import Path
     >>> for name in ("b.csv", "a.csv", "notes.txt"):
@@ -122,6 +130,6 @@ def list_files(pattern: str | os.PathLike[str]) -> list[str]:
     As the source of `read_new`, a folder that is there may be empty.
     """
     location = locate(pattern)
-    if (found := sorted(set(location.matches()))) or may_be_empty(location):
+    if (found := sorted(set(location.matches()))) or (is_inbox.get() and location.has_its_folder()):
         return found
     raise FileNotFoundError(f"no file matches {location}")

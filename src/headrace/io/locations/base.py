@@ -99,6 +99,10 @@ class Location(ABC):
         """The files that this location stands for, taken as a pattern."""
         raise ValueError(f"{self} cannot be listed: give a path or s3://")
 
+    def has_its_folder(self) -> bool:
+        """For a pattern with no match. A missing folder is a slip, or an unmounted disk."""
+        return True
+
     @property
     def is_device(self) -> bool:
         """Whether what is written here follows what came before, as on stdout."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -13,26 +13,41 @@ from urllib.parse import urlsplit
 from headrace.extend import require
 from headrace.io.errors import StoreError, is_transient, status_error, translated
 from headrace.io.locations.base import Content, Location, download, is_gzipped
+from headrace.io.locations.explanation import explanation
+from headrace.io.option_types import checks_options
+from headrace.io.records.render import as_json
 
 if TYPE_CHECKING:
-    from requests import Response, Session
+    from requests import PreparedRequest, Response, Session
+
+
+_MOST_REDIRECTS = 30
 
 
 class Url(Location):
-    """An HTTP location that needs headers or a timeout; for any other, pass the URL as a string.
+    """An HTTP location that needs more than its URL; for any other, pass the URL as a string.
 
     >>> Url("https://example.com/orders.csv?key=1", headers={"Authorization": "Bearer 2"})
     Url('https://example.com/orders.csv')
 
-    As the example shows, neither headers nor the query are ever printed. The headers do not follow
-    a redirect to another origin. `timeout` is how many seconds the server may stay silent, not a
-    limit on the whole download.
+    `auth` and `session` are those of `requests`. With `json` the request is a POST of that body.
+    None of these, nor the headers or the query, is ever printed or sent to another origin.
+    `timeout` is how many seconds the server may stay silent, not a limit on the whole download.
     """
 
+    @checks_options
     def __init__(
-        self, url: str, *, headers: Mapping[str, str] | None = None, timeout: float = 60
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        auth: tuple[str, str] | Callable[[PreparedRequest], PreparedRequest] | None = None,
+        session: Session | None = None,
+        json: Mapping[str, object] | None = None,
+        timeout: float = 60,
     ) -> None:
-        require("requests", "http")
+        if not isinstance(session, require("requests", "http").Session | None):
+            raise TypeError(f"session= takes a requests.Session, not a {type(session).__name__}")
         with translated(lambda _: ValueError(_MALFORMED)):
             parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -42,6 +57,8 @@ class Url(Location):
         self._shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._url = url
         self._headers = dict(headers or {})
+        self._auth, self._session = auth, session
+        self._body = None if json is None else as_json(json)
         self._timeout = timeout
 
     def __str__(self) -> str:
@@ -49,7 +66,8 @@ class Url(Location):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self._url, *sorted(self._headers.items())
+        sender = id(self._auth), id(self._session)
+        return self._url, self._body, sender, *sorted(self._headers.items())
 
     @contextmanager
     def open(self) -> Iterator[Content]:
@@ -67,41 +85,81 @@ class Url(Location):
         except FileNotFoundError:
             return False
 
+    def leading_to(self, url: str, *, is_trusted: bool = False) -> Url:
+        """Where a link or a redirect leads. Only our own origin gets more than a bare GET."""
+        if not (is_trusted or origin(url) == origin(self._url)):
+            return Url(url, timeout=self._timeout)
+        # A server leaves the user and password out of its links.
+        parts, (user, at, _) = urlsplit(url), urlsplit(self._url).netloc.rpartition("@")
+        url = parts._replace(netloc=user + at + parts.netloc.rpartition("@")[2]).geturl()
+        found = Url(
+            url,
+            headers=self._headers,
+            auth=self._auth,
+            session=self._session,
+            timeout=self._timeout,
+        )
+        found._body = self._body
+        return found
+
     @contextmanager
     def _get(self) -> Iterator[Response]:
-        with self._session() as session:
+        with closing(Sessions()) as sessions, self._answer(sessions) as response:
+            yield response
+
+    def _answer(self, sessions: Sessions) -> Response:
+        """We follow redirects, since `requests` would take most headers to any host."""
+        asked, sent = self, list[Any]()
+        for _ in range(_MOST_REDIRECTS):
             with translated(self._translate):
-                response = session.get(self._url, timeout=self._timeout, stream=True)
-            with response:
-                status = response.status_code
-                if status not in (200, 203, 204):  # 202 and 206 do not carry the whole file
-                    wait = response.headers.get("Retry-After")
-                    raise status_error(self, status, _PHRASES.get(status, ""), wait)
-                yield response
+                response = asked._send(sessions)
+            sent.append(response.request)
+            if response.next is None:
+                break
+            response.close()
+            asked = asked._redirected(response, sessions[asked._url])
+        if (status := response.status_code) in (200, 203, 204):  # 202 and 206 are not the whole
+            return response
+        with response:
+            reason = _PHRASES.get(status, "") + explanation(response, sent)
+            raise status_error(self, status, reason, response.headers.get("Retry-After"))
 
-    def _session(self) -> Session:
-        import requests
+    def _redirected(self, response: Response, session: Any) -> Url:
+        url, status = str(response.next and response.next.url), response.status_code
+        is_trusted = not session.should_strip_auth(self._url, url)  # as from http to https
+        with translated(lambda _: StoreError(f"{self}: it redirects to what is no HTTP URL")):
+            found = self.leading_to(url, is_trusted=is_trusted)
+        # Only a 303 asks for a GET. After any other, the body may hold the filter for the rows.
+        if status == HTTPStatus.SEE_OTHER:
+            found._body = None
+        elif found._body != self._body:
+            raise StoreError(f"{self}: it redirects to {found}, where json= is not sent")
+        return found
 
-        session = requests.Session()
-        session.headers.update({"Accept-Encoding": "gzip", **self._headers})
+    def _send(self, sessions: Sessions) -> Response:
+        from requests.utils import get_auth_from_url
+
+        session, auth = self._session or sessions[self._url], self._auth
+        headers = {"Accept-Encoding": "gzip"}
+        if self._body is not None:
+            headers["Content-Type"] = "application/json"
+        headers |= self._headers
         # With no `auth`, requests lets ~/.netrc override what the caller has said.
-        if any(name.lower() == "authorization" for name in self._headers):
-            session.auth = lambda request: request
-        elif any(credentials := requests.utils.get_auth_from_url(self._url)):
-            session.auth = credentials
-        by_default: Any = session.rebuild_auth
-
-        def on_redirect(request: Any, response: Response) -> None:
-            if session.should_strip_auth(response.request.url, request.url):  # type: ignore[no-untyped-call]
-                for name in self._headers:
-                    request.headers.pop(name, None)
-                request.headers.setdefault("Accept-Encoding", "gzip")
-            elif "Authorization" in request.headers:
-                return
-            by_default(request, response)
-
-        session.rebuild_auth = on_redirect  # type: ignore[method-assign]
-        return session
+        if auth is None and session.auth is None:
+            if any(name.lower() == "authorization" for name in [*headers, *session.headers]):
+                auth = _as_it_is
+            elif any(credentials := get_auth_from_url(self._url)):
+                auth = credentials
+        return session.request(
+            "GET" if self._body is None else "POST",
+            self._url,
+            data=self._body and self._body.encode(),
+            headers=headers,
+            auth=auth,
+            timeout=self._timeout,
+            stream=True,
+            allow_redirects=False,
+        )
 
     def _translate(self, error: Exception) -> Exception:
         """Say what happened in our own words: those of `requests` quote the whole URL."""
@@ -117,10 +175,36 @@ class Url(Location):
         elif isinstance(error, exceptions.ProtocolError | exceptions.SSLError):
             problem = f"the download was cut short ({detail})"
         else:
-            return StoreError(
-                f"{self}: the request failed ({detail})", transient=is_transient(error)
-            )
+            what = "the request, or its auth=," if callable(self._auth) else "the request"
+            return StoreError(f"{self}: {what} failed ({detail})", transient=is_transient(error))
         return StoreError(f"{self}: {problem}", transient=True)
+
+
+class Sessions:
+    """One for each origin, so that its cookies and its connection last from page to page."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, Session] = {}
+
+    def __getitem__(self, url: str) -> Session:
+        import requests
+
+        if origin(url) not in self._open:
+            self._open[origin(url)] = requests.Session()
+        return self._open[origin(url)]
+
+    def close(self) -> None:
+        for session in self._open.values():
+            session.close()
+
+
+def origin(url: str) -> tuple[object, ...]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+
+
+def _as_it_is(request: PreparedRequest) -> PreparedRequest:
+    return request
 
 
 def _may_be_cut_credentials(rest: str, authority: str) -> bool:

@@ -23,6 +23,15 @@ class LocalFile(Location):
     def __init__(self, path: str) -> None:
         self._given = path
 
+    @classmethod
+    def at_url(cls, url: str) -> "LocalFile":
+        from urllib.request import url2pathname
+
+        host, _, path = url.partition("://")[2].partition("/")
+        if host.lower() not in ("", "localhost"):
+            raise ValueError("expected file:///folder/name, with three slashes")
+        return cls(url2pathname("/" + path.replace("?", "%3F").replace("#", "%23")))
+
     def __str__(self) -> str:
         return self._given
 
@@ -60,6 +69,9 @@ class LocalFile(Location):
 
     def matches(self) -> Iterable[str]:
         return filter(os.path.isfile, glob.iglob(self.path, recursive=True))
+
+    def has_its_folder(self) -> bool:
+        return os.path.isdir(os.path.dirname(re.split(r"[*?[]", self.path)[0]) or ".")
 
 
 def _descriptor(path: str) -> int | None:

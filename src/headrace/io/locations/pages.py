@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urljoin, urlsplit
 
 from headrace.extend import Reading
 from headrace.io.errors import DataError
 from headrace.io.locations.base import Location
-from headrace.io.locations.http import Url
+from headrace.io.locations.http import Sessions, Url
+from headrace.io.records.render import as_json
 
 if TYPE_CHECKING:
     from requests import Response
@@ -22,6 +25,7 @@ _LINK = re.compile(rf'<([^<>]*)>((?:[^,"<]|{_QUOTED})*)')
 _PARAMETER = re.compile(rf";\s*([^\s;=]+)\s*=\s*({_QUOTED}|[^\s;]*)")
 # With no unit, or one such as `items`. A range of bytes says nothing of rows.
 _RANGE = re.compile(r"(?!bytes\b)[^/]*/\s*(\d+)", re.IGNORECASE)
+_UNSET = None, ""
 
 
 class Page(Url):
@@ -29,23 +33,26 @@ class Page(Url):
 
     link: str | None = None
     status: int | None = None
+    reply_headers: Mapping[str, str] = {}
+    has_lost_a_reply = False  # to an attempt that the server may have acted on
     _has_unset = _has_lost_one = False  # A parameter is None; one that the page before had is.
     total: tuple[str, int] | None = None  # The header that counts all pages' rows, and its count.
 
-    def __init__(self, url: Url, number: int = 1) -> None:
-        super().__init__(url._url, headers=url._headers, timeout=url._timeout)
-        self.number = number
+    def __init__(self, url: Url, sessions: Sessions, number: int = 1) -> None:
+        vars(self).update(vars(url))
+        self._sessions, self.number = sessions, number
         self.url = self._answered_at = url._url
+        self.request = f"{self.url} {self._body}"
 
     def __str__(self) -> str:
         return super().__str__() + (f", page {self.number}" if self.number > 1 else "")
 
     def is_last_by(self, parameters: Mapping[str, object]) -> bool:
         """Whether they have no cursor, and nothing else but what this page was asked with."""
-        given = {name: value for name, value in parameters.items() if value not in (None, "")}
-        asked = parse_qsl(urlsplit(self.url).query)
-        is_same = set(parse_qsl(urlencode(given, doseq=True))) <= set(asked)
-        return not given or (len(given) < len(parameters) and is_same)
+        has_unset = any(value in _UNSET for _, value in _leaves(parameters))
+        is_empty = all(value in _UNSET for _, value in _leaves(parameters))
+        asked = self._parameters()
+        return is_empty or (has_unset and self._with(parameters)._parameters() <= asked)
 
     def has_restarted(self, items: list[object], first: list[object]) -> bool:
         """Whether the cursor was None, so that the server has given the `first` rows again."""
@@ -57,30 +64,45 @@ class Page(Url):
         return self._has_unset and self.number == 2 and items[: len(first)] == first[: len(items)]
 
     def followed_by(self, target: str | Mapping[str, object]) -> Page:
-        """The page at a link, or at this one's URL with some query parameters set."""
+        """The page at a link, or at this one's URL with some parameters set."""
         if isinstance(target, str):
-            parts = urlsplit(urljoin(self._answered_at, target))
+            url = self.leading_to(urljoin(self._answered_at, target))
+            page = Page(url, self._sessions, self.number + 1)
         else:
-            parts = urlsplit(self.url)
-            pairs = filter(None, parts.query.split("&"))
-            kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in target]
-            given = {name: value for name, value in target.items() if value not in (None, "")}
-            parts = parts._replace(query="&".join([*kept, urlencode(given, doseq=True)]))
-        is_home = _origin(parts.geturl()) == _origin(self.url)
-        if is_home:  # with the user and password, which a server leaves out of its links
-            parts = parts._replace(netloc=urlsplit(self.url).netloc)
-        headers = self._headers if is_home else None
-        page = Page(Url(parts.geturl(), headers=headers, timeout=self._timeout), self.number + 1)
-        if not isinstance(target, str) and (unset := target.keys() - given.keys()):
-            asked = dict(parse_qsl(urlsplit(self.url).query))
-            page._has_unset, page._has_lost_one = True, not unset.isdisjoint(asked)
+            page = self._with(target)
+            unset = {path for path, value in _leaves(target) if value in _UNSET}
+            page._has_unset = bool(unset)
+            page._has_lost_one = any(path in unset for path, _ in self._parameters())
         page.total = self.total  # Some servers count only for the first page.
         return page
 
+    def _with(self, parameters: Mapping[str, object]) -> Page:
+        """They go into the body of a POST, and otherwise into the query."""
+        if self._body is None:
+            parts = urlsplit(self.url)
+            pairs = filter(None, parts.query.split("&"))
+            kept = [
+                each for each in pairs if unquote_plus(each.partition("=")[0]) not in parameters
+            ]
+            given = {name: value for name, value in parameters.items() if value not in _UNSET}
+            query = "&".join([*kept, urlencode(given, doseq=True)])
+            url = self.leading_to(parts._replace(query=query).geturl())
+        else:
+            url = self.leading_to(self.url)
+            url._body = as_json(_merged(json.loads(self._body, parse_float=Decimal), parameters))
+        return Page(url, self._sessions, self.number + 1)
+
+    def _parameters(self) -> set[tuple[tuple[str, ...], str]]:
+        if self._body is None:
+            return {((name,), value) for name, value in parse_qsl(urlsplit(self.url).query)}
+        leaves = _leaves(json.loads(self._body))
+        return {(path, repr(value)) for path, value in leaves if value not in _UNSET}
+
     @contextmanager
     def _get(self) -> Iterator[Response]:
-        with super()._get() as response:
+        with self._answer(self._sessions) as response:
             self._answered_at, self.status = response.url, response.status_code
+            self.reply_headers = response.headers
             self.link = _next_link(response.headers.get("Link", ""))
             self.total = _total(response.headers) or self.total
             yield response
@@ -100,14 +122,15 @@ def linked(location: Location, reading: Reading) -> Iterator[Location]:
     if type(location) is not Url:
         yield location
         return
-    page, seen, rows_before = Page(location), set(), reading.rows
-    while page.url not in seen:
-        seen.add(page.url)
-        yield page
-        if page.link is None:
-            page.check_total(reading.rows - rows_before)
-            return
-        page = page.followed_by(page.link)
+    with closing(Sessions()) as sessions:
+        page, seen, rows_before = Page(location, sessions), set(), reading.rows
+        while page.url not in seen:
+            seen.add(page.url)
+            yield page
+            if page.link is None:
+                page.check_total(reading.rows - rows_before)
+                return
+            page = page.followed_by(page.link)
     raise DataError(str(page), "its Link header leads back to a page that has been read")
 
 
@@ -127,6 +150,20 @@ def _total(headers: Mapping[str, str]) -> tuple[str, int] | None:
     return ("X-Total-Count", int(count)) if count.isdecimal() else None
 
 
-def _origin(url: str) -> tuple[object, ...]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+def _leaves(body: Mapping[str, object]) -> Iterator[tuple[tuple[str, ...], object]]:
+    for name, value in body.items():
+        inside = _leaves(value) if isinstance(value, Mapping) else [((), value)]
+        yield from (((name, *path), leaf) for path, leaf in inside)
+
+
+def _merged(body: Mapping[str, Any], changes: Mapping[str, object]) -> dict[str, Any]:
+    """At every depth, since GraphQL has its cursor beside the other variables."""
+    merged = dict(body)
+    for name, value in changes.items():
+        if isinstance(value, Mapping) and isinstance(body.get(name), dict):
+            merged[name] = _merged(body[name], value)
+        elif value in _UNSET:
+            merged.pop(name, None)
+        else:
+            merged[name] = value
+    return merged

@@ -19,6 +19,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from headrace.io.errors import excerpt
 from headrace.io.records import models
 from headrace.io.records.columns import listed
+from headrace.io.records.converters import Converted, Converters, convert
 from headrace.io.records.exact import JSON_NULL
 from headrace.io.records.origin import REJECT_COLUMNS, UNPARSED
 from headrace.io.records.render import field_names
@@ -71,6 +72,7 @@ def plain_type(hint: Any) -> tuple[Any, bool]:
     return models.moment_type(hint), get_origin(hint) is Literal and None in get_args(hint)
 
 
+@lru_cache(4096)
 def spelling(name: object) -> str:
     """A column's name without its case, spacing and joining marks."""
     return re.sub(r"[\s_-]+", "", str(name)).casefold()
@@ -85,6 +87,7 @@ class Schema:
         notation: Notation = JSON,
         *,
         from_text: bool = False,
+        converters: Converters | None = None,
         nested: dict[type, Schema] | None = None,
     ) -> None:
         if not is_record(into):
@@ -95,6 +98,7 @@ class Schema:
         self.into = into
         self.notation = notation
         self._from_text = from_text  # so there is no None, and an empty cell stands for it
+        self._converters = converters or {}
         self._match_keys = lru_cache(64)(partial(self.match, sparse=True))
         self.keys_among = lru_cache(8)(self._keys_among)
         self._nested = {} if nested is None else nested
@@ -106,7 +110,8 @@ class Schema:
         self._aliases = {k: name for k, name in aliases.items() if k not in self._spellings}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Schema, from_text=self._from_text), (self.into, self.notation)
+        make = partial(Schema, from_text=self._from_text, converters=self._converters)
+        return make, (self.into, self.notation)
 
     def _fields(self) -> list[Field]:
         try:
@@ -121,12 +126,17 @@ class Schema:
                 "define or import them at the top of its module"
             ) from None
         fields = []
+        converters = {spelling(name): each for name, each in self._converters.items()}
         for name, default in _defaults(self.into, hints, self._model).items():
             kind, optional = plain_type(hints.get(name, Any))
+            own = converters.pop(spelling(name), None)
             try:
-                fields.append(Field(name, kind, optional, default, self._parser(kind)))
+                parse = partial(convert, own) if own else self._parser(kind)
+                fields.append(Field(name, Converted if own else kind, optional, default, parse))
             except TypeError as error:
                 raise TypeError(f"{self.into.__name__}.{name}: {error}") from None
+        if unknown := [name for name in self._converters if spelling(name) in converters]:
+            raise TypeError(f"{self.into.__name__} has no field {listed(unknown)}, for converters=")
         return fields
 
     @cached_property
@@ -247,7 +257,7 @@ class Schema:
         if self._from_text and field.optional and cell == "":
             return None
         try:
-            return _shown(field.parse, cell)
+            return parsed(field.parse, cell)
         except ValueError as error:
             may_be_marker = self._from_text and (field.optional or field.default)
             marker = cell.strip() if may_be_marker and isinstance(cell, str) else None
@@ -282,7 +292,7 @@ class Schema:
             return untyped  # such as a URL, which the model reads itself
         raise TypeError(
             f"cannot read a value of type {getattr(kind, '__name__', kind)}; "
-            "read it as str, and convert it in a later step"
+            "read it as str, or give a file's reader converters="
         )
 
     def _schema_of(self, kind: type) -> Schema:
@@ -296,7 +306,7 @@ class Schema:
 
         def parse_item(item: object) -> object:
             try:
-                return None if item is None and optional else _shown(parse, item)
+                return None if item is None and optional else parsed(parse, item)
             except ValueError as error:
                 raise ValueError(f"has a bad item: {error}") from None
 
@@ -339,7 +349,7 @@ def _defaults(
     return defaults
 
 
-def _shown(parse: Parse, value: object) -> Any:
+def parsed(parse: Parse, value: object) -> Any:
     try:
         return parse(value)
     except ValueError as error:

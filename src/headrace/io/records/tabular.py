@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, NamedTuple
@@ -12,9 +12,11 @@ from headrace.extend import Block, Reading
 from headrace.io.errors import DataError, refuse
 from headrace.io.records import origin
 from headrace.io.records.build import Batch, records, records_from_dicts
-from headrace.io.records.schema import Problems, Schema
+from headrace.io.records.columns import listed
+from headrace.io.records.converters import Converters, convert
+from headrace.io.records.schema import Field, Problems, Schema, parsed, spelling
 from headrace.io.records.types import ColumnType, note_types
-from headrace.io.records.values import JSON, Notation, untyped
+from headrace.io.records.values import JSON, Notation, Parse, untyped
 from headrace.io.replacing import FileColumn, Headers
 
 
@@ -35,6 +37,8 @@ class Rows:
 
     schema: Schema | None = None
     file_column: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)  # by the spelling of the file's name
+    converters: Converters = field(default_factory=dict)  # likewise; a schema has its own
 
     def __post_init__(self) -> None:
         if self.file_column is None:
@@ -48,21 +52,37 @@ class Rows:
 
     @classmethod
     def of(
-        cls, into: type | None, file_column: str | None = None, text: Notation | None = None
+        cls,
+        into: type | None,
+        file_column: str | None = None,
+        text: Notation | None = None,
+        *,
+        rename: Mapping[str, str] | None = None,
+        converters: Converters | None = None,
     ) -> Rows:
         """For a reader's options. A format whose cells may be `text` says how that is written."""
-        return cls(
-            None if into is None else Schema(into, text or JSON, from_text=bool(text)), file_column
-        )
+        rename = {spelling(old): new for old, new in (rename or {}).items()}
+        if into is None:
+            return cls(
+                None, file_column, rename, {spelling(k): v for k, v in (converters or {}).items()}
+            )
+        schema = Schema(into, text or JSON, from_text=bool(text), converters=converters)
+        return cls(schema, file_column, rename)
+
+    def renamed(self, name: str) -> str:
+        return self.rename.get(spelling(name), name) if self.rename else name
+
+    def field_for(self, name: str) -> Field | None:
+        return self.schema.field_for(self.renamed(name)) if self.schema else None
 
     def header(self, given: bool | Sequence[str] | None) -> bool | Sequence[str] | None:
         """With `header=False`, a record's fields name the columns."""
         if given is False and self.schema:
-            return [field.name for field in self.schema.fields if field.name != self.file_column]
+            return [each.name for each in self.schema.fields if each.name != self.file_column]
         return given
 
     def needs(self, name: str) -> bool:
-        return self.schema is None or self.schema.knows_any([name])
+        return self.schema is None or self.schema.knows_any([self.renamed(name)])
 
     def knows_any(self, names: Sequence[str]) -> bool:
         return any(map(self.needs, names))
@@ -102,10 +122,14 @@ class Rows:
             if (first := next(batches, None)) is None:
                 return iter(())
             batches = chain([first], batches)
-        Headers.of(reading).begin(file, header)
+        names = list(map(self.renamed, header))
+        if clash := self._clash(header, names):
+            raise DataError(header_at or file, clash)
+        Headers.of(reading).begin(file, names)
+        converters = self._converters_for(names, header_at or file)
         if types:
-            note_types(reading, header, types)
-        names = list(header)
+            types = [ColumnType() if n in converters else each for n, each in enumerate(types)]
+            note_types(reading, names, types)
         needed = [n for n, name in enumerate(header) if self.needs(name)]
         if origin.UNPARSED in header and origin.holds_rejects(header):
             needed = sorted({*needed, position := names.index(origin.UNPARSED)})
@@ -113,22 +137,38 @@ class Rows:
         if self.schema and origin.holds_rejects(header):  # A dict still has its `_errors`.
             batches = _marking_unmended(batches, names)
         batches = _without_bad_cells(batches, needed, refuse_row)
+        if converters:
+            batches = _converted(batches, header, converters, refuse_row)
         if self.file_column is not None:
-            origin.refuse_overwriting(self.file_column, header, file)
-            if self.schema and not self.schema.knows_any(header):
-                match(self.schema, header)  # The file's name alone does not make a record.
+            origin.refuse_overwriting(self.file_column, names, file)
+            if self.schema and not self.schema.knows_any(names):
+                match(self.schema, names)  # The file's name alone does not make a record.
             names.append(self.file_column)
             reading.note(FileColumn(self.file_column))
             batches = ((lines, [*columns, [file] * len(lines)]) for lines, columns in batches)
         if self.schema is None:
-            known = (
-                [str] * len(names) if is_text else [*types, str][: len(names)] if types else None
-            )
+            known: Any = [*types, str][: len(names)] if types else None
+            if is_text:
+                known = [None if n in converters else str for n in range(len(names))]
             blocks = (Block(names, columns, known) for _, columns in batches)
             # With no rows, an empty block still tells a sink the columns.
             return chain([Block(names, [()] * len(names), known)] if types else (), blocks)
         positions = match(self.schema, names)
-        return records(self.schema, names, positions, batches, refuse_row, is_text=is_text)
+        shown = [*header, *names[len(header) :]]  # A problem names a column as the file does.
+        return records(self.schema, shown, positions, batches, refuse_row, is_text=is_text)
+
+    def _clash(self, old: Iterable[str], new: Sequence[str]) -> str | None:
+        twice = [name for name in self.rename.values() if new.count(name) > 1]
+        both = [name for name in old if twice and self.renamed(name) == twice[0]]
+        return f"with rename=, {listed(both)} would all be {twice[0]!r}" if twice else None
+
+    def _converters_for(self, names: Sequence[str], place: str) -> dict[int, Parse]:
+        """By the positions of their columns."""
+        wanted, given = self.converters, list(map(spelling, names))
+        if missing := [name for name in wanted if name not in given]:
+            problem = f"converters= names {listed(missing)}, which is not among {listed(names)}"
+            raise DataError(place, problem)
+        return {n: partial(convert, wanted[name]) for n, name in enumerate(given) if name in wanted}
 
     def of_objects(
         self,
@@ -139,15 +179,77 @@ class Rows:
     ) -> Iterator[Any]:
         """The rows for JSON's objects. `at` gives the place of each, by its position among them."""
 
-        def refuse_row(n: int, problems: Sequence[str]) -> None:
-            refuse(reading, untyped(objects[n]), at(n), *problems)
+        def refuse_row(start: int, n: int, problems: Sequence[str]) -> None:
+            refuse(reading, untyped(objects[start + n]), at(start + n), *problems)
 
-        rows = objects
+        if not (self.rename or self.converters):
+            return self._made(objects, file, reading, partial(refuse_row, 0))
+
+        def in_runs() -> Iterator[Any]:
+            rows, start = list[dict[str, Any]](), 0
+            for row in objects:
+                try:
+                    rows.append(self._adapted(row))
+                except Problems as error:
+                    yield from self._made(rows, file, reading, partial(refuse_row, start))
+                    refuse_row(start, len(rows), error.args)
+                    rows, start = [], start + len(rows) + 1
+            yield from self._made(rows, file, reading, partial(refuse_row, start))
+
+        return in_runs()
+
+    def _adapted(self, row: dict[str, Any]) -> dict[str, Any]:
+        names, cells = list(map(self.renamed, row)), list(row.values())
+        for n, key in enumerate(row) if self.converters else ():
+            if converter := self.converters.get(spelling(names[n])):
+                cells[n] = _cell(key, partial(convert, converter), cells[n])
+        if problems := [cell.problem for cell in cells if type(cell) is BadCell]:
+            raise Problems(*problems)
+        if len(new := dict(zip(names, cells, strict=True))) < len(row):
+            raise Problems(self._clash(row, names))
+        return new
+
+    def _made(
+        self,
+        rows: Sequence[dict[str, Any]],
+        file: str,
+        reading: Reading,
+        refuse_row: Callable[[int, Sequence[str]], None],
+    ) -> Iterator[Any]:
         if (column := self.file_column) is not None:
-            origin.refuse_overwriting(column, set().union(*objects), file)
-            rows = [{**row, column: file} for row in objects]
+            origin.refuse_overwriting(column, set().union(*rows), file)
+            rows = [{**row, column: file} for row in rows]
             reading.note(FileColumn(column))
-        return records_from_dicts(self.schema, rows, refuse_row) if self.schema else iter(rows)
+        return (
+            records_from_dicts(self.schema, rows, refuse_row)
+            if self.schema and rows
+            else iter(rows)
+        )
+
+
+def _cell(name: str, parse: Parse, cell: object) -> object:
+    try:
+        return None if cell is None else parsed(parse, cell)
+    except ValueError as error:
+        return BadCell(cell, f"column {name!r}: {error}")
+
+
+def _converted(
+    batches: Iterable[Batch],
+    header: Sequence[str],
+    converters: Mapping[int, Parse],
+    refuse_row: Callable[[int, Sequence[Any], Sequence[str]], None],
+) -> Iterator[Batch]:
+    """The new columns wait behind the file's own, which are what a rejects sink gets."""
+    places = {n: len(header) + turn for turn, n in enumerate(converters)}
+    for lines, columns in batches:
+        new = (
+            ColumnWithErrors(map(partial(_cell, header[n], parse), columns[n]))
+            for n, parse in converters.items()
+        )
+        both = lines, [*columns, *new]
+        for numbers, good in _without_bad_cells([both], list(places.values()), refuse_row):
+            yield numbers, [good[places.get(n, n)] for n in range(len(header))]
 
 
 def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch]:

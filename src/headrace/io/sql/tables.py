@@ -65,6 +65,7 @@ class Reference(NamedTuple):
     child: TableId
     columns: list[str]
     parent: TableId
+    parent_columns: list[str]
 
 
 @dataclass(frozen=True)

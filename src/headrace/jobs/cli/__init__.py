@@ -1,17 +1,23 @@
 """The `headrace` command. It imports an extra only when a job needs it."""
 
-import signal
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from io import TextIOWrapper
 
+from headrace.io import is_transient
 from headrace.jobs.cli import commands
 from headrace.jobs.cli.arguments import parse
+from headrace.jobs.cli.signals import Terminated, TimedOut, terminating_cleanly
 from headrace.jobs.errors import JobError, PartitionsFailed, describe, notes_of
 
 __all__ = ["main"]
+
+_TRY_LATER = 75  # EX_TEMPFAIL
+_STOPS: dict[type, tuple[str, int]] = {
+    Terminated: ("terminated", 143),
+    TimedOut: ("stopped by --timeout", _TRY_LATER),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,10 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # As for stderr. A name that the terminal cannot show must not fail a finished job.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _terminating_cleanly():
+        with terminating_cleanly(getattr(arguments, "timeout", None)):
             getattr(commands, arguments.command)(arguments)
-    except (KeyboardInterrupt, _Terminated) as error:
-        word, status = ("terminated", 143) if type(error) is _Terminated else ("interrupted", 130)
+    except (KeyboardInterrupt, Terminated) as error:
+        word, status = _STOPS.get(type(error), ("interrupted", 130))
         print("\n  ".join([f"headrace: {word}", *notes_of(error)]), file=sys.stderr)
         return status
     except (Exception, SystemExit) as error:  # a step's sys.exit(0) is no finished run
@@ -39,23 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, PartitionsFailed) and any(each.written for each in error.partitions):
             advice = "Run again with --skip-existing to do only the rest."
             print(f"The others are published. {advice}", file=sys.stderr)
-        return 2 if isinstance(error, JobError | ModuleNotFoundError) else 1
+        if isinstance(error, JobError | ModuleNotFoundError):
+            return 2
+        return _TRY_LATER if is_transient(error) else 1
     return 0
-
-
-class _Terminated(SystemExit):
-    pass
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise _Terminated(128 + number)
-
-
-@contextmanager
-def _terminating_cleanly() -> Iterator[None]:
-    """By default SIGTERM, which schedulers send, would leave staged files and workers behind."""
-    previous = signal.signal(signal.SIGTERM, _terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -1,5 +1,6 @@
 """The command's options and its help."""
 
+import re
 from argparse import (
     SUPPRESS,
     ArgumentParser,
@@ -23,7 +24,8 @@ examples:
   headrace check jobs.yml                     find mistakes, and read no data
   headrace graph job.ingest --config prod.conf --format dot
 
-exit status: 0 done, 1 the run failed, 2 a bad job or bad usage, 130 interrupted
+exit status: 0 done, 1 the run failed, 2 a bad job or bad usage,
+75 the run failed and may succeed later, 130 interrupted
 """
 
 
@@ -96,6 +98,13 @@ def _add_running(parser: ArgumentParser) -> None:
     add(
         "--progress", action=BooleanOptionalAction, help="show live counts (default: in a terminal)"
     )
+    add("--timeout", metavar="SECONDS", type=_seconds, help="stop the run after this long")
+    add(
+        "--log-level",
+        type=str.upper,
+        choices=["DEBUG", "INFO", "WARNING", "ERROR"],
+        help="show log lines from this level up, with their times",
+    )
     partitions = parser.add_argument_group("for a mapping job with a glob")
     add = partitions.add_mutually_exclusive_group().add_argument
     add("--workers", metavar="N", type=_count, help="map the files on N processes")
@@ -129,6 +138,12 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?", text) or not float(text):
+        raise ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+    return float(text)
 
 
 def _version() -> str:

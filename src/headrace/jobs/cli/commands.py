@@ -9,13 +9,15 @@ from typing import Any
 
 from headrace import Failure
 from headrace.jobs.assembly import AnyNode
-from headrace.jobs.cli import pools, report, targets
+from headrace.jobs.cli import log, pools, report, targets
 from headrace.jobs.errors import JobError, PartitionsFailed
 from headrace.jobs.imports import require_extra
 from headrace.progress import Progress
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.log_level:
+        log.show_from(arguments.log_level)
     options: dict[str, Any] = {"skip_existing": arguments.skip_existing}
     workers = 1 if arguments.dask else arguments.workers
     # Loaded before any pool is started, so that a mistake in the job is found first.
@@ -33,8 +35,9 @@ def _run(pipeline: AnyNode, arguments: Namespace) -> None:
         pipeline = pipeline.observed(Progress())
     if arguments.trace:
         _write_trace(arguments.trace, "")  # fail now, not after the outputs are published
-    trace = pipeline.trace()
+    narrator, trace = log.Narrator(has_a_log=bool(arguments.log_level)), None
     try:
+        trace = pipeline.observed(narrator).trace()
         if isinstance(trace.result, Failure):
             raise trace.result.error
         report.results(trace.result.value, is_job=not targets.is_python(arguments.job))
@@ -44,8 +47,11 @@ def _run(pipeline: AnyNode, arguments: Namespace) -> None:
         report.results(tuple(finished) or None, is_job=True)
         report.summary([], finished)
         raise
+    except BaseException:
+        report.so_far(narrator.first)
+        raise
     finally:
-        if arguments.trace:
+        if arguments.trace and trace:
             _write_trace(arguments.trace, trace.to_json() + "\n")
 
 

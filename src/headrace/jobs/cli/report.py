@@ -45,6 +45,21 @@ def summary(steps: Sequence[Step], value: Any) -> None:
         print(line, file=sys.stderr)
 
 
+def so_far(top: Step | None) -> None:
+    """For a run that has failed. Its error says what was published."""
+    steps = [top] if top else []
+    for step in steps:
+        steps += step.children
+    for step in (sources := _outermost(steps, "source")):
+        if step.rows_out and step.name != "list_files":  # A job over many files counts those.
+            print(f"so far: read {_count(step.rows_out)} from {_where(step)}", file=sys.stderr)
+    counts = [count for step in steps if (count := step.rows_out or step.rows_in)]
+    if counts and not sources:
+        print(f"so far: read {_count(counts[0])}", file=sys.stderr)
+    if rejected := sum(step.rejected for step in steps):
+        print(f"so far: rejected {_count(rejected)}", file=sys.stderr)
+
+
 def _of_steps(steps: Sequence[Step], parts: Sequence[Any]) -> Iterator[str]:
     ran = [step for step in steps if step.status in ("ok", "stopped")]
     sources = _outermost(ran, "source")

@@ -59,7 +59,7 @@ def _plan(pattern: str, template: str, remote: bool, reading: Reading) -> list[P
 
 def _name(file: str) -> str:
     """`2031-04.tsv.gz` is named `2031-04`."""
-    return PurePath(re.sub(r"\.(gz|zip)$", "", file, flags=re.IGNORECASE)).stem
+    return PurePath(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", file, flags=re.IGNORECASE)).stem
 
 
 def _absolute(location: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ from headrace.io.errors import DataError, translated
 from headrace.io.formats.arrow.folders import partitioned_files
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Location, Sources, Where, locate
+from headrace.io.option_types import checks_options
 from headrace.io.output import (
     LateDraft,
     Written,
@@ -32,6 +33,7 @@ from headrace.io.output import (
     file_sink,
 )
 from headrace.io.records.columns import Columns, column_names
+from headrace.io.records.converters import Converters
 from headrace.io.records.tabular import Rows
 from headrace.io.records.types import ColumnType
 from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
@@ -55,10 +57,13 @@ def read_parquet(
 def read_parquet(
     location: Sources, into: type[T], **options: Unpack[_Options]
 ) -> Extract[object, Iterator[T]]: ...
+@checks_options
 def read_parquet(
     location: Sources,
     into: type | None = None,
     *,
+    rename: Mapping[str, str] | None = None,
+    converters: Converters | None = None,
     file_column: str | None = None,
     members: str | None = None,
     password: str | None = None,
@@ -77,7 +82,10 @@ def read_parquet(
     If the location is a zip, `members` picks files from it and `password` opens it.
     """
     require("pyarrow", "parquet")
-    found, rows = locate(location), Rows.of(into, file_column)
+    found, rows = (
+        locate(location, allow_empty=allow_empty),
+        Rows.of(into, file_column, rename=rename, converters=converters),
+    )
     return source(
         partial(_read, BinaryInput(found, Members(members, (".parquet",)), password), rows),
         name="read_parquet",
@@ -88,6 +96,7 @@ def read_parquet(
     )
 
 
+@checks_options
 def write_parquet(
     location: Where,
     columns: Columns | None = None,

@@ -116,7 +116,7 @@ def _cells(name: str, convert: Convert, column: Any) -> list[Any]:
 
 
 def _converter(rows: Rows, name: str) -> Convert:
-    field = rows.schema and rows.schema.field_for(name)
+    field = rows.field_for(name)
     hints = (field.kind, *get_args(field.kind)) if field else ()
     convert = _for_decimals if any(_has_decimals(declared(hint)) for hint in hints) else _values
     return partial(_marked, convert) if field else convert

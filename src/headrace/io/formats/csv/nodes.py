@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
@@ -24,8 +24,10 @@ from headrace.io.formats.layout import (
 )
 from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
+from headrace.io.option_types import checks_options
 from headrace.io.output import TextOutput, Written
 from headrace.io.records.columns import Columns, column_names, fixed_columns
+from headrace.io.records.converters import Converters
 from headrace.io.records.origin import holds_rejects
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
@@ -60,6 +62,7 @@ def read_csv(
     date_format: str | Sequence[str] | None = ...,
     **options: Unpack[_Options],
 ) -> Extract[object, Iterator[T]]: ...
+@checks_options
 def read_csv(
     location: Sources,
     into: type | None = None,
@@ -75,6 +78,8 @@ def read_csv(
     decimal: str = ".",
     thousands: str | None = None,
     date_format: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    converters: Converters | None = None,
     file_column: str | None = None,
     members: str | None = None,
     encoding: str = "utf-8",
@@ -102,9 +107,15 @@ def read_csv(
     names it.
     """
     chosen = Members(members, CSV_SUFFIXES)
-    origin = TextInput(locate(location), encoding, password, max_line, chosen)
+    origin = TextInput(
+        locate(location, allow_empty=allow_empty), encoding, password, max_line, chosen
+    )
     rows = Rows.of(
-        into, file_column, Notation.of_options(into, decimal, thousands, date_format, missing)
+        into,
+        file_column,
+        Notation.of_options(into, decimal, thousands, date_format, missing),
+        rename=rename,
+        converters=converters,
     )
     if delimiter is not None:
         check_delimiter(delimiter)
@@ -129,6 +140,7 @@ def read_csv(
     )
 
 
+@checks_options
 def write_csv(
     location: Where,
     columns: Columns | None = None,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, overload
 
 from headrace import Extract, Load
 from headrace.extend import Block, Reading, RejectsSink, Writing, require, source
@@ -18,8 +18,10 @@ from headrace.io.formats.excel.cells import Cell, as_cell
 from headrace.io.formats.layout import Layout
 from headrace.io.formats.options import TableOptions
 from headrace.io.locations import Sources, Where, locate
+from headrace.io.option_types import checks_options
 from headrace.io.output import Written, check_takes_bytes, file_sink
 from headrace.io.records.columns import Columns, column_names, fixed_columns, listed
+from headrace.io.records.converters import Converters
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import Notation
 from headrace.io.unpack import Members
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from headrace.io.formats.excel.writing import SheetOutput
 
 T = TypeVar("T")
+_Sheets: TypeAlias = str | int | Sequence[str | int]
 
 MAX_SIZE = 2**30
 # Sheets stand in the order in which their sinks were made, not that in which threads finish.
@@ -35,7 +38,7 @@ _ORDER = itertools.count()
 
 
 class _Options(TableOptions, total=False, closed=True):
-    sheet: str | int | None
+    sheet: _Sheets | None
     fill_merged: bool
     max_size: int
 
@@ -54,11 +57,12 @@ def read_excel(
     date_format: str | Sequence[str] | None = ...,
     **options: Unpack[_Options],
 ) -> Extract[object, Iterator[T]]: ...
+@checks_options
 def read_excel(
     location: Sources,
     into: type | None = None,
     *,
-    sheet: str | int | None = None,
+    sheet: _Sheets | None = None,
     skip_rows: int = 0,
     header: bool | Sequence[str] | None = None,
     unique_names: bool = False,
@@ -67,6 +71,8 @@ def read_excel(
     decimal: str = ".",
     thousands: str | None = None,
     date_format: str | Sequence[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    converters: Converters | None = None,
     file_column: str | None = None,
     members: str | None = None,
     password: str | None = None,
@@ -81,7 +87,8 @@ def read_excel(
     >>> (read_excel("stock.xlsx") >> list).run()
     [{'item': 'Tea', 'on_hand': 12}]
 
-    If the workbook has several sheets, say which: `sheet` is a name, or a position from 0.
+    If the workbook has several sheets, say which: `sheet` is a name, a position from 0, or a list
+    of them, which are read in turn.
 
     A cell with no sure value makes its row a bad one: an error such as `#DIV/0!`, a formula that
     was never calculated, or a cell that another is merged over. If a merged value holds for each
@@ -91,12 +98,18 @@ def read_excel(
     """
     _require_excel()
     notation = Notation.of_options(into, decimal, thousands, date_format, missing)
-    rows = Rows.of(into, file_column, notation)
+    rows = Rows.of(into, file_column, notation, rename=rename, converters=converters)
     header = rows.header(header)
     layout = Layout(skip_rows=skip_rows, header=header, unique_names=unique_names, missing=missing)
-    origin = BinaryInput(locate(location), Members(members, (".xlsx", ".xlsm")), password, max_size)
+    origin = BinaryInput(
+        locate(location, allow_empty=allow_empty),
+        Members(members, (".xlsx", ".xlsm")),
+        password,
+        max_size,
+    )
+    sheets = [sheet] if isinstance(sheet, str | int | None) else list(sheet)
     return source(
-        partial(_read, origin, sheet, layout, rows, fill_merged, max_size, allow_empty),
+        partial(_read, origin, sheets, layout, rows, fill_merged, max_size, allow_empty),
         name="read_excel",
         place=str(origin.location) + (f", sheet {sheet}" if sheet is not None else ""),
         rejects=rejects,
@@ -105,6 +118,7 @@ def read_excel(
     )
 
 
+@checks_options
 def write_excel(
     location: Where,
     columns: Columns | None = None,
@@ -152,7 +166,7 @@ def _require_excel() -> None:
 
 def _read(
     origin: BinaryInput,
-    sheet: str | int | None,
+    sheets: Sequence[str | int | None],
     layout: Layout,
     rows: Rows,
     fill_merged: bool,
@@ -166,10 +180,10 @@ def _read(
     with origin.open(reading) as files:
         for place, content in files:
             book = Workbook(content, place, max_size)
-            name = _chosen(list(book.sheets), sheet, place)
-            numbered = partial(book.rows, name, fill_merged=fill_merged)
-            table = Sheet(place, name, rows, reading, layout, numbered, book.totals(name))
-            yield from table.read(allow_empty=allow_empty)
+            for name in dict.fromkeys(_chosen(list(book.sheets), each, place) for each in sheets):
+                numbered = partial(book.rows, name, fill_merged=fill_merged)
+                table = Sheet(place, name, rows, reading, layout, numbered, book.totals(name))
+                yield from table.read(allow_empty=allow_empty)
 
 
 def _chosen(names: list[str], sheet: str | int | None, place: str) -> str:

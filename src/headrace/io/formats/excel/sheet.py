@@ -181,7 +181,7 @@ class Sheet:
     def _column(self, name: str, cells: list[Any]) -> list[Any]:
         if missing := self.layout.missing:
             cells = [None if _marker(cell) in missing else cell for cell in cells]
-        field = self.rows.schema and self.rows.schema.field_for(name)
+        field = self.rows.field_for(name)
         if not field or field.kind is not str or set(map(type, cells)) == {str}:
             return cells
         # Excel makes a number of 1042 as it is typed, also where it is an article's code.

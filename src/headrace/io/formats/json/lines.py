@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from secrets import token_hex
 from typing import Any, NoReturn, TypeVar, Unpack, overload
@@ -17,7 +17,9 @@ from headrace.io.formats.json.rendering import json_renderer
 from headrace.io.formats.numbered_lines import NumberedLines
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Sources, Where, locate
+from headrace.io.option_types import checks_options
 from headrace.io.output import TextOutput, Written
+from headrace.io.records.converters import Converters
 from headrace.io.records.tabular import Rows
 from headrace.io.records.values import JsonNumber, json_float, untyped
 from headrace.io.replacing import json_columns
@@ -43,6 +45,7 @@ def read_jsonl(
 def read_jsonl(
     location: Sources, into: type[T], **options: Unpack[_Options]
 ) -> Extract[object, Iterator[T]]: ...
+@checks_options
 def read_jsonl(
     location: Sources,
     into: type | None = None,
@@ -50,6 +53,8 @@ def read_jsonl(
     encoding: str = "utf-8",
     password: str | None = None,
     members: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    converters: Converters | None = None,
     file_column: str | None = None,
     max_line: int = MAX_LINE,
     allow_empty: bool = False,
@@ -65,9 +70,16 @@ def read_jsonl(
     In a dict, a fraction is a `float` unless that would lose digits; then it is a `Decimal`.
     """
     chosen = Members(members, JSONL_SUFFIXES)
-    origin = TextInput(locate(location), encoding, password, max_line, chosen, block_scale=2)
+    origin = TextInput(
+        locate(location, allow_empty=allow_empty),
+        encoding,
+        password,
+        max_line,
+        chosen,
+        block_scale=2,
+    )
     return source(
-        partial(_read, origin, Rows.of(into, file_column)),
+        partial(_read, origin, Rows.of(into, file_column, rename=rename, converters=converters)),
         name="read_jsonl",
         place=str(origin.location),
         rejects=rejects,

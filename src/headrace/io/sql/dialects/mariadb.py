@@ -155,15 +155,18 @@ class MariaDB(Dialect):
 
     def references(self) -> list[Reference]:
         keys: dict[object, Reference] = {}
-        for name, column, *tables in self.run(
-            "SELECT constraint_name, column_name, table_schema, table_name, "
+        for name, column, to, *tables in self.run(
+            "SELECT constraint_name, column_name, referenced_column_name, "
+            "table_schema, table_name, "
             "referenced_table_schema, referenced_table_name "
             "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
             # The server opens each table that it looks at, so its own are left out.
             "AND table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"
         ):
             child, parent = (tables[0], tables[1]), (tables[2], tables[3])
-            keys.setdefault((child, name), Reference(child, [], parent)).columns.append(column)
+            key = keys.setdefault((child, name), Reference(child, [], parent, []))
+            key.columns.append(column)
+            key.parent_columns.append(to)
         return list(keys.values())
 
     def lock_name(self, number: int) -> None:

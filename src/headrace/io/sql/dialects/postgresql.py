@@ -105,7 +105,10 @@ SELECT place - 1 FROM (
 """
 _REFERENCES = """
 SELECT cn.nspname, c.relname, pn.nspname, p.relname, condeferred AND confdeltype = 'a',
-    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey))
+    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey)
+        ORDER BY array_position(conkey, attnum)),
+    ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid
+        AND attnum = ANY(confkey) ORDER BY array_position(confkey, attnum))
 FROM pg_constraint
 JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace
 JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace
@@ -207,8 +210,8 @@ class PostgreSQL(Dialect):
 
     def references(self) -> list[Reference]:
         found = [
-            (Reference((a, b), columns, (c, d)), is_deferred)
-            for a, b, c, d, is_deferred, columns in self.run(_REFERENCES)
+            (Reference((a, b), columns, (c, d), to), is_deferred)
+            for a, b, c, d, is_deferred, columns, to in self.run(_REFERENCES)
         ]
         self._deferred = [reference for reference, is_deferred in found if is_deferred]
         return [reference for reference, _ in found]

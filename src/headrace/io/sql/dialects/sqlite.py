@@ -75,12 +75,14 @@ class SQLite(Dialect):
 
     def references(self) -> list[Reference]:
         keys: dict[object, Reference] = {}
-        for child, number, parent, column in self.run(
-            'SELECT t.name, k.id, k."table", k."from" '
+        for child, number, parent, column, to in self.run(
+            'SELECT t.name, k.id, k."table", k."from", coalesce(k."to", '
+            '(SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)) '
             "FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'"
         ):
-            key = keys.setdefault((child, number), Reference(_id(child), [], _id(parent)))
+            key = keys.setdefault((child, number), Reference(_id(child), [], _id(parent), []))
             key.columns.append(column)
+            key.parent_columns.append(to)
         return list(keys.values())
 
     def lock_name(self, number: int) -> None:

@@ -36,7 +36,7 @@ class TimeKeys:
 
     def stored(self, key: Sequence[Any]) -> Sequence[Any]:
         """The key as the table spells it."""
-        options = [_spellings(each) if n in self._times else [each] for n, each in enumerate(key)]
+        options = [spellings(each) if n in self._times else [each] for n, each in enumerate(key)]
         where = " AND ".join(
             f"{name} IN ({', '.join('?' * len(each))})"
             for name, each in zip(self._names, options, strict=True)
@@ -46,7 +46,7 @@ class TimeKeys:
         return key if not found or tuple(key) in found else tuple(found[0])
 
 
-def _spellings(value: Any) -> list[Any]:
+def spellings(value: Any) -> list[Any]:
     try:
         full = datetime.fromisoformat(value).isoformat(" ", "microseconds")
     except (TypeError, ValueError):

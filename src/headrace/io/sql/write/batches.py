@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 
 from headrace.io.records.columns import UnparsedColumn
 from headrace.io.records.plain import PLAIN, plain
+from headrace.io.sql.tables import Column, matching
 from headrace.io.sql.write.new_columns import kinds_of
 
 CUT = "\x1f"
+DELETE = "(to delete)"  # The last column of rows that hold only the key of a row to delete.
 
 # The types that their text gives back whole, and which pickle slowly.
 _PARSERS: dict[type, Callable[[str], Any]] = {
@@ -140,6 +142,21 @@ class RowBatch(NamedTuple):
         """Its first row, as a rejects sink gets it."""
         cells = [column.values[0] for column in self.columns]
         return cells[0] if self.problem else dict(zip(self.names, cells, strict=True))
+
+    @property
+    def deletes(self) -> bool:
+        return DELETE in self.names[-1:]
+
+    def padded(self, columns: Sequence[Column]) -> RowBatch:
+        """With each of these columns in their order, and NULL in those that it lacks."""
+        known = matching(self.names, columns)
+        if self.problem or self.deletes or len(set(known.values())) < len(known):
+            return self
+        given = dict(zip(self.names, self.columns, strict=True))
+        nulls = StoredColumn([None] * self.rows, set())
+        cells = {each.name: nulls for each in columns}
+        cells |= {known[name].name if name in known else name: given[name] for name in given}
+        return self._replace(names=tuple(cells), columns=list(cells.values()))
 
     def halves(self) -> tuple[RowBatch, RowBatch]:
         return self.part(0, self.rows // 2), self.part(self.rows // 2, self.rows)

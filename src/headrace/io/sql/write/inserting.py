@@ -63,14 +63,16 @@ class Inserter:
         check_cancelled()
         if batch.problem is not None:
             return self._refuse(batch, Refusal(batch.problem))
-        spelled = {self._quoted[name]: name for name in batch.names}
+        spelled = {self._quoted.get(name): name for name in batch.names}
         self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
         if (refusal := self._attempt(batch, self._row_by_row)) is None:
             if self._writing:
                 self._writing.accept(batch.rows)
             return batch.rows
         if batch.rows > 1:
-            written = self._write_around_bad_rows(batch, self._writing) if self._writing else None
+            written = None
+            if self._writing and not batch.deletes:
+                written = self._write_around_bad_rows(batch, self._writing)
             return sum(map(self.write, batch.halves())) if written is None else written
         # An INSERT that updates is only a shortcut: it fails where the row would be no good as a
         # new one, and on MariaDB it does not say which index was in the way.
@@ -81,6 +83,12 @@ class Inserter:
         if self._writing:
             self._writing.accept()
         return 1
+
+    def write_quietly(self, batch: RowBatch) -> int:
+        """As `write`, for rows whose rejects have been reported already."""
+        if batch.problem is None and self._attempt(batch, self._row_by_row) is None:
+            return batch.rows
+        return sum(map(self.write_quietly, batch.halves())) if batch.rows > 1 else 0
 
     def _write_around_bad_rows(self, batch: RowBatch, writing: Writing) -> int | None:
         """Take out the rows that are sure to be refused. None if the rest is refused too."""
@@ -137,7 +145,7 @@ class Inserter:
         return 0
 
     def _advice(self, row: RowBatch) -> str:
-        if self._evolves or row.problem:
+        if self._evolves or row.problem or row.deletes:
             return ""
         cells = zip(row.names, row.columns, strict=True)
         narrow = [
@@ -149,6 +157,8 @@ class Inserter:
 
     def _attempt(self, batch: RowBatch, row_by_row: bool) -> Refusal | None:
         dialect, self._highest = self._dialect, []
+        if deletes := batch.deletes:
+            batch = batch._replace(names=batch.names[:-1], columns=batch.columns[:-1])
         try:
             cells, rules = self._fit(batch)
         except Refusal as error:
@@ -161,7 +171,7 @@ class Inserter:
         try:
             for name, each in zip(batch.names, rules, strict=True):
                 ask_about_doubts(dialect, each, name)
-            self._store(batch, cells, row_by_row)
+            self._remove(cells) if deletes else self._store(batch, cells, row_by_row)
         except Refusal as error:
             if why := dialect.undo_batch():
                 last = batch.first + batch.rows - 1
@@ -217,6 +227,17 @@ class Inserter:
             if missing := [column.name for column in left_out if column.lets_null_by]:
                 raise Refusal(*(f"column {name!r}: the value is missing" for name in missing))
             self._insert(names, [[value] for value in row], or_update=False)
+
+    def _remove(self, keys: list[Collection[Any]]) -> None:
+        dialect, times = (
+            self._dialect,
+            self._times if self._times and self._times.vary(keys) else None,
+        )
+        where = " AND ".join(f"{self._quoted[name]} = {dialect.mark}" for name in self._key)
+        statement = f"DELETE FROM {dialect.quote(*self._table.id)} WHERE {where}"
+        with self._refusing(self._key, keys):
+            rows = zip(*keys, strict=True)
+            dialect.run(statement, [tuple(times.stored(key)) if times else key for key in rows])
 
     def _insert(
         self, names: Sequence[str], cells: Sequence[Collection[Any]], *, or_update: bool

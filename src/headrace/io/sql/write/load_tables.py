@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from headrace.extend import SharedTargetError, Writing
@@ -15,8 +15,10 @@ from headrace.io.records.schema import spelling
 from headrace.io.replacing import refuse_emptying
 from headrace.io.sql.database import Database, quote, split_table
 from headrace.io.sql.dialects import DIALECTS
-from headrace.io.sql.dialects.base import Refusal
+from headrace.io.sql.dialects.base import Dialect, Refusal
 from headrace.io.sql.tables import Column, SqlTable, TableId, matching
+from headrace.io.sql.write import slices
+from headrace.io.sql.write.clearing import clear, clear_slices
 from headrace.io.sql.write.evolving import Changes, await_values, evolve, take_back
 from headrace.io.sql.write.inserting import Inserter
 from headrace.io.sql.write.pending_rows import PendingRows
@@ -32,6 +34,14 @@ class Target:
     mode: Mode
     key: tuple[str, ...]
     evolves: bool
+    by: tuple[str, ...] = ()
+    where: str | None = None
+    params: Mapping[str, object] = field(default_factory=dict)
+    nulls_absent: bool = False
+
+    @property
+    def is_emptied(self) -> bool:
+        return self.mode == "replace" and not (self.by or self.where)
 
     def __str__(self) -> str:
         return f"{self.database}, table {self.table}"
@@ -105,17 +115,24 @@ def fill_tables(transaction: Transaction, fillings: Sequence[Filling]) -> None:
         ordered = _parents_first(transaction, list(tables.values()))
         check = transaction.dialect.deferred_check(ordered)
     replaced = [table for table in ordered if transaction.modes[table.id] == "replace"]
-    had_rows = set()
+    emptied = [table for table in replaced if groups[table.id][0].target.is_emptied]
+    had_rows, parts = set(), dict[TableId, slices.Replacement]()
     for table in reversed(replaced):
-        with groups[table.id][0].target.errors():
-            if _clear(transaction, table, replaced):
+        (filling,) = groups[table.id]
+        with filling.target.errors():
+            if table in emptied:
+                is_changed = clear(transaction, table, emptied)
+            else:
+                parts[table.id] = _replacement(transaction.dialect, table, filling)
+                is_changed = clear_slices(transaction, table, parts[table.id].slices)
+            if is_changed:
                 had_rows.add(table.id)
     for table in ordered:
         for filling in groups[table.id]:
             # Another sink may need the changes that this one has made.
             made = changes.get(table.id) if len(groups[table.id]) == 1 else None
             with filling.target.errors():
-                _fill(transaction, filling, table, made)
+                _fill(transaction, filling, table, made, parts.get(table.id))
             if table.id in had_rows and not filling.written.rows:  # All were rejected.
                 refuse_emptying(filling.target, lambda: True)
     _check_deferred(check, [group[0].target for group in groups.values()])
@@ -127,8 +144,11 @@ def _open(
     """Find, create or evolve the table. None if there is nothing to create it from."""
     target, wanted = filling.target, filling.pending.columns()
     given = set(map(spelling, wanted))
-    if wanted and (missing := [name for name in target.key if spelling(name) not in given]):
-        raise DataError(str(target), f"the rows have no {listed(missing)}, which key= names")
+    for option, names in (("key", target.key), ("by", target.by)):
+        if wanted and (missing := [name for name in names if spelling(name) not in given]):
+            raise DataError(
+                str(target), f"the rows have no {listed(missing)}, which {option}= names"
+            )
     with target.errors():
         is_exclusive = (
             target.mode == "replace" or target.evolves or not transaction.table(target.table)
@@ -157,7 +177,7 @@ def _parents_first(transaction: Transaction, tables: list[SqlTable]) -> list[Sql
     if len(tables) == 1:
         return tables
     parents: dict[TableId, set[TableId]] = {}
-    for child, _, parent in transaction.references:
+    for child, _, parent, _ in transaction.references:
         parents.setdefault(child, set()).add(parent)
     waiting = {table.id: table for table in tables}
     ordered = []
@@ -172,42 +192,33 @@ def _parents_first(transaction: Transaction, tables: list[SqlTable]) -> list[Sql
     return ordered
 
 
-def _clear(transaction: Transaction, table: SqlTable, replaced: list[SqlTable]) -> bool:
-    """Delete the table's rows, unless that would delete, change or orphan those of another.
-
-    Gives whether it had any.
-    """
-    dialect, quote = transaction.dialect, transaction.dialect.quote
-    emptied = {store for each in replaced for store in each.stores}
-    references = [each for each in transaction.references if each.parent in table.stores]
-    others = [r for r in references if r.child not in emptied and not dialect.may_dangle(r)]
-    if others:
-        dialect.lock_rows(table)
-    with dialect.seeing_all_rows(table, references):
-        harmed = set()
-        for child, columns, _ in others:
-            refers = " AND ".join(f"{quote(column)} IS NOT NULL" for column in columns)
-            if dialect.run(f"SELECT 1 FROM {quote(*child)} WHERE {refers} LIMIT 1").first():
-                harmed.add(child[1])
-        if harmed:
-            raise Refusal(
-                f"mode='replace' would delete rows that {listed(sorted(harmed))} refers to; use "
-                "mode='upsert', or replace those tables too, in one fork or atomic()"
-            )
-        is_own_parent = any(each.child in table.stores for each in references)
-        return dialect.clear(table, refers_to_itself=is_own_parent) > 0
+def _replacement(dialect: Dialect, table: SqlTable, filling: Filling) -> slices.Replacement:
+    target = filling.target
+    if target.where:
+        stated = slices.stated(dialect, target.where, target.params)
+        return slices.Replacement(dialect, table, [stated])
+    by = list(_match(target.by, table.columns, target).values())
+    groups = slices.of_groups(dialect, by, filling.pending.batches())
+    return slices.Replacement(dialect, table, groups, by if filling.writing else ())
 
 
 def _fill(
-    transaction: Transaction, filling: Filling, table: SqlTable, changes: Changes | None
+    transaction: Transaction,
+    filling: Filling,
+    table: SqlTable,
+    changes: Changes | None,
+    replacement: slices.Replacement | None,
 ) -> None:
-    target, dialect = filling.target, transaction.dialect
-    wanted = filling.pending.columns()
+    target, dialect, pending = filling.target, transaction.dialect, filling.pending
+    wanted = pending.columns()
     columns = _match(
-        [*dict.fromkeys([*wanted, *target.key])] if wanted else [], table.columns, target
+        [*dict.fromkeys([*wanted, *target.key])] if wanted or pending.rows else [],
+        table.columns,
+        target,
     )
     if target.mode == "upsert" and columns:
         dialect.check_key(table, [columns[name] for name in target.key])
+    cleared = _cleared_if_absent(table, pending) if target.nulls_absent and wanted else []
     # SQLite checks a foreign key after the statement, and the others after each row.
     is_ordered = dialect.family == "sqlite" and any(
         each.child == each.parent == table.id for each in transaction.references
@@ -215,7 +226,7 @@ def _fill(
     inserter = Inserter(
         dialect,
         table,
-        columns,
+        {column.name: column for column in cleared} | columns,
         target.key,
         str(target),
         filling.writing,
@@ -225,16 +236,27 @@ def _fill(
         refused=changes.refused if changes else None,
     )
     with filling.writing or nullcontext():
-        rows = sum(map(inserter.write, filling.pending.batches()))
+        if replacement:
+            rows = replacement.write(inserter, pending, str(target))
+        else:
+            rows = sum(map(inserter.write, pending.batches(cleared)))
     filling.count(rows)
     if changes and changes.refused:
-        take_back(dialect, changes, filling.pending)
+        take_back(dialect, changes, pending)
+
+
+def _cleared_if_absent(table: SqlTable, pending: PendingRows) -> list[Column]:
+    named = pending.named and matching(pending.named, table.columns).values()
+    return [each for each in named or table.columns if not (each.is_generated or each.is_numbered)]
 
 
 def _reject_all(filling: Filling, writing: Writing) -> None:
-    """With no row to make a table from, there are only bad ones, or none."""
+    """With no row to make a table from, there are only bad ones and deletes, or none."""
     with writing:
         for batch in filling.pending.batches():
+            if batch.deletes:
+                writing.accept(batch.rows)
+                continue
             error = refused_by_sink(f"{filling.target}, row {batch.first}", str(batch.problem))
             writing.reject(batch.item, error)
     filling.count(0)

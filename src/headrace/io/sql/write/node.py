@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from headrace import Load, WiringError
 from headrace.extend import Bookmark, RejectsSink, Writing, bookmarks, check_bookmarks, sink, stage
+from headrace.io.option_types import checks_options
 from headrace.io.output import Written
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.replacing import refuse_emptying, refuse_unrelated
 from headrace.io.sql.database import Database, DatabaseUrl, split_table
+from headrace.io.sql.read.parameters import parameter_names
 from headrace.io.sql.write.load_tables import Filling, Mode, Target, fill_tables
 from headrace.io.sql.write.pending_rows import PendingRows
 from headrace.io.sql.write.transaction import Transaction
 
 
+@checks_options
 def write_sql(
     url: DatabaseUrl,
     table: str,
     mode: Mode = "append",
     key: str | Sequence[str] | None = None,
     *,
+    by: str | Sequence[str] | None = None,
+    where: str | None = None,
+    params: Mapping[str, object] | None = None,
+    delete_when: Callable[[Any], bool | None] | None = None,
+    absent: Literal["keep", "null"] = "keep",
     columns: Columns | None = None,
     evolve: bool = False,
     rejects: RejectsSink | None = None,
@@ -39,6 +47,11 @@ def write_sql(
     record class) selects what is written, and lets a table be created when there are no rows.
     `evolve=True` adds the columns that the table lacks, and widens those that are too narrow.
 
+    With `by`, "replace" deletes only the rows that share those columns' values with a new row.
+    With `where`, a condition whose `:names` are in `params`, it deletes only the rows that meet
+    that, and refuses a new row that does not. An upsert deletes the row with that key in place of
+    one for which `delete_when` is true, and with `absent="null"` clears what a row leaves out.
+
     A row that a column would change, or that the database refuses, is a `DataError`, or goes to
     the sink `rejects`.
     """
@@ -47,14 +60,23 @@ def write_sql(
         raise ValueError(f"write_sql supports SQLite, PostgreSQL and MariaDB, not {database}")
     if mode not in get_args(Mode):
         raise ValueError(f"mode must be 'append', 'replace' or 'upsert', not {mode!r}")
-    keys = (key,) if isinstance(key, str) else tuple(key or ())
+    keys, groups = ((each,) if isinstance(each, str) else tuple(each or ()) for each in (key, by))
+    if absent not in ("keep", "null"):
+        raise ValueError(f"absent must be 'keep' or 'null', not {absent!r}")
+    if (delete_when or absent == "null") and mode != "upsert":
+        raise ValueError("delete_when= and absent= are for mode='upsert'")
+    if (by, where) != (None, None) and (mode != "replace" or bool(groups) == bool(where)):
+        raise ValueError("by= or else where= names the part of a table for mode='replace'")
+    if (asked := parameter_names(where or "", database.family)) != set(params or ()):
+        raise ValueError(f"params= must fill the :names in where=, which are {sorted(asked)}")
     if mode == "upsert" and not keys:
         raise ValueError("mode='upsert' needs key=, the column or columns that identify a row")
     split_table(table)
     names = None if columns is None else column_names(columns)
     record = columns if isinstance(columns, type) else None
-    target = Target(database, table, mode, keys, evolve)
-    write = partial(_write, target, names, record)
+    params = dict(params or {})
+    target = Target(database, table, mode, keys, evolve, groups, where, params, absent == "null")
+    write = partial(_write, target, names, record, delete_when)
     return sink(
         write,
         name="write_sql",
@@ -69,6 +91,7 @@ def _write(
     target: Target,
     columns: Sequence[str] | None,
     record: type | None,
+    delete_when: Callable[[Any], object] | None,
     rows: Iterable[object],
     writing: Writing | None = None,
 ) -> Written:
@@ -78,8 +101,8 @@ def _write(
         target.database.connect(to_write=True).close()
     pending = PendingRows(columns, record, str(target), keeps_bad_rows=writing is not None)
     try:
-        pending.fill(rows)
-        if target.mode == "replace" and not pending.rows:
+        pending.fill(rows, target.key, delete_when)
+        if target.is_emptied and not pending.rows:
             refuse_emptying(target, target.holds_rows)
         elif target.mode == "replace" and target.evolves:  # Otherwise each column must be there.
             refuse_unrelated(target, pending.columns(), target.columns_with_rows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
 from decimal import Decimal
 from io import BytesIO
 from itertools import chain
@@ -13,14 +14,15 @@ from typing import Any
 from headrace import Rejected
 from headrace.extend import Block
 from headrace.io.batching import converted, first_and_all
-from headrace.io.errors import DataError
+from headrace.io.errors import DataError, excerpt
 from headrace.io.records.columns import cells_of, names_of
 from headrace.io.records.plain import plain
 from headrace.io.records.render import as_mapping, as_text
-from headrace.io.records.schema import is_record
+from headrace.io.records.schema import is_record, spelling
 from headrace.io.records.types import ColumnType, expected_types
 from headrace.io.sql.dialects.base import Dialect
-from headrace.io.sql.write.batches import RowBatch, StoredColumn
+from headrace.io.sql.tables import Column
+from headrace.io.sql.write.batches import DELETE, RowBatch, StoredColumn
 from headrace.io.sql.write.new_columns import NewColumn, kinds_of_type
 from headrace.io.sql.write.value_checks import is_of_type
 from headrace.io.temp_storage import Piece, put_aside
@@ -38,7 +40,7 @@ class PendingRows:
         keeps_bad_rows: bool,
     ) -> None:
         self.rows = 0
-        self._columns = columns
+        self.named = columns
         self._record = record
         self._place = place
         self._keeps_bad_rows = keeps_bad_rows
@@ -48,10 +50,17 @@ class PendingRows:
         self._left_out: set[str] = set()
         self._pieces: list[Piece] = []
 
-    def fill(self, rows: Iterable[object]) -> None:
+    def fill(
+        self,
+        rows: Iterable[object],
+        key: Sequence[str] = (),
+        delete_when: Callable[[Any], object] | None = None,
+    ) -> None:
         first, items = first_and_all(rows, self._place)
         if first and self._record is None and is_record(type(first[0])):
             self._record = type(first[0])
+        if delete_when:
+            items = _with_deletions(items, key, delete_when)
         for _ in converted(items, self._take_apart, self._save, self._save_bad_row):
             pass
         self._expected = expected_types(self._record)
@@ -105,11 +114,11 @@ class PendingRows:
         if any(not batch.problem and problem_of(batch) for batch in self.batches()):
             old, sources = copy(self), dict(self._sources)
             self.rows, self._pieces = 0, []
-            self._seen = {name: set() for name in self._columns or ()}
+            self._seen = {name: set() for name in self.named or ()}
             for batch in old.batches():
                 save(batch)
 
-    def batches(self) -> Iterator[RowBatch]:
+    def batches(self, padded_to: Sequence[Column] = ()) -> Iterator[RowBatch]:
         """Pieces are small so that they are quick to make, and are joined to save round trips."""
         parts: list[RowBatch] = []
         cells = size = 0
@@ -118,13 +127,13 @@ class PendingRows:
             if self._left_out and not problem:
                 kept = [n for n, name in enumerate(names) if name not in self._left_out]
                 names, columns = [names[n] for n in kept], [columns[n] for n in kept]
-            if parts and (problem or names != parts[0].names):
+            batch = RowBatch(first, rows, names, [StoredColumn(*each) for each in columns], problem)
+            batch = batch.padded(padded_to) if padded_to else batch
+            if parts and (problem or batch.names != parts[0].names):
                 yield RowBatch.joined(parts)
                 parts, cells, size = [], 0, 0
-            parts.append(
-                RowBatch(first, rows, names, [StoredColumn(*each) for each in columns], problem)
-            )
-            cells, size = cells + rows * len(names), size + piece.size
+            parts.append(batch)
+            cells, size = cells + rows * len(batch.names), size + piece.size
             if problem or cells >= _MOST_CELLS or size >= _MOST_CHARACTERS:
                 yield RowBatch.joined(parts)
                 parts, cells, size = [], 0, 0
@@ -136,7 +145,11 @@ class PendingRows:
 
     def _take_apart(self, row: Any) -> tuple[Sequence[str], Sequence[Any]]:
         """The columns that a row has, and its values. One that it lacks keeps its default."""
-        names = self._columns or names_of(row)
+        if type(row) is _Deletion:
+            names, values = self._take_apart(row.row)
+            given = dict(zip(map(spelling, names), values, strict=True))
+            return (*row.key, DELETE), [*(given.get(spelling(name)) for name in row.key), True]
+        names = self.named or names_of(row)
         values = cells_of(row, names, selected=True)
         if not all(isinstance(name, str) and name for name in names):
             advice = "; to number such columns, give read_csv unique_names=True" * ("" in names)
@@ -156,6 +169,8 @@ class PendingRows:
             except ValueError as error:
                 raise ValueError(f"column {name!r}: {error}") from None
         for name, stored, known in zip(block.names, found, types, strict=True):
+            if block.names[-1] == DELETE:  # Such rows make and change no column.
+                break
             self._seen.setdefault(name, set()).update(stored.kinds)
             source = known if isinstance(known, ColumnType) else None
             if self._sources.setdefault(name, source) != source:
@@ -167,7 +182,7 @@ class PendingRows:
         if not self._keeps_bad_rows:
             raise DataError(f"{self._place}, row {number}", problem) from None
         try:
-            row = plain(row)
+            row = plain(row.row if type(row) is _Deletion else row)
         except (ValueError, RecursionError):
             row = ascii(row)
         self._put(1, ("row",), [StoredColumn([row], set())], problem)
@@ -186,3 +201,20 @@ class PendingRows:
         # Not `getbuffer`: a view that a traceback keeps makes closing the BytesIO fail.
         self._pieces.append(put_aside(data.getvalue(), self._place))
         self.rows += rows
+
+
+@dataclass
+class _Deletion:
+    row: object
+    key: Sequence[str]
+
+
+def _with_deletions(
+    items: Iterable[Any], key: Sequence[str], delete_when: Callable[[Any], object]
+) -> Iterator[Any]:
+    for item in items:
+        for row in item if type(item) is Block else (item,):
+            # The text "false" is true, and so is a coroutine.
+            if (verdict := delete_when(row)) not in (True, False, None):
+                raise TypeError(f"delete_when= must give True or False, not {excerpt(verdict)}")
+            yield _Deletion(row, key) if verdict else row
