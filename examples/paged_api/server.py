@@ -59,7 +59,7 @@ class Api(BaseHTTPRequestHandler):
             )
         elif tokens.get(sign, 0) < time.time():
             self.reply(401, {"error": "the token has expired"})
-        elif (number := next(requests)) % 9 == 3:
+        elif (number := next(requests)) % (4 * PAGE) == 3:
             self.reply(429, {"error": "slow down"}, wait=3 if number == 3 else 0)
         else:
             self.reply(200, search(json.loads(body)))

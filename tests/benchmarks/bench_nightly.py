@@ -1,5 +1,6 @@
 """Five nights of `examples/paged_api` into SQLite, beside dlt. CPU of the whole process."""
 
+import compileall
 import json
 import os
 import resource
@@ -65,6 +66,7 @@ def five_nights(script, orders_a_day):
 
 
 def measure():
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as pip has done for dlt
     for size in (500, 20_000):
         ours, theirs = (five_nights(s, size) for s in ([EXAMPLE / "load.py"], ["-Wignore", "-c", WITH_DLT]))
         work = f"five nights of {size:,} new orders each, CPU ÷ dlt"
