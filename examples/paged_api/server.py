@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import Any
 
-ORDERS_A_DAY, TOKEN_LIFE = map(int, sys.argv[1:] or [20, 3])
+ORDERS_A_DAY, TOKEN_LIFE = map(int, sys.argv[1:] or ["20", "3"])
 PAGE = max(5, ORDERS_A_DAY // 40)
 orders: dict[int, dict[str, Any]] = {}
 tokens: dict[str, float] = {}

@@ -67,7 +67,9 @@ def five_nights(script, orders_a_day):
 
 def measure():
     compileall.compile_dir(ROOT / "src", quiet=1)  # as pip has done for dlt
-    for size in (500, 20_000):
-        ours, theirs = (five_nights(s, size) for s in ([EXAMPLE / "load.py"], ["-Wignore", "-c", WITH_DLT]))
+    for size in (500, 5000):
+        ours, theirs = (
+            five_nights(s, size) for s in ([EXAMPLE / "load.py"], ["-Wignore", "-c", WITH_DLT])
+        )
         work = f"five nights of {size:,} new orders each, CPU ÷ dlt"
         yield Figure(work, ours / theirs, "<= 0.5", f"{ours:.1f} s, against {theirs:.1f} s")

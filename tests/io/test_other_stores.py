@@ -52,8 +52,11 @@ def test_joined_streams_are_all_read_and_old_data_is_guarded(tmp_path, suffix, s
     write_jsonl(path).run(ROWS)
     outage = read_jsonl(save('{"error": "denied"}', "b.jsonl")) >> write_jsonl(path)
     assert "not replaced" in str(outage.safe_run().error)
-    path.write_bytes(path.read_bytes() * 2)
+    one = path.read_bytes()
+    path.write_bytes(one + bytes(4 * (suffix == "xz")) + one)
     assert rows(read_jsonl(path)) == ROWS * 2
+    path.write_bytes(one + b"?" + one[1:])
+    failure(read_jsonl(path), DataError)
 
 
 def test_a_file_url_is_a_path(tmp_path):

@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from headrace import RetryConfig
 from headrace.io import DataError, StoreError, Url, is_transient, read_csv, read_json
@@ -130,3 +131,25 @@ def test_an_error_has_the_servers_explanation_without_the_secrets_that_it_quotes
     assert '400 Bad Request (["since must be a day' in str(error)
     assert len(str(error)) < 400
     assert [w for w in ("hunter2", "ery", "head/", "bodily", "bWU6", "\x1b") if w in shown] == []
+
+
+def test_nor_is_it_if_the_retry_gave_the_last_page_or_was_the_sessions(web):
+    first, lost, last = page([1], id="s", more=True), 504, page([3], id="s", more=False)
+    with pytest.raises(StoreError, match="read again from the start"):
+        ids(
+            web.serve("/s", first, lost, last), lambda b, url: scroll(b, url) if b["more"] else None
+        )
+    with requests.Session() as session:
+        session.mount("http://", HTTPAdapter(max_retries=Retry(1, status_forcelist=[504])))
+        with pytest.raises(StoreError, match="read again from the start"):
+            ids(Url(web.serve("/t", first, lost, last), session=session), scroll)
+
+
+def test_a_cursor_that_is_an_object_replaces_the_one_before(web):
+    sent = []
+    pages = (page([n], None, sent, next=each) for n, each in enumerate([{"a": 1}, {"b": 1}, None]))
+    ids(
+        Url(web.serve("/q", *pages), json={}),
+        lambda body, url, headers=None: headers and {"at": body["next"]},
+    )
+    assert [body for _, body in sent] == [{}, {"at": {"a": 1}}, {"at": {"b": 1}}]

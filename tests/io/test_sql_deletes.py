@@ -196,3 +196,29 @@ def test_text_is_not_taken_for_true(tmp_path):
 def test_options_that_do_not_go_together_are_refused(options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         write_sql("sqlite:///never.db", "t", **options)
+
+
+def test_a_name_in_double_quotes_is_a_column_everywhere(database):
+    write_sql(database, "sales").run([sale(1), sale(2, 2)])
+    options = {"mode": "replace", "params": {"first": DAYS[1]}}
+    write_sql(database, "sales", where='"day" >= :first', **options).run([sale(3, 2)])
+    misspelt = write_sql(database, "sales", where='"dya" >= :first', **options)
+    assert "dya" in str(misspelt.safe_run([sale(4, 2)]).error)
+    assert set(table(database)) == {1, 3}
+
+
+@pytest.mark.parametrize(
+    ("kind", "old"),
+    [
+        ("date", "2031-04-02"),
+        ("datetime", "2031-04-02T03:00"),
+        ("datetime", "2031-04-02 03:00:00+02:00"),
+    ],
+)
+def test_sqlite_is_not_left_to_compare_unlike_times_as_text(tmp_path, kind, old):
+    url, first = f"sqlite:///{tmp_path}/a.db", {"first": datetime(2031, 4, 2)}
+    execute(url, f"CREATE TABLE t (at {kind})", f"INSERT INTO t VALUES ('{old}')")
+    with pytest.raises(StoreError, match="put datetime"):
+        write_sql(url, "t", "replace", where="at >= :first", params=first).run([])
+    write_sql(url, "t", "replace", where="datetime(at) >= datetime(:first)", params=first).run([])
+    assert execute(url, "SELECT * FROM t") == []

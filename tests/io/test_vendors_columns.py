@@ -64,6 +64,10 @@ def test_mistakes_lose_no_column_and_reject_no_row(save):
     lines = save('{"kilos": "1", "Poids": "2"}\n', "a.jsonl")
     assert "would all be 'kilos'" in str(failure(io.read_jsonl(lines, **OPTIONS), DataError))
     assert "names 'kilo'" in str(failure(read_csv(both, converters={"kilo": int}), DataError))
+    renamed = read_csv(save("Korn,Netto\nrye,1\n", "b.csv"), Sack, **OPTIONS)
+    assert "finds no column for 'kilos'" in str(failure(renamed, DataError))
+    with pytest.raises(TypeError, match="no field 'kilo', for rename"):
+        read_csv(both, Sack, rename={"Poids": "kilo"}, converters={"kilos": int})
     with pytest.raises(TypeError, match="no field 'kilo'"):
         read_csv(both, Sack, converters={"kilo": int, "kilos": int})
     failure(read_csv(both, converters={"Korn": lambda c: eval("typo")}, rejects=list), NameError)

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from headrace.extend import require
+from headrace.io.locations.base import download
 
 _MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zstd"}
 
@@ -35,3 +36,28 @@ def compressor(codec: str) -> Any:
     if codec == ".zst":
         return module.ZstdCompressor(options={module.CompressionParameter.checksum_flag: 1})
     return module.BZ2Compressor() if codec == ".bz2" else module.LZMACompressor()
+
+
+def decompressed(codec: str, raw: Any) -> Any:
+    """`bz2.open` and `lzma.open` would take padding, or damage to a later stream, for the end."""
+    module = library(codec)
+    if codec in (".gz", ".zst"):
+        return module.open(raw, "rb")
+    new = module.BZ2Decompressor if codec == ".bz2" else module.LZMADecompressor
+    stream = new()
+
+    def read(size: int) -> bytes:
+        nonlocal stream
+        while True:
+            data = stream.unused_data.lstrip(b"\0") if stream.eof else b""
+            while not data and (stream.eof or stream.needs_input):
+                if not (data := raw.read1(size)):
+                    if stream.eof:
+                        return b""
+                    raise EOFError
+                data = data.lstrip(b"\0") if stream.eof else data
+            stream = new() if stream.eof else stream
+            if text := stream.decompress(data, size):
+                return bytes(text)
+
+    return download(read, lambda error: None)

@@ -13,7 +13,7 @@ from functools import partial
 from typing import IO, Any
 
 from headrace.extend import Reading, check_cancelled
-from headrace.io.compression import codec_of, library, without_codec
+from headrace.io.compression import codec_of, decompressed, library, without_codec
 from headrace.io.errors import DataError, Terms, translated
 from headrace.io.locations import Location
 
@@ -109,9 +109,6 @@ def unpack(
                 block: bytes = member.read1(_BLOCK * block_scale)
             if size:
                 advance(min(1.0, source.tell() / size))
-            # bz2 and lzma take a later stream with a damaged start for the end.
-            if not block and member is stream and codec and raw.read(1):
-                raise DataError(place, "the compressed data is damaged")
             return block
 
         place = str(location)
@@ -146,7 +143,7 @@ def _decompressed(place: str, stream: Any, codec: str) -> Any:
     if codec and not stream.peek(1):  # which the gzip module would read as an empty text
         kind = "gzip" if codec == ".gz" else codec
         raise DataError(place, f"the file has zero bytes, so it is not a whole {kind} file")
-    return library(codec).open(stream, "rb") if codec else stream
+    return decompressed(codec, stream) if codec else stream
 
 
 def _is_clutter(entry: zipfile.ZipInfo) -> bool:

@@ -29,9 +29,8 @@ def explanation(response: Response, sent: Iterable[Any]) -> str:
     text = data.decode("utf-8", "replace")
     if len(data) >= _READ:
         text = re.sub(r"\w+$", "", text)  # It may be the start of a secret.
-    words = {
-        word for request in sent for value in _values(request) for word in _WORD.findall(value)
-    }
+    values = [value for request in sent for value in _values(request)]
+    words = set(_WORD.findall(" ".join([*values, *map(json.dumps, values)])))
     for word in sorted(words, key=len, reverse=True):
         text = re.sub(word if len(word) > 3 else rf"(?<![^\W_]){word}(?![^\W_])", "*", text)
     text = re.sub(r"(?s)<(style|script)\b.*?(</\1>|$)|<[^<>]*>", " ", text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,7 @@ class Page(Url):
     status: int | None = None
     reply_headers: Mapping[str, str] = {}
     has_lost_a_reply = False  # to an attempt that the server may have acted on
+    cursors: Sequence[str] = ()  # The texts that `next_page` has set for it.
     _has_unset = _has_lost_one = False  # A parameter is None; one that the page before had is.
     total: tuple[str, int] | None = None  # The header that counts all pages' rows, and its count.
 
@@ -42,6 +43,7 @@ class Page(Url):
         vars(self).update(vars(url))
         self._sessions, self.number = sessions, number
         self.url = self._answered_at = url._url
+        self._first_body = json.loads(self._body or "{}")
         self.request = f"{self.url} {self._body}"
 
     def __str__(self) -> str:
@@ -72,7 +74,9 @@ class Page(Url):
             page = self._with(target)
             unset = {path for path, value in _leaves(target) if value in _UNSET}
             page._has_unset = bool(unset)
+            page.cursors = [text for _, text in _leaves(target) if text and isinstance(text, str)]
             page._has_lost_one = any(path in unset for path, _ in self._parameters())
+        page._first_body = self._first_body
         page.total = self.total  # Some servers count only for the first page.
         return page
 
@@ -89,7 +93,9 @@ class Page(Url):
             url = self.leading_to(parts._replace(query=query).geturl())
         else:
             url = self.leading_to(self.url)
-            url._body = as_json(_merged(json.loads(self._body, parse_float=Decimal), parameters))
+            url._body = as_json(
+                _merged(json.loads(self._body, parse_float=Decimal), parameters, self._first_body)
+            )
         return Page(url, self._sessions, self.number + 1)
 
     def _parameters(self) -> set[tuple[tuple[str, ...], str]]:
@@ -103,6 +109,8 @@ class Page(Url):
         with self._answer(self._sessions) as response:
             self._answered_at, self.status = response.url, response.status_code
             self.reply_headers = response.headers
+            tried = getattr(getattr(response.raw, "retries", None), "history", ())  # by a session
+            self.has_lost_a_reply |= any(each.status != 429 for each in tried)
             self.link = _next_link(response.headers.get("Link", ""))
             self.total = _total(response.headers) or self.total
             yield response
@@ -156,12 +164,14 @@ def _leaves(body: Mapping[str, object]) -> Iterator[tuple[tuple[str, ...], objec
         yield from (((name, *path), leaf) for path, leaf in inside)
 
 
-def _merged(body: Mapping[str, Any], changes: Mapping[str, object]) -> dict[str, Any]:
-    """At every depth, since GraphQL has its cursor beside the other variables."""
+def _merged(
+    body: Mapping[str, Any], changes: Mapping[str, object], first: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Also inside the objects of the `first` body, as GraphQL has its cursor among variables."""
     merged = dict(body)
     for name, value in changes.items():
-        if isinstance(value, Mapping) and isinstance(body.get(name), dict):
-            merged[name] = _merged(body[name], value)
+        if isinstance(value, Mapping) and isinstance(first.get(name), dict):
+            merged[name] = _merged(body.get(name, {}), value, first[name])
         elif value in _UNSET:
             merged.pop(name, None)
         else:

@@ -67,6 +67,8 @@ class Rows:
                 None, file_column, rename, {spelling(k): v for k, v in (converters or {}).items()}
             )
         schema = Schema(into, text or JSON, from_text=bool(text), converters=converters)
+        if unknown := [new for new in rename.values() if not schema.knows_any([new])]:
+            raise TypeError(f"{into.__name__} has no field {listed(unknown)}, for rename=")
         return cls(schema, file_column, rename)
 
     def renamed(self, name: str) -> str:
@@ -125,6 +127,11 @@ class Rows:
         names = list(map(self.renamed, header))
         if clash := self._clash(header, names):
             raise DataError(header_at or file, clash)
+        if lacking := [
+            new for new in self.rename.values() if spelling(new) not in map(spelling, names)
+        ]:
+            problem = f"rename= finds no column for {lacking[0]!r} among {listed(header)}"
+            raise DataError(header_at or file, problem + advice())
         Headers.of(reading).begin(file, names)
         converters = self._converters_for(names, header_at or file)
         if types:

@@ -56,7 +56,7 @@ class Paging:
                     break
                 following = self._following(page, body)
                 if following or page.number > 1:
-                    following = progress.check(page, items, following)
+                    following = progress.check(page, body, items, following)
                 first, count = deepcopy(items) if page.number == 1 else first, count + len(items)
                 yield place, items
                 if following is None:
@@ -89,11 +89,9 @@ class Paging:
 
 
 def _needs_headers(next_page: Callable[..., object]) -> bool:
-    try:
-        inspect.signature(next_page).bind("body", "url")
-    except TypeError:
-        return True
-    return False
+    third = list(inspect.signature(next_page).parameters.values())[2:3]
+    positional = (each for each in third if each.kind <= each.POSITIONAL_OR_KEYWORD)
+    return any(each.default is each.empty or each.name == "headers" for each in positional)
 
 
 class _Progress:
@@ -107,10 +105,12 @@ class _Progress:
         self._latest = b""
         self._empty = 0
 
-    def check(self, page: Page, items: list[Any], following: Page | None) -> Page | None:
+    def check(
+        self, page: Page, body: object, items: list[Any], following: Page | None
+    ) -> Page | None:
         """Gives the page to read next."""
         goes_on_scrolling = following is not None and following.request == page.request
-        if page.has_lost_a_reply and (goes_on_scrolling or _digest(page.request) in self._requests):
+        if page.has_lost_a_reply and (goes_on_scrolling or self._scrolls(page, body, following)):
             raise StoreError(
                 f"{page}: a reply was lost, and the same request gives the page after it, so the "
                 "pages must be read again from the start",
@@ -130,6 +130,12 @@ class _Progress:
         else:
             return following
         raise DataError(str(page), problem)
+
+    def _scrolls(self, page: Page, body: object, following: Page | None) -> bool:
+        """If the second page is the last, all that shows it is the cursor, given back."""
+        if page.number == 2 and following is None:
+            return any(repr(cursor) in repr(body) for cursor in page.cursors)
+        return _digest(page.request) in self._requests
 
 
 def _digest(text: str) -> bytes:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from headrace.io.sql.dialects.base import Dialect
+from headrace.io.sql.dialects.base import Dialect, Refusal, mentions
 from headrace.io.sql.tables import Column, SqlTable
 
 # Whether a time is written otherwise than `sqlite_value` would.
@@ -44,6 +44,28 @@ class TimeKeys:
         query = f"SELECT {', '.join(self._names)} FROM {self._table} WHERE {where}"
         found = self._dialect.run(query, tuple(value for each in options for value in each)).all()
         return key if not found or tuple(key) in found else tuple(found[0])
+
+
+def check_comparable(
+    dialect: Dialect, table: SqlTable, condition: str, params: Mapping[str, object]
+) -> None:
+    """Refuse a condition on times whose texts are not in the order of the times."""
+    if re.search(r"(?i)\b(date|datetime|julianday|strftime|unixepoch)\s*\(", condition):
+        return
+    times = [
+        c for c in table.columns if c.type.holds in _IS_UNUSUAL and mentions(condition, c.name)
+    ]
+    moments = [each for each in params.values() if isinstance(each, datetime)]
+    for column in times:
+        name = dialect.quote(column.name)
+        test = _IS_UNUSUAL[column.type.holds] + " OR {0} GLOB '*:*[+-]*' AND {0} NOT GLOB '*+00:00'"
+        query = f"SELECT 1 FROM {dialect.quote(*table.id)} WHERE {test.format(name)} LIMIT 1"
+        is_mixed = any(each.utcoffset() or column.type.holds == "date" for each in moments)
+        if is_mixed or dialect.run(query).first():
+            raise Refusal(
+                f"SQLite compares times as text, and those in {column.name!r} and params= are not "
+                "all of one kind, form and zone; in where=, put datetime(...) around both sides"
+            )
 
 
 def spellings(value: Any) -> list[Any]:

@@ -195,7 +195,7 @@ def _parents_first(transaction: Transaction, tables: list[SqlTable]) -> list[Sql
 def _replacement(dialect: Dialect, table: SqlTable, filling: Filling) -> slices.Replacement:
     target = filling.target
     if target.where:
-        stated = slices.stated(dialect, target.where, target.params)
+        stated = slices.stated(dialect, table, target.where, target.params)
         return slices.Replacement(dialect, table, [stated])
     by = list(_match(target.by, table.columns, target).values())
     groups = slices.of_groups(dialect, by, filling.pending.batches())

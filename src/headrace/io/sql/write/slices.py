@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from headrace.io.errors import DataError
 from headrace.io.sql.dialects.base import Dialect, Refusal
-from headrace.io.sql.dialects.sqlite_times import spellings
+from headrace.io.sql.dialects.sqlite_times import check_comparable, spellings
 from headrace.io.sql.read.parameters import bound
 from headrace.io.sql.tables import Column, SqlTable, matching
 from headrace.io.sql.write.batches import RowBatch
@@ -77,13 +78,21 @@ class Replacement:
             yield from map(tuple, self._dialect.run(query, parameters))
 
 
-def stated(dialect: Dialect, where: str, params: Mapping[str, object]) -> Slice:
+def stated(dialect: Dialect, table: SqlTable, where: str, params: Mapping[str, object]) -> Slice:
+    if dialect.family != "postgresql":  # They may take "day" for a text, and so delete every row.
+        where = re.sub(r"""'(?:[^'\\]|\\.)*'|"([^"`]*)\"""", _in_backticks, where)
+    if dialect.family == "sqlite":
+        check_comparable(dialect, table, where, params)
     statement: Any
     statement, values = bound(f"({where}\n)", params, dialect.family)  # It may end in a comment.
     expanded = statement.compile(dialect.connection).construct_expanded_state(values)
     is_named = expanded.positiontup is None
     given = dict(expanded.parameters) if is_named else expanded.positional_parameters
     return Slice(expanded.statement, given)
+
+
+def _in_backticks(found: re.Match[str]) -> str:
+    return found[0] if found[1] is None else f"`{found[1]}`"
 
 
 def of_groups(dialect: Dialect, by: Sequence[Column], batches: Iterator[RowBatch]) -> list[Slice]:
