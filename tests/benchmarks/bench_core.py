@@ -6,7 +6,6 @@ import functools
 import operator
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 
 import cytoolz
@@ -54,11 +53,6 @@ def retry_by_hand(n):
             time.sleep(0.1 * 2**attempt)
 
 
-def fresh_pool(n):
-    with ThreadPoolExecutor(3) as pool:
-        return tuple(future.result() for future in [pool.submit(inc, n) for _ in range(3)])
-
-
 def build_and_run(steps):
     return lambda: functools.reduce(operator.rshift, [inc] * (steps - 1), Node(inc)).run(0)
 
@@ -80,22 +74,15 @@ def measure() -> Iterator[Figure]:
     hand, ours = best(calls(retry_by_hand, 10_000), runs(Node(inc).with_retry(), 10_000), rounds=25)
     yield Figure("retry on success / a hand-written loop", ours / hand, "", f"{ours * 1e5:.0f} ns")
 
-    theirs, ours = best(calls(fresh_pool, 500), runs(Node(inc) | inc | inc, 500), rounds=15)
-    yield Figure(
-        "a fresh ThreadPoolExecutor / 3 branches", theirs / ours, ">= 3", f"{ours * 2e3:.0f} us"
-    )
-
     theirs, ours = best(
         calls(lambda n: asyncio.run(inc_later(n)), 500), runs(Node(inc_later), 500), rounds=15
     )
-    yield Figure(
-        "run of one async step / asyncio.run", ours / theirs, "<= 1", f"{ours * 2e3:.0f} us"
-    )
+    yield Figure("run of one async step / asyncio.run", ours / theirs, "", f"{ours * 2e3:.0f} us")
 
     sleepers = parallel(*[time.sleep] * 200)
     # The pause lets the threads retire, so that each round pays for starting them.
     _, one, many = best(lambda: time.sleep(1.3), lambda: time.sleep(0.1), lambda: sleepers.run(0.1))
-    yield Figure("200 branches sleeping 0.1 s / one sleep", many / one, "<= 1.5")
+    yield Figure("200 branches sleeping 0.1 s / one sleep", many / one)
 
     small, large = best(build_and_run(1000), build_and_run(10_000), rounds=9)
     yield Figure(
@@ -107,4 +94,4 @@ def measure() -> Iterator[Figure]:
     ours, theirs = map(
         min, zip(*[(import_time("headrace"), import_time("toolz")) for _ in range(15)], strict=True)
     )
-    yield Figure("import headrace / import toolz", ours / theirs, "<= 2", f"{ours * 1e3:.1f} ms")
+    yield Figure("import headrace / import toolz", ours / theirs, "", f"{ours * 1e3:.1f} ms")

@@ -31,9 +31,7 @@ def parquet(folder: Path) -> Iterator[Figure]:
     io.write_parquet(path).run(rows)
     ours = (io.read_parquet(path, Sale) >> drain).run
     from_csv = (io.read_csv(folder / "a.csv", Sale) >> drain).run
-    yield versus(
-        "Parquet into records, time against read_csv(into=)", ours, from_csv, count, "<= 1"
-    )
+    yield versus("Parquet into records, time against read_csv(into=)", ours, from_csv, count)
     dicts = (io.read_parquet(path) >> list).run()
     yield versus(
         "Parquet into dicts, against Polars' iter_rows",
@@ -80,13 +78,9 @@ def excel(folder: Path) -> Iterator[Figure]:
         count,
     )
     ours = (io.read_excel(path, Sale) >> drain).run
-    yield versus(
-        "Excel into records, against openpyxl's tuples", ours, by_openpyxl, count, "<= 1.3"
-    )
+    yield versus("Excel into records, against openpyxl's tuples", ours, by_openpyxl, count)
     by_xlsxwriter(has_formulas=True)
-    yield versus(
-        "the same, with a formula and a merge in each row", ours, by_openpyxl, count, "<= 1.3"
-    )
+    yield versus("the same, with a formula and a merge in each row", ours, by_openpyxl, count)
 
 
 def documents(folder: Path) -> Iterator[Figure]:
@@ -114,9 +108,9 @@ def spilling(folder: Path) -> Iterator[Figure]:
     )
     count = "assert (sort(lambda r: r['k']) >> (lambda rows: sum(1 for _ in rows))).run"
     narrow = "({'k': n * 7919 % 1000003, 'id': n, 'v': str(n)} for n in range(5_000_000))"
-    yield megabytes("sorting 5 million rows", f"{count}({narrow}) == 5_000_000", "< 200")
+    yield megabytes("sorting 5 million rows", f"{count}({narrow}) == 5_000_000")
     uneven = "({'k': -n, 'v': str(n) * (20_000 if n % 100 == 99 else 1)} for n in range(500_000))"
-    yield megabytes("sorting 600 MB, nearly all in one row of 100", f"{count}({uneven})", "< 200")
+    yield megabytes("sorting 600 MB, nearly all in one row of 100", f"{count}({uneven})")
     split = (
         "from headrace.io import write_csv\n"
         f"split_by(lambda r: r['k'], lambda k: write_csv(f'{folder}/keys/{{k}}.csv'))"

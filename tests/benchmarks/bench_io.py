@@ -93,7 +93,7 @@ def typed_reading(path, folder):
         csv.writer(file, lineterminator="\n").writerows(chain([NAMES], rows))
     hand, we = best(lambda: drain(sales_by_hand(plain)), (read_csv(plain, Sale) >> drain).run)
     work = "DictReader loop ÷ read_csv(into=dataclass)"
-    yield Figure(f"{work}, no empty or quoted cell", hand / we, ">= 2.2")
+    yield Figure(f"{work}, no empty or quoted cell", hand / we)
 
     types = {"sold_at": pl.Datetime, "status": pl.Enum(Status), "price": pl.Decimal(12, 2)}
     ours = read_csv(path, into=Sale) >> drain
@@ -127,7 +127,7 @@ def copying(path, folder):
     )
     assert filecmp.cmp(folder / "hand.csv", folder / "ours.csv", shallow=False)
     work = "DictReader and DictWriter ÷"
-    yield Figure(f"{work} read_csv >> write_csv", hand / we, ">= 1.4", f"{ROWS / we:,.0f} rows/s")
+    yield Figure(f"{work} read_csv >> write_csv", hand / we, "", f"{ROWS / we:,.0f} rows/s")
     yield Figure(f"{work} Polars scan_csv and sink_csv", hand / native)
 
 

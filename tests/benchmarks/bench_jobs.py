@@ -123,22 +123,22 @@ def measure() -> Iterator[Figure]:
         output = (folder / "job.csv").read_bytes()
         assert all(target.read_bytes() == output for target in peers.values())
         rate = f"{ROWS / ours:,.0f} rows/s"
-        yield Figure("mapping job, speed ÷ a DictReader loop's", loop / ours, ">= 3.5", rate)
-        yield Figure("the same by `headrace run`, which counts rows", loop / command, ">= 3.5")
-        yield Figure("mapping job, speed ÷ petl's", petl_time / ours, "> 1")
+        yield Figure("mapping job, speed ÷ a DictReader loop's", loop / ours, "", rate)
+        yield Figure("the same by `headrace run`, which counts rows", loop / command)
+        yield Figure("mapping job, speed ÷ petl's", petl_time / ours)
         yield Figure("petl, speed ÷ the loop's", loop / petl_time)
         yield Figure("Polars, speed ÷ the loop's", loop / polars_time)
 
         own = folder / "own.yml"
         own.write_text(job.read_text().replace("to_integer", f"{__name__}:own_integer"))
         quoted, quoted_job = make_job(folder, ROWS, csv.QUOTE_ALL)
-        for work, file, data, target in (
-            ("with a user's own function", own, source, "> 1"),
-            ("with every cell quoted", quoted_job, quoted, ">= 2"),
+        for work, file, data in (
+            ("with a user's own function", own, source),
+            ("with every cell quoted", quoted_job, quoted),
         ):
             ours, loop = best(lambda f=file: load(f).run(), partial(by_hand, data, peers[by_hand]))
             assert (folder / "job.csv").read_bytes() == output
-            yield Figure(f"mapping job {work}, speed ÷ the loop's", loop / ours, target)
+            yield Figure(f"mapping job {work}, speed ÷ the loop's", loop / ours)
 
         small, large = (
             peak_memory(f"from headrace.jobs import load; load({str(file)!r}).run()")

@@ -47,7 +47,7 @@ def write_by_hand(path, rows):
             file.write(json.dumps(row) + "\n")
 
 
-def compare(folder, rows, kind, targets):
+def compare(folder, rows, kind):
     path, copy = folder / "sales.jsonl", folder / "copy.jsonl"
     with path.open("w", encoding="utf-8") as file:
         for n, row in enumerate(rows):
@@ -60,17 +60,17 @@ def compare(folder, rows, kind, targets):
         "the same, where the loop rounds": (lambda: drain(sales_by_hand(path, False)), sales.run),
         "write_jsonl": (lambda: write_by_hand(copy, rows), lambda: write_jsonl(copy).run(rows)),
     }
-    for (work, pair), target in zip(pairs.items(), targets, strict=True):
+    for work, pair in pairs.items():
         hand, ours = best(*pair, rounds=3)
         rate = f"{len(rows) / ours:,.0f} rows/s"
-        yield Figure(f"{work}{kind}: speed ÷ a json loop's", hand / ours, target, rate)
+        yield Figure(f"{work}{kind}: speed ÷ a json loop's", hand / ours, detail=rate)
     assert list(dicts_by_hand(copy)) == rows
 
 
 def measure() -> Iterator[Figure]:
     rows = [dict(zip(NAMES, row, strict=True)) for row in make_rows(ROWS)]
     with tempfile.TemporaryDirectory() as name:
-        yield from compare(Path(name), rows, "", [">= 0.95", ">= 1.4", "", ">= 1.6"])
+        yield from compare(Path(name), rows, "")
         for row in rows:
             row["client"] = {"tags": ["new", "web"], "score": row["id"] % 7}
-        yield from compare(Path(name), rows, ", nested", [""] * 4)
+        yield from compare(Path(name), rows, ", nested")

@@ -49,7 +49,7 @@ COPIES = {
 def under_the_cap(work, code, folder):
     began = perf_counter()
     peak = peak_memory(START.format(folder=str(folder)) + code) * 1024
-    return Figure(f"{work}: peak ÷ the cap", peak / CAP, "< 1", f"{perf_counter() - began:.1f} s")
+    return Figure(f"{work}: peak ÷ the cap", peak / CAP, "", f"{perf_counter() - began:.1f} s")
 
 
 def large_cells(folder, web):

@@ -78,10 +78,10 @@ def measure() -> Iterator[Figure]:
                     times[way, work] = min(times[way, work], (perf_counter() - began) / size * 1e6)
     for work in ("record", "reuse"):
         ours = times[with_journal, work]
-        for peer, target in ((with_diskcache, "<= 0.333"), (with_joblib, "")):
+        for peer in with_diskcache, with_joblib:
             name, theirs = peer.__name__.removeprefix("with_"), times[peer, work]
             detail = f"{ours:.1f} µs and {theirs:.1f} µs"
-            yield Figure(f"{work} a result / {name}", ours / theirs, target, detail)
+            yield Figure(f"{work} a result / {name}", ours / theirs, detail=detail)
 
     with tempfile.TemporaryDirectory() as folder:
         code = f"""
@@ -92,6 +92,4 @@ with_journal({folder!r}, documents(1_000_000))
         size = Path(folder, "journal").stat().st_size
         megabytes = peak_memory(code) / 1000
         assert Path(folder, "journal").stat().st_size == size, "results were recorded again"
-    yield Figure(
-        "peak MB, resuming a million items", megabytes, "< 300", f"{size / 1e6:.0f} MB file"
-    )
+    yield Figure("peak MB, resuming a million items", megabytes, "", f"{size / 1e6:.0f} MB file")

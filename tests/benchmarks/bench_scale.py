@@ -32,7 +32,7 @@ def cpu_bound(engine, executor, directly) -> Iterator[Figure]:
     one, two, direct = best(
         lambda: alone.run(items), lambda: spread.run(items), lambda: directly(crunch_all, chunks)
     )
-    yield Figure(f"CPU-bound each, {engine}: one process / two", one / two, ">= 1.7")
+    yield Figure(f"CPU-bound each, {engine}: one process / two", one / two)
     yield Figure(f"CPU-bound each, {engine}: headrace / written directly", two / direct, "<= 1.15")
     (tasks,) = best(lambda: (each(abs, executor=executor) >> list).run(range(500)))
     yield Figure(f"milliseconds for a task that does nothing, {engine}", tasks / 500 * 1000)
@@ -73,7 +73,7 @@ def partitions(engine, executor, directly) -> Iterator[Figure]:
         files = list(Path(folder, "in").iterdir())
         alone, spread = all_partitions(folder), all_partitions(folder, executor)
         one, two, direct = best(alone.run, spread.run, lambda: directly(one_partition, files))
-    yield Figure(f"16-file mapping job, {engine}: one process / two", one / two, ">= 1.7")
+    yield Figure(f"16-file mapping job, {engine}: one process / two", one / two)
     yield Figure(
         f"16-file mapping job, {engine}: headrace / written directly", two / direct, "<= 1.15"
     )

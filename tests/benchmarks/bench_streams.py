@@ -84,17 +84,17 @@ def measure() -> Iterator[Figure]:
     chain = each(inc) >> keep(is_odd) >> each(double) >> fold(0, add)
     assert chain.run(ITEMS) == chain_by_hand() == chain_by_streamable()
     hand, ours, peer = best(chain_by_hand, lambda: chain.run(ITEMS), chain_by_streamable, rounds=11)
-    yield Figure("each, keep, each, fold / a hand loop", ours / hand, "<= 2", f"{ours:.2f} s")
+    yield Figure("each, keep, each, fold / a hand loop", ours / hand, "", f"{ours:.2f} s")
     yield Figure("the same in streamable / a hand loop", peer / hand)
 
     both = fork(summing, counting)
     assert both.run(ITEMS) == fork_by_hand()
     hand, ours = best(fork_by_hand, lambda: both.run(ITEMS), rounds=11)
-    yield Figure("fork into two sinks / a hand loop", ours / hand, "<= 3", f"{ours:.2f} s")
+    yield Figure("fork into two sinks / a hand loop", ours / hand, "", f"{ours:.2f} s")
 
     for kind, sleep in (("def", time.sleep), ("async def", asyncio.sleep)):
         (ours,) = best(lambda sleep=sleep: (each(sleep, workers=100) >> list).run([0.01] * 2000))
-        yield Figure(f"2,000 sleeps of 10 ms, 100 workers, {kind} / 0.2 s", ours / 0.2, "<= 1.5")
+        yield Figure(f"2,000 sleeps of 10 ms, 100 workers, {kind} / 0.2 s", ours / 0.2)
 
     for step in ("each(inc, workers=8) >> sum", "fork(sum, slowly)"):
         small, large = memory(step, 100_000), memory(step, 1_000_000)

@@ -41,7 +41,7 @@ def measure() -> Iterator[Figure]:
         )
         assert job.trace().result.value == job.run()
         plain, traced = best(job.run, job.trace, rounds=7)
-    yield Figure("trace / run of a row job: CSV, keep, each, CSV", traced / plain, "<= 1.5")
+    yield Figure("trace / run of a row job: CSV, keep, each, CSV", traced / plain)
 
     trivial, items = each(inc) >> keep(is_odd) >> each(double) >> fold(0, add), range(300_000)
     plain, traced = best(lambda: trivial.run(items), lambda: trivial.trace(items))

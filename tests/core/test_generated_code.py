@@ -79,10 +79,32 @@ def test_a_plain_pipeline_is_generated_from_its_second_run(node):
 
 
 @pytest.mark.parametrize("node", PLAIN, ids=repr)
-def test_a_stream_generates_it_at_once_and_a_trace_never(node):
+def test_a_stream_generates_it_at_once_also_in_a_trace(node):
     flow = each(Node(same) >> node) >> list
     assert flow.run([1]) == flow.atomic().run([1]) == [True]
-    assert [flow.trace([1]).result.value for _ in range(3)] == [[False]] * 3
+    assert [flow.trace([1]).result.value for _ in range(3)] == [[True]] * 3
+
+
+@pytest.mark.parametrize("node", PLAIN, ids=repr)
+@pytest.mark.parametrize("rows", [["1", "22"], ["1", "x", "3"], ["1", None]])
+def test_it_gives_the_trace_that_the_handlers_would(node, rows, monkeypatch):
+    def account():
+        inner = Node(lambda n: (Node(abs) >> same).run(n))
+        parse = (
+            Node(lambda text: (c for c in text)) >> "".join >> Node(int).with_retry(initial_delay=0)
+        )
+        trace = (
+            each(parse >> inner >> node.named("last"), rejects=list, max_rejects=1.0) >> list
+        ).trace(rows)
+        steps = [
+            (s.path, s.name, s.status, s.attempts, s.rows_out, s.error_type) for s in trace.steps
+        ]
+        return trace.result.value, steps
+
+    answers, steps = account()
+    monkeypatch.setattr("headrace._streams.row_loop.compile_steps", lambda *_, **__: None)
+    assert account() == ([False] * len(answers), steps)
+    assert set(answers) == {True}
 
 
 def test_a_pipeline_that_a_step_runs_in_a_scope_keeps_its_handlers():

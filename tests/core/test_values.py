@@ -1,4 +1,5 @@
 import pickle
+from functools import reduce
 
 import pytest
 
@@ -114,3 +115,15 @@ def test_readers_join_with_nodes_functions_and_each_other():
 def test_a_reader_points_the_way_to_a_nodes_methods():
     with pytest.raises(AttributeError, match=r"map\(lambda node: node.atomic"):
         Reader(Node).atomic()
+
+
+def test_long_chains_read_and_pickle_as_short_ones_do():
+    writer = reduce(lambda w, n: w.flat_map(lambda v: Writer([n], v)), range(50_000), Writer([], 0))
+    checks = reduce(Validated.zip, map(Validated.invalid, range(50_000)))
+    for chain, whole in (
+        (writer, Writer(range(50_000), 0)),
+        (checks, Validated.invalid(*range(50_000))),
+    ):
+        assert pickle.dumps(chain) == pickle.dumps(whole)
+        assert (chain, hash(chain), repr(chain)) == (whole, hash(whole), repr(whole))
+    assert writer.map(str).run() == (list(range(50_000)), "0")

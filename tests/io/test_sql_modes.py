@@ -233,3 +233,20 @@ def test_postgresql_is_not_left_to_change_a_name(database):
         write_sql(database, "t").run([{"я" * 32: 1}])
     assert not has_table(database, "Orders")
     assert not has_table(database, "t")
+
+
+def test_rows_that_leave_out_columns_stay_in_one_batch_and_get_their_defaults(
+    database, monkeypatch
+):
+    execute(database, "CREATE TABLE t (id int, note varchar(9), size int DEFAULT 7)")
+    batches, write = [], Inserter.write
+    monkeypatch.setattr(Inserter, "write", lambda *args: batches.append(args) or write(*args))
+    write_sql(database, "t").run(
+        [{"id": n} if n % 2 else {"id": n, "note": "a"} for n in range(99)]
+    )
+    assert len(batches) == 1
+    assert execute(database, "SELECT count(*), count(note) FROM t") == [(99, 50)]
+    write_sql(database, "t", "replace").run(
+        [{"id": 1, "size": 1, "Note": "a"}, {"id": 2, "note": "b"}]
+    )
+    assert execute(database, "SELECT * FROM t ORDER BY id") == [(1, "a", 1), (2, "b", 7)]

@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -124,7 +125,8 @@ def test_a_rare_large_row_is_always_weighed(runs, monkeypatch):
     monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
     rows = [(n, "x" * (10**6 if n % 100 == 99 else 1)) for n in range(500)]
     assert (sort(first) >> list).run(rows) == rows
-    assert runs == [100] * 5
+    assert 100 <= runs[0] < 100 + 64  # Until the first is met, rows are weighed a few at a time.
+    assert list(accumulate(runs))[1:] == [200, 300, 400, 500]
 
 
 def test_rows_of_a_local_class_spill_and_others_say_why_they_cannot(runs):

@@ -16,7 +16,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from types import FunctionType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Self, TypeVar, overload
 
@@ -151,9 +151,7 @@ class Node(build.Planned, Generic[In, Out]):
 
     @cached
     def _runner(self) -> Runner:
-        from headrace._core.runner import Runner  # Only now, to keep `import headrace` quick.
-
-        return Runner(self._plan)
+        return _runner_class()(self._plan)
 
     def _choose_run(self) -> Callable[[Any], Any]:
         if (run := self._runner.for_later_runs()) is None:
@@ -811,6 +809,13 @@ class StreamStep(Node[Iterable[In], Out]):
 
 
 N = TypeVar("N", bound=Node[Any, Any])
+
+
+@cache
+def _runner_class() -> type[Runner]:
+    from headrace._core.runner import Runner  # Only now, to keep `import headrace` quick.
+
+    return Runner
 
 
 def holding(kind: type[N], plan: r.Plan) -> N:

@@ -44,7 +44,7 @@ def handles(*kinds: type[r.Plan], fuse: Fuser | None = None) -> Callable[[H], H]
 class Site(Generic[P]):
     """One record may stand at many sites. A site's members are made on first use."""
 
-    needs_handler = False  # So that no generated code may stand in for it.
+    needs_handler = False  # So generated code may stand in for it only inside `code_around`.
     origin: str | None = None  # For a root that is part of a pipeline elsewhere, its path there.
     function: Callable[..., Any]  # A call's, taking its input as exactly one argument.
 
@@ -62,6 +62,15 @@ class Site(Generic[P]):
 
     def execute(self, value: Any, region: Region) -> Job:
         return (region.provided.around or self.handler)(self, value, region)
+
+    def code_around(
+        self, bind: Callable[[object], str], into: str, region: str
+    ) -> tuple[list[str], list[str]] | None:
+        """The lines before a `try` around its generated code, and those after that block.
+
+        `bind` gives the name that a value has there.
+        """
+        return None
 
     def emit(self, event: str, region: Region, *details: object) -> None:
         for extension in region.provided.extensions:

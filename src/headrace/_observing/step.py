@@ -45,7 +45,16 @@ class Step:
     """
 
     # These change with every row, and slots are the quickest to change.
-    __slots__ = ("__dict__", "__weakref__", "_seconds", "filtered", "rows_in", "rows_out")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_seconds",
+        "_starts",
+        "filtered",
+        "rows_in",
+        "rows_out",
+        "status",
+    )
 
     def __init__(
         self, plan: r.Plan, parent: Step | None, path: str, *, repeats: bool = False

@@ -13,7 +13,8 @@ from headrace._core.plan import one_shot
 from headrace._core.plan import records as r
 from headrace._core.plan.walk import walk
 from headrace._core.rules import notes
-from headrace._core.runtime.effects import Job
+from headrace._core.runtime import blocking
+from headrace._core.runtime.effects import Job, Outcome
 from headrace._core.runtime.extension import Extension
 from headrace._core.runtime.region import Region, Run
 from headrace._core.site import Handler, Site
@@ -58,6 +59,34 @@ class ObservedSite(Site[Any]):
         if step := self.step:
             step = step._entry_for(plan) if index is None else step._members[index]
         return ObservedSite(plan, step, self.watch, self, index, repeats)
+
+    def code_around(
+        self, bind: Callable[[object], str], into: str, region: str
+    ) -> tuple[list[str], list[str]]:
+        """What `_watched` does for a row that meets nothing unusual."""
+        here, step, clock = bind(self), bind(self.step), bind(perf_counter)
+        began = f"{here}_began"
+        before = [f"{bind(self.watch)}.calling = {here}"] * self.plan.is_step
+        return [*before, f"{began} = {clock}()"], [
+            f"except BaseException as error: {here}.account({began}, None, error, {region}); raise",
+            f"if type({into}) not in PLAIN and iterators({into}):",
+            f"    {into} = {here}.account({began}, {into}, None, {region})",
+            "else:",
+            f"    {step}._seconds += {clock}() - {began}",
+            f"    {step}._starts += 1; {step}.status = 'ok'",
+        ]
+
+    def account(
+        self, began: float, result: Any, error: BaseException | None, region: Region
+    ) -> Any:
+        """For generated code that has ended with an error or an iterator."""
+
+        def replayed(*_: object) -> Job:
+            yield from ()
+            return Outcome(result, error).unwrap()
+
+        cast(Step, self.step)._seconds += perf_counter() - began
+        return blocking.drive(_watched(replayed, self, None, region)).value
 
     def emit(self, event: str, region: Region, *details: object) -> None:
         if event in ("retrying", "recovered", "rejected"):
@@ -116,7 +145,11 @@ class Host(Extension):
 
     def around(self, proceed: Handler, site: Site, value: Any, region: Region) -> Job:
         if site.parent is None and not isinstance(site, ObservedSite):
-            site = self.innermost()._site_for(site.plan)
+            host = self.innermost()
+            calling = host.site.watch.calling
+            if calling and host.site.plan.functions and host.site in calling.lineage():
+                host = calling.once(Host)
+            site = host._site_for(site.plan)
         return proceed(site, value, region)
 
     def needs_handlers(self, plan: r.Plan) -> bool:
@@ -271,6 +304,7 @@ class Watch:
         self.observers: tuple[Observer, ...] = (*(outer.observers if outer else ()), *observers)
         self.meters: WeakKeyDictionary[Any, _Meter] = outer.meters if outer else WeakKeyDictionary()
         self.open_meters: WeakSet[_Meter] = WeakSet()
+        self.calling: ObservedSite | None = None  # Generated code enters no region to say so.
 
     def measure(self, lazy: Any, producer: Step | None) -> Any:
         """`lazy` with a meter on it."""

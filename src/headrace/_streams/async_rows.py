@@ -59,7 +59,7 @@ async def _taken(segment: Segment, rows: AsyncIterator[Any], count: int) -> Asyn
 def _is_direct(site: Site, opened: OpenStream) -> bool:
     """Whether the step's function can be called here, with no handler or region around it."""
     (step,), provided = site.children, opened.region.provided
-    if type(step.plan) is not r.Call or items.needs_handlers(step, opened):
+    if type(step.plan) is not r.Call or step.needs_handler or items.needs_handlers(step, opened):
         return False
     if step.plan.awaits:
         return not row_loop.needs_region(site, opened, is_lazy=True)

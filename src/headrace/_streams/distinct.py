@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Set
+from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from headrace._core.node import StreamStep, holding
@@ -41,35 +43,51 @@ def distinct(key: object = None, *, keep: Literal["first", "last"] = "first") ->
 
 def whole_row(row: Any) -> object:
     """A key that is equal for equal rows, also if they cannot be hashed."""
+    kind: Any = type(row)
+    if (get_fields := _getter_of_fields(kind)) is not None:
+        return _hashable(get_fields(row))
     if isinstance(row, tuple):
-        return tuple(map(whole_row, row))
+        return _hashable(row)
+    if isinstance(row, list):
+        return list, _hashable(tuple(row))
+    if kind is dict or isinstance(row, Mapping):
+        return dict, frozenset(zip(row, _hashable(tuple(row.values())), strict=True))
     if isinstance(row, Set):
         return frozenset(row)
-    if isinstance(row, list):
-        return list, tuple(map(whole_row, row))
-    if isinstance(row, Mapping):
-        return dict, frozenset(zip(row, map(whole_row, row.values()), strict=True))
     try:
         hash(row)
     except TypeError:
-        if (fields := _compared_fields(row)) is None:
+        if (get_fields := _getter_of_fields(kind, is_hashable=False)) is None:
             raise TypeError(
-                f"a value of type {type(row).__name__} cannot be compared by its hash or its "
+                f"a value of type {kind.__name__} cannot be compared by its hash or its "
                 "fields: give distinct a key="
             ) from None
-        return type(row), whole_row(fields)
+        return _hashable(get_fields(row))
     return row
 
 
-def _compared_fields(row: Any) -> dict[str, Any] | None:
-    """The fields that `==` compares, for a dataclass, an attrs class or a pydantic model."""
-    if hasattr(row, "__dataclass_fields__"):
+def _hashable(values: tuple[Any, ...]) -> tuple[object, ...]:
+    try:
+        hash(values)
+    except TypeError:
+        return tuple(map(whole_row, values))
+    return values
+
+
+@lru_cache(256)
+def _getter_of_fields(kind: Any, is_hashable: bool = True) -> Callable[[Any], Any] | None:
+    """Gives the class and compared fields of a dataclass, an attrs class or a pydantic model."""
+    if is_hashable and kind.__hash__ is not None:
+        return None
+    if hasattr(kind, "__dataclass_fields__"):
         from dataclasses import fields
 
-        return {each.name: getattr(row, each.name) for each in fields(row) if each.compare}
-    if hasattr(row, "__attrs_attrs__"):
-        return {each.name: getattr(row, each.name) for each in row.__attrs_attrs__ if each.eq}
-    return dict(row) if hasattr(type(row), "model_fields") else None
+        names = [each.name for each in fields(kind) if each.compare]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [each.name for each in kind.__attrs_attrs__ if each.eq]
+    else:
+        return (lambda row: (kind, dict(row))) if hasattr(kind, "model_fields") else None
+    return attrgetter("__class__", *names or ["__class__"])
 
 
 def _firsts(step: Reshaping, source: Any) -> Iterator[Any]:

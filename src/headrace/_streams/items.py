@@ -88,12 +88,13 @@ def needs_handlers(site: Site, opened: OpenStream) -> bool:
     if any(extension.needs_handlers(site.plan) for extension in extensions):
         return True
     is_paced = deferred_limit(site, opened.region) is not None
-    return is_paced or not site.plan.takes_input or site.needs_handler
+    return is_paced or not site.plan.takes_input
 
 
 def is_plain_call(site: Site, opened: OpenStream) -> bool:
     """Whether a stream may call the function itself, with no handler around it."""
-    return type(site.plan) is r.Call and not (site.plan.awaits or needs_handlers(site, opened))
+    is_call = type(site.plan) is r.Call and not (site.plan.awaits or site.needs_handler)
+    return is_call and not needs_handlers(site, opened)
 
 
 def through_handlers(site: Site, opened: OpenStream) -> Callable[[Any], Any]:

@@ -109,16 +109,19 @@ def needs_region(step: Site, opened: OpenStream, *, is_lazy: bool) -> bool:
     """Whether a function of `step` could tell if it ran in the region of the stream's reader."""
     if keeps_rejects(step.plan) or Pace in opened.region.provided:
         return True
-    # A reader that catches an item's error must not publish what that item staged. And a reader
-    # outside any run has none of what the stream's own run provides.
-    provided = opened.region.provided
-    return is_lazy and (Scope in provided or (bool(provided) and current().is_outside))
+    # A reader that catches an item's error must not publish what that item staged.
+    return is_lazy and (Scope in opened.region.provided or _is_read_elsewhere(opened))
+
+
+def _is_read_elsewhere(opened: OpenStream) -> bool:
+    """A reader outside any run has none of what the stream's own run provides."""
+    return bool(opened.region.provided) and current().is_outside
 
 
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     """A function of a stream step that is not worth a generated loop, such as a key."""
     is_plain = items.is_plain_call(site, opened) and not stays_on_loop(opened.home)
-    if not is_plain or needs_region(cast(Site, site.parent), opened, is_lazy=True):
+    if not is_plain or _is_read_elsewhere(opened):
         return items.through_handlers(site, opened)
     function = site.function
 

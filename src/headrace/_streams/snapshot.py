@@ -8,15 +8,15 @@ from decimal import Decimal
 from typing import Any
 
 # Only to be quick: a row that holds nothing else needs no closer look.
-_FIXED = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime})
+FIXED = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime})
 
 
 def snapshot(value: Any) -> Any:
     """`value` with its own dicts, lists, sets and bytearrays, at any depth, also within tuples."""
     kind = type(value)
-    if kind in _FIXED or (kind is tuple and _FIXED.issuperset(map(type, value))):
+    if kind in FIXED or (kind is tuple and FIXED.issuperset(map(type, value))):
         return value
-    if kind is dict and _FIXED.issuperset(map(type, value.values())):
+    if kind is dict and FIXED.issuperset(map(type, value.values())):
         return value.copy()
     return _copied(value, {})
 
@@ -29,7 +29,7 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         # The base class's methods, since a subclass may be read-only.
         base: Any = dict if isinstance(value, dict) else list
         for place, part in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(part) not in _FIXED:
+            if type(part) not in FIXED:
                 base.__setitem__(made, place, _copied(part, copies))
         return made
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):

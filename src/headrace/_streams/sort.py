@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
-from operator import lt
+from operator import itemgetter, lt
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from headrace._core.combinators.graphs import identity
@@ -52,13 +53,16 @@ def key_step(key: object, user: str) -> r.Plan:
 
 
 def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:
-    from headrace._streams.spill import in_order
+    from headrace._streams.spill import Sorter
 
-    for _, row in in_order(step.keyed(source, check=partial(_check_key, [])), reverse=reverse):
-        yield row
+    with closing(Sorter(reverse=reverse)) as sorter:
+        sorter.add_pairs(step.keyed(source, check=partial(_check_key, [])))
+        yield from map(itemgetter(1), sorter)
 
 
 def _check_key(previous: list[Any], key: Any) -> None:
+    if previous and type(previous[0]) is type(key) in (str, int):
+        return
     if key is None:
         raise ValueError("the key is None; to put such rows last, make it (value is None, value)")
     _refuse_nan(key)

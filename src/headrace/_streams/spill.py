@@ -7,22 +7,22 @@ import heapq
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, islice
 from operator import itemgetter
 from random import Random
 from types import FunctionType, ModuleType
 from typing import Any
 
-from headrace._streams.snapshot import snapshot
+from headrace._streams.snapshot import FIXED, snapshot
 
 Entry = tuple[Any, ...]  # a key, its row, and whatever else goes with them
 
 RUN_BYTES = 64 * 2**20
 _PIECE_BYTES = 128 * 2**10  # The merge holds one piece of each run.
 _LONG = 4096
-_KEY = itemgetter(0)
+_KEY, _ROW = itemgetter(0), itemgetter(1)
+_TEXTS, _SHARED = {str, bytes}, (type, ModuleType, FunctionType)
 
 
 class Sorter:
@@ -40,13 +40,29 @@ class Sorter:
         self._spill: _Spill | None = None
         self._runs: list[Iterator[Entry]] = []
         self._held: list[Entry] = []
-        self._weight, self._weigh = 0, _scales()
+        self._weight, self._scales = 0, _Scales()
+        self._unweighed = 0  # The last so many of those that are held.
         self._heaviest = 0  # Of the entries that came by `extend`, or -1 once one has been added.
 
     def add(self, key: Any, row: Any, *rest: Any) -> None:
         """Take an entry. Its dicts and lists are copied, so the caller may go on to change them."""
-        self._held.append(entry := (snapshot(key), snapshot(row), *rest))
-        self._weight, self._heaviest = self._weight + self._weigh(entry), -1
+        self._held.append((snapshot(key), snapshot(row), *rest))
+        self._unweighed += 1
+        if self._unweighed >= self._scales.stride:
+            self._weigh(self._held[-self._unweighed :])
+
+    def add_pairs(self, pairs: Iterator[Entry]) -> None:
+        """The same for many keys and rows."""
+        while some := [
+            (key if type(key) in FIXED else snapshot(key), snapshot(row))
+            for key, row in islice(pairs, self._scales.stride)
+        ]:
+            self._held += some
+            self._weigh(some)
+
+    def _weigh(self, latest: list[Entry]) -> None:
+        self._weight += self._scales.weigh(latest)
+        self._heaviest, self._unweighed = -1, 0
         if self._weight >= RUN_BYTES:
             self._put_aside()
 
@@ -63,7 +79,7 @@ class Sorter:
         self._spill = self._spill or _Spill()
         self._held.sort(key=_KEY, reverse=self._reverse)
         self._runs.append(self._spill.put(_pieces(self._held, self._heaviest)))
-        self._held, self._weight = [], 0
+        self._held, self._weight, self._unweighed = [], 0, 0
 
     def __iter__(self) -> Iterator[Entry]:
         self._held.sort(key=_KEY, reverse=self._reverse)
@@ -77,30 +93,24 @@ class Sorter:
             self._spill.file.close()
 
 
-def in_order(pairs: Iterable[Entry], *, reverse: bool = False) -> Generator[Entry, None, None]:
-    with closing(Sorter(reverse=reverse)) as sorter:
-        for key, row in pairs:
-            sorter.add(key, row)
-        yield from sorter
+class _Scales:
+    """Weighing is slow, so one of a few entries answers for all, unless they hold a long text."""
 
+    def __init__(self) -> None:
+        self.stride = 1  # How many to bring next.
+        self._most = 64
+        self._chance = Random(0)  # So that no pattern in the rows hides the large ones.
 
-def _scales() -> Callable[[Entry], int]:
-    """Weighing is slow, so one row answers for the few before it, unless it holds a long text."""
-    chance, waiting, stride = Random(0), 0, 1
-
-    def weigh(pair: Entry) -> int:
-        nonlocal waiting, stride
-        for part in (pair[1], *gc.get_referents(pair[1])):
-            if (type(part) is str or type(part) is bytes) and len(part) > _LONG:
-                return _weight(pair)
-        if (waiting := waiting + 1) < stride:
-            return 0
-        size, count, waiting = _weight(pair), waiting, 0
-        # Uneven, so that no pattern in the rows hides the large ones.
-        stride = min(chance.randrange(1, 64), _PIECE_BYTES // size)
-        return size * count
-
-    return weigh
+    def weigh(self, entries: list[Entry]) -> int:
+        rows = list(map(_ROW, entries))
+        parts = [*rows, *gc.get_referents(*rows)]
+        texts = compress(parts, map(_TEXTS.__contains__, map(type, parts)))
+        if max(map(len, texts), default=0) > _LONG:
+            weight, self._most = _weight(entries), 1
+        else:
+            weight = _weight(self._chance.choice(entries)) * len(entries)
+        self.stride = min(self._most, 2 * len(entries), _PIECE_BYTES * len(entries) // weight + 1)
+        return weight
 
 
 def _weight(value: object) -> int:
@@ -108,7 +118,7 @@ def _weight(value: object) -> int:
     total, seen, pending = 0, set(), [value]
     while pending:
         each = pending.pop()
-        if id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType):
+        if id(each) not in seen and not isinstance(each, _SHARED):
             seen.add(id(each))
             total += sys.getsizeof(each)
             pending += gc.get_referents(each)
@@ -125,9 +135,10 @@ def _pieces(pairs: list[Entry], heaviest: int) -> Iterator[list[Entry]]:
         length = _PIECE_BYTES // heaviest + 1
         yield from (pairs[start : start + length] for start in range(0, len(pairs), length))
         return
-    start, weight, weigh = 0, 0, _scales()
-    for end, pair in enumerate(pairs, 1):
-        if (weight := weight + weigh(pair)) >= _PIECE_BYTES or end == len(pairs):
+    start, end, weight, scales = 0, 0, 0, _Scales()
+    while end < len(pairs):
+        weight += scales.weigh(pairs[end : (end := end + scales.stride)])
+        if weight >= _PIECE_BYTES or end >= len(pairs):
             yield pairs[start:end]
             start, weight = end, 0
 

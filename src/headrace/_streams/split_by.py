@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -46,15 +47,16 @@ def split_by(
 
 
 def _grouped(step: Reshaping, source: Any) -> Iterator[tuple[Any, Any]]:
-    from headrace._streams.spill import in_order
+    from headrace._streams.spill import Sorter
 
     # Sorted by number, since keys need not have an order.
     numbers: dict[Any, int] = {}
     numbered = ((numbers.setdefault(key, len(numbers)), row) for key, row in step.keyed(source))
-    keys: list[Any] = []
-    for number, row in in_order(numbered):
-        keys = keys or list(numbers)
-        yield keys[number], row
+    with closing(Sorter()) as sorter:
+        sorter.add_pairs(numbered)
+        keys = list(numbers)
+        for number, row in sorter:
+            yield keys[number], row
 
 
 def _write(sink_for: Callable[[Any], Any], pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

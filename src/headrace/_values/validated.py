@@ -7,6 +7,7 @@ from typing import Any, Generic, Never, TypeVar, final, overload
 
 from headrace._values.errors import InvalidRow
 from headrace._values.frozen import Value
+from headrace._values.joined import Joined, items_of, join
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -54,7 +55,7 @@ class Validated(Generic[Err, Out]):
 
     __slots__ = ("_errors", "_value")
 
-    def __init__(self, _errors: tuple[Err, ...], _value: Any, /) -> None:
+    def __init__(self, _errors: Joined, _value: Any, /) -> None:
         self._errors = _errors
         self._value = _value
 
@@ -71,7 +72,7 @@ class Validated(Generic[Err, Out]):
     @property
     def errors(self) -> tuple[Err, ...]:
         """Every reason, in order; empty when valid."""
-        return self._errors
+        return items_of(self._errors)
 
     @property
     def is_valid(self) -> bool:
@@ -81,12 +82,12 @@ class Validated(Generic[Err, Out]):
     @property
     def result(self) -> Valid[Out] | Invalid[Err]:
         """`Valid(value)` or `Invalid(errors)`, for `match`."""
-        return Invalid(self._errors) if self._errors else Valid(self._value)
+        return Invalid(self.errors) if self._errors else Valid(self._value)
 
     def get_or_raise(self) -> Out:
         """Return the value if it is valid, or raise an `InvalidRow` that holds every error."""
         if self._errors:
-            raise InvalidRow(*self._errors)
+            raise InvalidRow(*self.errors)
         value: Out = self._value
         return value
 
@@ -105,7 +106,7 @@ class Validated(Generic[Err, Out]):
 
     def zip(self, other: Validated[E, B], /) -> Validated[Err | E, tuple[Out, B]]:
         """Both values as a pair, or the errors of both."""
-        errors: tuple[Err | E, ...] = (*self._errors, *other._errors)
+        errors = join(self._errors, other._errors)
         return Validated(errors, None if errors else (self._value, other._value))
 
     @staticmethod
@@ -118,7 +119,8 @@ class Validated(Generic[Err, Out]):
         errors: list[E] = []
         values = []
         for check in checks:
-            errors += check._errors
+            if check._errors:
+                errors += check.errors
             values.append(check._value)
         return Validated(tuple(errors), None if errors else values)
 
@@ -234,6 +236,9 @@ class Validated(Generic[Err, Out]):
             raise TypeError("map_n takes its function last: map_n(a, b, fn)")
         return Validated.sequence(checks).map(lambda values: fn(*values))
 
+    def __getstate__(self) -> object:
+        return None, {"_errors": self.errors, "_value": self._value}
+
     def __bool__(self) -> bool:
         return not self._errors
 
@@ -245,5 +250,5 @@ class Validated(Generic[Err, Out]):
 
     def __repr__(self) -> str:
         if self._errors:
-            return f"Validated.invalid({', '.join(map(repr, self._errors))})"
+            return f"Validated.invalid({', '.join(map(repr, self.errors))})"
         return f"Validated.valid({self._value!r})"

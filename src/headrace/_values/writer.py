@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from functools import wraps
-from typing import Generic, ParamSpec, TypeVar, final
+from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar, final
 
 from headrace._values.frozen import Value
+from headrace._values.joined import items_of, join
 
 A = TypeVar("A")
 E = TypeVar("E")
@@ -27,6 +28,9 @@ class Writer(Value, Generic[Log, Out]):
     log: tuple[Log, ...]
     value: Out
 
+    if not TYPE_CHECKING:
+        log = property(lambda self: items_of(vars(self)["log"]))
+
     def __init__(self, log: Sequence[Log], value: Out) -> None:
         if isinstance(log, str | bytes):
             raise TypeError("a Writer's log is a list of entries: write Writer([entry], value)")
@@ -38,14 +42,19 @@ class Writer(Value, Generic[Log, Out]):
 
     def map(self, fn: Callable[[Out], A], /) -> Writer[Log, A]:
         """Change the value and keep the log."""
-        return Writer(self.log, fn(self.value))
+        return self.flat_map(lambda value: Writer((), fn(value)))
 
     def flat_map(self, fn: Callable[[Out], Writer[E, A]], /) -> Writer[Log | E, A]:
         """Go on with `fn(value)`, and add its log to this one."""
         after = fn(self.value)
         if not isinstance(after, Writer):
             raise TypeError(f"flat_map needs a Writer, not {type(after).__name__}: try map")
-        return Writer((*self.log, *after.log), after.value)
+        whole: Writer[Log | E, A] = Writer((), after.value)
+        vars(whole)["log"] = join(vars(self)["log"], vars(after)["log"])
+        return whole
+
+    def __getstate__(self) -> dict[str, object]:
+        return self._values()
 
     def __iter__(self) -> Generator[Log, None, Out]:
         yield from self.log

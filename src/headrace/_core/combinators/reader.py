@@ -17,8 +17,9 @@ from typing import (
 )
 
 from headrace._core.combinators.lifting import lifts
-from headrace._core.node import Node, Pipeline, pipeline
+from headrace._core.node import Node, Pipeline, holding, pipeline
 from headrace._core.plan import build, functions, text
+from headrace._core.plan.records import Call
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -85,8 +86,10 @@ class Reader(Generic[Env, Out]):
             raise TypeError(
                 f"Reader needs a function of the configuration, not {type(fn).__name__}"
             )
-        # With a source, `_fn` takes that reader's value, and gives the next reader.
-        self._fn: Callable[[Any], Any] = fn
+        # With a source, `_fn` takes that reader's value, and gives the next reader. If it `_maps`,
+        # it takes the configuration too, and gives the value itself.
+        self._fn: Callable[..., Any] = fn
+        self._maps = False
         self._source: Reader[Any, Any] | None = None
         self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
         self._inside: list[Reader[Any, Any]] = []  # Those that its function asks in turn.
@@ -94,15 +97,17 @@ class Reader(Generic[Env, Out]):
     def provide(self, config: Env, /) -> Out:
         """Make the value from `config`, and return it. `run` is the same method."""
         reader: Reader[Any, Any] = self
-        pending: list[Callable[[Any], Any]] = []
+        pending: list[Reader[Any, Any]] = []
         while True:  # Not recursive, so that any number of readers can be joined.
             while reader._source is not None:
-                pending.append(reader._fn)
+                pending.append(reader)
                 reader = reader._source
             value: Out = reader._fn(config)
+            while pending and pending[-1]._maps:
+                value = pending.pop()._fn(value, config)
             if not pending:
                 return value
-            reader = pending.pop()(value)
+            reader = pending.pop()._fn(value)
             if not isinstance(reader, Reader):
                 raise TypeError(f"flat_map needs a Reader, not {type(reader).__name__}: try map")
 
@@ -110,7 +115,7 @@ class Reader(Generic[Env, Out]):
 
     def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
         """A reader that gives `fn(value)` in place of this one's value."""
-        return self._bind(partial(_mapped, fn), self, ".map(", fn, ")")
+        return self._bind(partial(_mapped, fn), self, ".map(", fn, ")", maps=True)
 
     def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
         """Choose the next reader from this one's value. Both get the same configuration.
@@ -122,9 +127,11 @@ class Reader(Generic[Env, Out]):
         """
         return self._bind(fn, self, ".flat_map(", fn, ")")
 
-    def _bind(self, fn: Callable[[Any], Any], *written: object) -> Reader[Any, Any]:
+    def _bind(
+        self, fn: Callable[..., Any], *written: object, maps: bool = False
+    ) -> Reader[Any, Any]:
         reader: Reader[Any, Any] = Reader(fn)
-        reader._source, reader._written = self, written
+        reader._source, reader._written, reader._maps = self, written, maps
         return reader
 
     def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
@@ -133,7 +140,9 @@ class Reader(Generic[Env, Out]):
         >>> Reader(str.upper).local(lambda config: config["host"]).provide({"host": "mill"})
         'MILL'
         """
-        return Reader(select)._bind(partial(_mapped, self.provide), self, ".local(", select, ")")
+        return Reader(select)._bind(
+            partial(_mapped, self.provide), self, ".local(", select, ")", maps=True
+        )
 
     def using(
         self: Reader[R, Node[A, B]],
@@ -228,7 +237,9 @@ class Reader(Generic[Env, Out]):
             side if isinstance(side, Reader) else _constant(pipeline(build.step(side, operator)))
             for side in (left, right)
         )
-        return first._bind(partial(_then_join, operator, second), left, f" {operator} ", right)
+        is_last = second._source is None
+        join = partial(_join_with if is_last else _then_join, operator, second)
+        return first._bind(join, left, f" {operator} ", right, maps=is_last)
 
     def _made_of(
         self, readers: list[Reader[Any, Any]], fn: Callable[[Any], Any], template: object
@@ -388,7 +399,7 @@ def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
             "@requires needs a function of two parameters, (config, value). For a source, write "
             "Reader(lambda config: Extract(...))."
         )
-    reader = Reader(partial(_configured, step))
+    reader = Reader(partial(_configured, step, functions.name_of(step)))
     update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
     return reader
 
@@ -408,8 +419,8 @@ def _written(part: object) -> str:
     return part if isinstance(part, str) else functions.name_of(part)
 
 
-def _configured(step: Callable[[Any, Any], Any], config: object) -> Node[Any, Any]:
-    return Node(partial(step, config))
+def _configured(step: Callable[[Any, Any], Any], name: str, config: object) -> Node[Any, Any]:
+    return holding(Node, Call((), None, partial(step, config), name))
 
 
 def _constant(value: A) -> Reader[Any, A]:
@@ -420,8 +431,14 @@ def _first(value: A, config: object) -> A:
     return value
 
 
-def _mapped(fn: Callable[[Any], A], value: object) -> Reader[Any, A]:
-    return _constant(fn(value))
+def _mapped(fn: Callable[[Any], A], value: object, config: object) -> A:
+    return fn(value)
+
+
+def _join_with(
+    operator: Literal[">>", "&", "|"], right: Reader[Any, Any], left: object, config: object
+) -> Pipeline[Any, Any]:
+    return _join(left, operator, right._fn(config))
 
 
 def _then_join(

@@ -24,7 +24,7 @@ from headrace._core.site import Site
 from headrace._values.validated import Validated
 
 # Python limits the depth of indentation, of blocks and of brackets.
-_MOST_LINES, _MOST_INDENTS, _MOST_ATTEMPTS, _MOST_MEMBERS = 7000, 60, 3, 50
+_MOST_LINES, _MOST_INDENTS, _MOST_ATTEMPTS, _MOST_FRAMES, _MOST_MEMBERS = 7000, 60, 3, 4, 50
 
 
 class Code(NamedTuple):
@@ -92,16 +92,28 @@ class _Compiler:
     def write(self, site: Site, given: str, into: str) -> None:
         plan, method = site.plan, _METHODS.get(type(site.plan))
         is_large = len(self.lines) > _MOST_LINES or self._indents > _MOST_INDENTS
-        if method is None or is_large or site.needs_handler or plan.awaits or plan.wires:
+        if method is None or is_large or plan.awaits or plan.wires:
             raise _NeedsHandlers
         reads_rows = isinstance(plan, r.Call) and plan.reads_rows and not given.startswith("(")
-        if isinstance(plan, r.Chain) or not (plan.parts or reads_rows):
+        if site.needs_handler:
+            method = partial(_Compiler._framed, method=method)
+        elif isinstance(plan, r.Chain) or not (plan.parts or reads_rows):
             return method(self, site, given, into)
         # Its handler knows who may read an iterator.
         by_handler = f"drive({self._bind(site)}.execute({given}, {self._region}))"
         self._add(f"if {_is_one_shot(given)}: {into} = {by_handler}")
         with self._under("else:"):
             method(self, site, given, into)
+
+    def _framed(self, site: Site, given: str, into: str, method: Callable[..., None]) -> None:
+        is_attempt = isinstance(site.plan, r.Retry | r.Recover)
+        is_too_deep = site.plan.depth > _MOST_FRAMES or (is_attempt and self._attempts)
+        if is_too_deep or (lines := site.code_around(self._bind, into, self._region)) is None:
+            raise _NeedsHandlers
+        self._add(*lines[0])
+        with self._under("try:"):
+            method(self, site, given, into)
+        self._add(*lines[1])
 
     def constant(self, site: Site[r.Constant], given: str, into: str) -> None:
         self._add(f"{into} = {self._bind(site.plan.value)}")

@@ -25,9 +25,10 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     elif region.provided and on_loop.is_called_there(value, region):
         if not region.run.on_loop():
             return (yield from on_loop.there(call(site, value, region, *more), region))
-    elif region.run.on_loop():
+    elif region.run.loop_thread and region.run.on_loop():
         yield LeaveLoop()
-    region.token.check()
+    if region.token.cancelled:
+        region.token.check()
     inside = Region(region)
     outer = ambient.set(inside)
     try:

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
+from headrace._core.plan.one_shot import PLAIN
 from headrace._core.plan.record import MAX_DEPTH
 from headrace._core.rules import notes, refusals
 from headrace._core.runtime.effects import Job
@@ -111,7 +112,8 @@ def bind(site: Site, value: Any, region: Region) -> Job:
         body, chooser = current.children
         is_read = _claim(value, body, is_read, region)
         result = yield from body.execute(value, region)
-        follow(chooser, result, region)
+        if region.exits or not chooser.plan.takes_input:
+            follow(chooser, result, region)
         node = yield from chooser.execute(result, region)
         with notes.Blaming(chooser, region.run):
             current = site.adopt(_plan_of(node, site))
@@ -123,6 +125,8 @@ def bind(site: Site, value: Any, region: Region) -> Job:
 
 
 def _claim(value: Any, reader: Site, is_read: bool, region: Region) -> bool:
+    if type(value) in PLAIN:  # Any number may read it.
+        return True
     plan = reader.plan.parts[0] if isinstance(reader.plan, r.Bind) else reader.plan
     if is_read and plan.takes_input:
         with notes.Blaming(reader, region.run):
@@ -138,6 +142,10 @@ def _plan_of(node: object, site: Site) -> r.Plan:
         )
     if node._plan.wires:
         raise build.outside_graph()
-    if len([*site.lineage()]) - 1 > MAX_DEPTH:
+    if site.once(_depth) > MAX_DEPTH:
         raise WiringError(f"flat_map has nested this pipeline more than {MAX_DEPTH} deep")
     return node._plan
+
+
+def _depth(site: Site) -> int:
+    return len([*site.lineage()]) - 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Set
 from functools import partial
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any, Literal, TypeAlias
 
 from headrace._values.errors import WiringError
@@ -31,13 +31,9 @@ def name_of(fn: object) -> str:
 
 def is_async(fn: object) -> bool:
     """Whether a call only makes a coroutine or an async generator, and so cannot block."""
-    return bool(_flags(fn) & (_CO_COROUTINE | _CO_ASYNC_GENERATOR))
-
-
-def _flags(fn: object) -> int:
     fn = underlying(fn)
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
-    return flags if isinstance(flags := getattr(code, "co_flags", 0), int) else 0
+    return type(code) is CodeType and code.co_flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR) > 0
 
 
 def arity(fn: object) -> tuple[int, float] | None:

@@ -23,8 +23,11 @@ def logger() -> Logger:
 
 
 def is_heard() -> bool:
-    """Nobody can be listening to a logger before `logging` has been imported."""
-    return "logging" in sys.modules
+    """Whether a handler would get a warning. Making one for nobody costs more than a fallback."""
+    if "logging" not in sys.modules:
+        return False
+    log = logger()
+    return bool(log.root.handlers or log.filters) or len(log.handlers) != 1
 
 
 def warn(site: Located, error: Exception, what_follows: str) -> None:

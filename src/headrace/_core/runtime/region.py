@@ -58,7 +58,7 @@ class Run:
     wraps_lazy_input = False  # A step has made an iterator of its own out of one of ours.
     closing: Any = None  # The queue of the clean-up that had to be put off, if there has been any.
     since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
-    _loop_thread: int | None = None
+    loop_thread: int | None = None
 
     def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
         self.outer: Run | None = outer.run if outer else None
@@ -75,7 +75,7 @@ class Run:
         self._loop = loop
         self._blocks_shared_loop = False
         if loop is not None:
-            self._loop_thread = self.thread
+            self.loop_thread = self.thread
         elif self.outer is not None:
             self._blocks_shared_loop = self.outer._blocks_shared_loop or shared_loop.is_here()
         self.blocks_a_loop = loop is None and (self._blocks_shared_loop or _loop_is_running())
@@ -85,7 +85,7 @@ class Run:
         return found
 
     def on_loop(self) -> bool:
-        return self._loop_thread is not None and self._loop_thread == threading.get_ident()
+        return self.loop_thread is not None and self.loop_thread == threading.get_ident()
 
     def loop(self) -> AbstractEventLoop:
         """The one loop on which every coroutine of this run is awaited."""
@@ -95,7 +95,7 @@ class Run:
                 "running here. Use `await pipeline.run_async(...)`."
             )
         if not self.is_async:
-            self._loop, self._loop_thread = shared_loop.get()
+            self._loop, self.loop_thread = shared_loop.get()
         assert self._loop is not None
         return self._loop
 

@@ -36,7 +36,8 @@ def parse(argv: Sequence[str]) -> Namespace:
         epilog=_EXAMPLES,
         formatter_class=RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"headrace {_version()}")
+    version = _version() if any(each.startswith("--v") for each in argv) else ""  # It is slow.
+    parser.add_argument("--version", action="version", version=f"headrace {version}")
     parser.add_argument("--config_json", metavar="PATH", help="run this connector job")
     _add_traceback(parser, default=False)
     commands = parser.add_subparsers(dest="command", title="commands")

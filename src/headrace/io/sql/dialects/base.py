@@ -34,6 +34,13 @@ class Dialect(ABC):
 
     family: ClassVar[Family]
     mark: ClassVar[str] = "%s"
+    #: The columns that may not be NULL if left out, in the tables of a name in any schema.
+    with_defaults: ClassVar[str] = (
+        "SELECT column_name FROM information_schema.columns "
+        "JOIN information_schema.tables USING (table_schema, table_name) "
+        "WHERE table_name = %s AND (table_type <> 'BASE TABLE' OR is_nullable = 'NO' "
+        "OR coalesce(column_default, 'NULL') <> 'NULL')"
+    )
 
     def __init__(self, database: Database, connection: Connection) -> None:
         self.database = database

@@ -118,6 +118,7 @@ WHERE contype = 'f'
 
 class PostgreSQL(Dialect):
     family = "postgresql"
+    with_defaults = Dialect.with_defaults.removesuffix(")") + " OR domain_name IS NOT NULL)"
 
     def begin(self) -> None:
         self._types: dict[tuple[int, int], SqlType] = {}

@@ -40,6 +40,9 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # SQLite
 class SQLite(Dialect):
     family = "sqlite"
     mark = "?"
+    with_defaults = (
+        'SELECT name FROM pragma_table_info(?) WHERE dflt_value NOTNULL OR "notnull" OR pk'
+    )
 
     def begin(self) -> None:
         self._widened: set[tuple[TableId, str]] = set()

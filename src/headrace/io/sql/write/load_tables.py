@@ -55,6 +55,19 @@ class Target:
     def columns_with_rows(self) -> list[str]:
         return [name for row in self.select("*", "LIMIT 1") for name in row]
 
+    def is_null_if_absent(self, name: str) -> bool:
+        """Whether a row that leaves out this column is sure to get NULL in it."""
+        if self.mode == "upsert":
+            return self.nulls_absent
+        try:
+            connection = self.database.connect(to_write=False)
+        except FileNotFoundError:
+            return True
+        with connection, self.errors():
+            query = DIALECTS[self.database.family].with_defaults
+            found = connection.exec_driver_sql(query, split_table(self.table)[1:]).scalars()
+            return spelling(name) not in set(map(spelling, found))
+
     def select(self, columns: str, clauses: str, *values: object) -> Sequence[Any]:
         """Rows by name, or none if the table is missing. `?` in `clauses` marks a value."""
         from sqlalchemy import inspect

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from io import BytesIO
 from itertools import chain
 from typing import Any
@@ -28,6 +29,7 @@ from headrace.io.sql.write.value_checks import is_of_type
 from headrace.io.temp_storage import Piece, put_aside
 
 _MOST_CELLS, _MOST_CHARACTERS = 80_000, 2 * 2**20  # in a batch
+_MOST_PADDED = 100
 
 
 class PendingRows:
@@ -38,7 +40,10 @@ class PendingRows:
         place: str,
         *,
         keeps_bad_rows: bool,
+        is_null_if_absent: Callable[[str], bool] | None = None,
     ) -> None:
+        self._is_null_if_absent = cache(is_null_if_absent or (lambda name: False))
+        self._widest: tuple[str, ...] = ()
         self.rows = 0
         self.named = columns
         self._record = record
@@ -158,8 +163,21 @@ class PendingRows:
             return names, values
         if isinstance(row, Rejected):  # whose item may be of another type each time
             fields = {**fields, "item": as_text(fields["item"])}
-        names = tuple(name for name in names if name in fields)
-        return names, [fields[name] for name in names]
+        names = self._widened(tuple(name for name in names if name in fields))
+        return names, list(map(fields.get, names))
+
+    def _widened(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """With the earlier rows' columns, where NULL will do. Each change of them ends a batch."""
+        lacking = [name for name in self._widest if name not in names]
+        is_respelt = not {*map(spelling, lacking)}.isdisjoint(map(spelling, names))
+        if (
+            len(lacking) < _MOST_PADDED
+            and not is_respelt
+            and all(map(self._is_null_if_absent, lacking))
+        ):
+            names = tuple(dict.fromkeys([*self._widest, *names]))
+        self._widest = names
+        return names
 
     def _save(self, block: Block) -> None:
         found, types = [], block.types or [None] * len(block.names)

@@ -18,7 +18,7 @@ from headrace.io.sql.write.pending_rows import PendingRows
 from headrace.io.sql.write.value_checks import locally_fitted
 from headrace.io.sql.write.value_rules import Rules
 
-_GROUPS_IN_A_STATEMENT = 200
+_MOST_TESTS, _MOST_VALUES = 200, 400  # SQLite limits a statement's depth and its parameters.
 _OUTSIDE = (
     "the row lies outside what by= or where= replaces, so the next run would add it again; "
     "nothing was changed"
@@ -97,18 +97,20 @@ def _in_backticks(found: re.Match[str]) -> str:
 
 def of_groups(dialect: Dialect, by: Sequence[Column], batches: Iterator[RowBatch]) -> list[Slice]:
     """The rows that share their values in the columns `by` with one of the new ones."""
-    groups = list({group: None for batch in batches for group in _groups(dialect, by, batch)})
-    slices = []
-    for start in range(0, len(groups), _GROUPS_IN_A_STATEMENT):
-        parameters: list[Any] = []
-        tests = [
-            " AND ".join(
-                _equals(dialect, *pair, parameters) for pair in zip(by, group, strict=True)
-            )
-            for group in groups[start : start + _GROUPS_IN_A_STATEMENT]
-        ]
-        slices.append(Slice(f"({' OR '.join(tests)})", tuple(parameters)))
-    return slices
+    groups = {group: None for batch in batches for group in _groups(dialect, by, batch)}
+    lists: dict[tuple[Any, ...], list[Any]] = {}  # One IN has all that differ only in the last.
+    for *others, last in groups:
+        lists.setdefault((*others, last is None), []).append(last)
+    slices, tests, parameters = [], list[str](), list[Any]()
+    for (*others, _), lasts in lists.items():
+        for start in range(0, len(lasts), _MOST_VALUES):
+            values = [*([each] for each in others), lasts[start : start + _MOST_VALUES]]
+            pairs = zip(by, values, strict=True)
+            tests.append(" AND ".join(_is_among(dialect, *pair, parameters) for pair in pairs))
+            if len(tests) >= _MOST_TESTS or len(parameters) >= 10 * _MOST_VALUES:
+                slices.append(Slice(f"({' OR '.join(tests)})", tuple(parameters)))
+                tests, parameters = [], []
+    return slices + [Slice(f"({' OR '.join(tests)})", tuple(parameters))] * bool(tests)
 
 
 def _groups(dialect: Dialect, by: Sequence[Column], batch: RowBatch) -> Iterator[tuple[Any, ...]]:
@@ -128,9 +130,10 @@ def _groups(dialect: Dialect, by: Sequence[Column], batch: RowBatch) -> Iterator
         yield from _groups(dialect, by, half)
 
 
-def _equals(dialect: Dialect, column: Column, value: object, parameters: list[Any]) -> str:
-    if value is None:
+def _is_among(dialect: Dialect, column: Column, values: list[Any], parameters: list[Any]) -> str:
+    if values[0] is None:
         return f"{dialect.quote(column.name)} IS NULL"
-    is_spelled = dialect.family == "sqlite" and column.type.holds in ("date", "datetime")
-    parameters += (values := spellings(value) if is_spelled else [value])
+    if dialect.family == "sqlite" and column.type.holds in ("date", "datetime"):
+        values = [text for value in values for text in spellings(value)]
+    parameters += values
     return f"{dialect.quote(column.name)} IN ({', '.join([dialect.mark] * len(values))})"
