@@ -3,7 +3,7 @@
 Every statement must be accepted, unless it ends in `# type: ignore[code]`. Then it must be
 refused, by mypy with that code. Comments on the lines above a statement add to this:
 
-    # gap in pyrefly, ty: <heading>   These checkers get it wrong, as docs/types.md explains there.
+    # gap in pyrefly, ty: <heading>   These checkers get it wrong, as known_gaps.md explains there.
     # mypy names: <type> and <type>   mypy's complaint holds both, and no `Never`.
 """
 

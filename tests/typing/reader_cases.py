@@ -17,6 +17,7 @@ from headrace import (
     combine,
     each,
     each_batch,
+    identity,
     keep,
     parallel,
     requires,
@@ -151,3 +152,11 @@ patched(size, len)
 patched(bill, float)
 patched("size", label)
 patched(Transform(label), size)  # type: ignore[arg-type]
+
+
+def repeat(word: str, times: int) -> str:
+    return word * times
+
+
+# mypy names: Callable[[str, int], str] and Callable[[int, str], Eventually[str]]
+combine(size, identity) >> spread(repeat)  # type: ignore[arg-type]

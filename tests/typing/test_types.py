@@ -7,7 +7,7 @@ import pytest
 from tests.typing.cases import GAP, CaseFile, disagreements
 from tests.typing.checkers import CHECKERS, HERE, ROOT, Complaint
 
-GUIDE, KNOWN_GAPS = (ROOT / "docs/types.md").read_text("utf-8").split("## Known gaps")
+KNOWN_GAPS = (HERE / "known_gaps.md").read_text("utf-8")
 FILES = [CaseFile(path.name, path.read_text("utf-8")) for path in sorted(HERE.glob("*_cases.py"))]
 
 
@@ -18,7 +18,12 @@ def examples(name, text):
 @pytest.mark.parametrize("checker", CHECKERS)
 def test_the_checker_agrees(checker, tmp_path):
     assert FILES
-    files = [*FILES, examples("guide_cases.py", GUIDE), examples("gap_cases.py", KNOWN_GAPS)]
+    pages = ["docs/types.md"]
+    if checker in ("mypy", "pyright"):
+        pages += ["README.md", "docs/tutorial.md"]
+    files = [*FILES, examples("gap_cases.py", KNOWN_GAPS)]
+    for page in (ROOT / name for name in pages):
+        files.append(examples(f"{page.stem.lower()}_cases.py", page.read_text("utf-8")))
     found = list(disagreements(checker, CHECKERS[checker], files, tmp_path))
     assert not found, "\n".join(found)
 
@@ -28,7 +33,7 @@ def test_each_gap_is_shown_without_headrace():
     assert "from headrace" not in KNOWN_GAPS
     shown = {
         (checker, section.partition("\n")[0])
-        for section in KNOWN_GAPS.split("\n### ")[1:]
+        for section in KNOWN_GAPS.split("\n## ")[1:]
         for checkers, _ in GAP.findall(section)
         for checker in checkers.split(", ")
     }
