@@ -35,11 +35,13 @@ nav:
       - reference/concurrency.md
       - reference/streams.md
       - reference/publishing.md
+      - reference/journal.md
       - reference/traces.md
       - reference/files.md
       - reference/records.md
       - reference/formats.md
       - reference/sql.md
+      - reference/stored.md
       - reference/connector-jobs.md
       - reference/mapping-jobs.md
       - reference/ingestion-jobs.md
