@@ -189,6 +189,8 @@ def test_a_source_opens_afresh_on_every_run(save, tmp_path):
         ({"encoding": "utf-99"}, LookupError),
         ({"decimal": ","}, TypeError),
         ({"into": dict}, TypeError),
+        ({"missing": "n/a"}, TypeError),
+        ({"header": "id"}, TypeError),
         ({"max_field": 0}, ValueError),
         ({"max_line": 0}, ValueError),
     ],

@@ -15,7 +15,8 @@ def _is(*kinds: type) -> Callable[[Any], bool]:
 
 
 def _are_names(value: object) -> bool:
-    return isinstance(value, Sequence) and all(isinstance(each, str) for each in value)
+    is_list = isinstance(value, Sequence) and not isinstance(value, str)
+    return is_list and all(isinstance(each, str) for each in value)
 
 
 def _maps_names_to(test: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -28,12 +29,13 @@ def _are_sheets(value: object) -> bool:
 
 
 _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
-    ("text", "delimiter encoding escape members password quote table where", _is(str)),
+    ("text", "delimiter encoding escape file_column members password quote table where", _is(str)),
     ("a whole number", "max_field max_line max_size skip_rows", _is(int)),
     ("a number of seconds", "timeout", _is(int, float)),
     ("True or False", "allow_empty drop_other_sheets evolve fill_merged", _is(int)),
     ("True or False", "pad spreadsheet unique_names", _is(int)),
-    ("text, or a list of texts", "at by date_format key missing", _are_names),
+    ("text, or a list of texts", "at by date_format key", lambda v: _is(str)(v) or _are_names(v)),
+    ("a list of texts", "missing", _are_names),
     ("True, False or a list of names", "header", lambda v: type(v) is bool or _are_names(v)),
     ("a name, a position or a list of them", "sheet", _are_sheets),
     ("a list of names, or a record class", "columns", _is(Iterable, type)),
@@ -41,6 +43,7 @@ _KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("a dict of texts", "headers rename", _maps_names_to(_is(str, bytes))),
     ("a dict of functions", "converters", _maps_names_to(callable)),
     ("a function", "delete_when", callable),
+    ("a function, or False", "next_page", lambda v: callable(v) or v is False),
     ("a function, or a user and password", "auth", lambda v: callable(v) or type(v) is tuple),
     ("a RetryConfig", "retry", _is(RetryConfig)),
 ]

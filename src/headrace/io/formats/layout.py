@@ -46,9 +46,6 @@ class Layout:
             raise ValueError(f"skip_rows cannot be negative, as {self.skip_rows} is")
         if self.max_field < 1:
             raise ValueError(f"max_field must be at least 1, not {self.max_field}")
-        for option, texts in (("header", self.names), ("missing", self.missing)):
-            if isinstance(texts, str) or not all(isinstance(text, str) for text in texts or ()):
-                raise TypeError(f"{option}= takes a list of texts, not {texts!r}")
         if self.names is not None and not 0 < len(self.names) == len(set(self.names)):
             raise ValueError("header= needs at least one name, and none twice")
 

@@ -41,11 +41,11 @@ class Rows:
     converters: Converters = field(default_factory=dict)  # likewise; a schema has its own
 
     def __post_init__(self) -> None:
-        if self.file_column is None:
-            return
-        if not isinstance(self.file_column, str) or not self.file_column:
-            raise TypeError(f"file_column= takes a column's name, not {self.file_column!r}")
-        if self.schema and not self.schema.knows_any([self.file_column]):
+        if (
+            self.schema
+            and self.file_column is not None
+            and not self.schema.field_for(self.file_column)
+        ):
             raise TypeError(
                 f"{self.schema.into.__name__} has no field for file_column={self.file_column!r}"
             )

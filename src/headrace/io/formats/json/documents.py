@@ -99,8 +99,6 @@ def read_json(
     """
     if max_size < 1:
         raise ValueError(f"max_size must be at least 1, not {max_size}")
-    if not (next_page is None or next_page is False or callable(next_page)):
-        raise TypeError("next_page= takes a function of a page's body and its URL, or False")
     origin = TextInput(
         locate(location, allow_empty=allow_empty),
         encoding,
