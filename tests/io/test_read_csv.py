@@ -191,8 +191,6 @@ def test_a_source_opens_afresh_on_every_run(save, tmp_path):
         ({"into": dict}, TypeError),
         ({"missing": "n/a"}, TypeError),
         ({"header": "id"}, TypeError),
-        ({"max_field": 0}, ValueError),
-        ({"max_line": 0}, ValueError),
     ],
 )
 def test_mistakes_fail_while_building(options, kind):

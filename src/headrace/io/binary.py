@@ -43,7 +43,7 @@ class BinaryInput:
         if reading is not None:
             reading.note(FileRead())
         for file in self.location.files():
-            if isinstance(file, LocalFile) and not (is_packed(file) or _is_a_stream(file)):
+            if isinstance(file, LocalFile) and not (is_packed(file) or file.is_device):
                 with _unchanged(file) as content:
                     yield str(file), _checked(str(file), content)
                 continue
@@ -68,14 +68,8 @@ class BinaryInput:
                 )
 
 
-def _is_a_stream(file: LocalFile) -> bool:
-    return file.is_device and not os.path.isdir(file.path)
-
-
 @contextmanager
 def _unchanged(file: LocalFile) -> Iterator[IO[bytes]]:
-    if os.path.isdir(file.path):
-        raise IsADirectoryError(f"{file} is a folder; for the files in it, pass a Glob")
     with open(file.path, "rb") as content:
         before = os.fstat(content.fileno())
         yield content

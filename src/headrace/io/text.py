@@ -51,8 +51,6 @@ class TextInput:
         "".encode(self.encoding)  # refuses an unknown name while the pipeline is built
         for part in self.location.parts if isinstance(self.location, Several) else [self.location]:
             check_suffix(part)
-        if self.max_line < 1:
-            raise ValueError(f"max_line must be at least 1, not {self.max_line}")
 
     def open(self, reading: Reading) -> closing[Generator[Text, None, None]]:
         """A context manager that gives the text of each file, or of each member of a zip."""

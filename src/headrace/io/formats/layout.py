@@ -44,8 +44,6 @@ class Layout:
             raise ValueError("a quote that is written twice needs no escape=")
         if self.skip_rows < 0:
             raise ValueError(f"skip_rows cannot be negative, as {self.skip_rows} is")
-        if self.max_field < 1:
-            raise ValueError(f"max_field must be at least 1, not {self.max_field}")
         if self.names is not None and not 0 < len(self.names) == len(set(self.names)):
             raise ValueError("header= needs at least one name, and none twice")
 

@@ -68,10 +68,7 @@ class ArrowRows(NamedTuple):
             if _is_period(field) and rows.needs(field.name):
                 problem = "holds pandas' periods; make them text, or use .dt.to_timestamp()"
                 raise DataError(place, f"column {field.name!r} {problem}")
-        try:
-            types = [from_arrow_type(field.type) for field in self.schema]
-        except RecursionError:
-            raise DataError(place, "its columns are nested too deeply") from None
+        types = [from_arrow_type(field.type) for field in self.schema]
         converters = [special.get(name) or _converter(rows, name) for name in names]
         numbered = _numbered(names, converters, self.batches)
         return rows.of_table(

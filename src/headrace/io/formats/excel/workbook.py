@@ -8,8 +8,6 @@ namespace, because a strict workbook has its own.
 from __future__ import annotations
 
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Generator, Iterator
 from datetime import datetime, time
 from functools import cached_property, lru_cache, partial
@@ -96,18 +94,8 @@ class Workbook:
         return found
 
     def _damage(self, error: Exception) -> Exception | None:
-        if isinstance(error, DataError) or getattr(error, "errno", None):
-            return None
-        expected = (
-            ValueError,
-            LookupError,
-            TypeError,
-            SyntaxError,
-            EOFError,
-            OSError,
-            RuntimeError,
-        )
-        if not isinstance(error, (*expected, AttributeError, zipfile.BadZipFile, zlib.error)):
+        """A damaged zip or XML part can raise nearly any error, so only the system's are kept."""
+        if isinstance(error, DataError | MemoryError) or getattr(error, "errno", None):
             return None
         return DataError(
             self._place,

@@ -97,8 +97,6 @@ def read_json(
     A URL's document that holds anything besides its list may be one page of many, and is refused
     until you say: give the function, or `next_page=False` if the body names no further page.
     """
-    if max_size < 1:
-        raise ValueError(f"max_size must be at least 1, not {max_size}")
     origin = TextInput(
         locate(location, allow_empty=allow_empty),
         encoding,
