@@ -217,8 +217,8 @@ def test_the_next_run_removes_the_draft_of_a_killed_one_but_no_live_draft():
     dying = "write_lines('a.txt').run(os.kill(os.getpid(), 9) for _ in 'a')"
     subprocess.run([sys.executable, "-c", f"import os; from headrace.io import *; {dying}"])
     assert drafts() == 1
-    for age, name in enumerate(["0" * 8 + "-1." + "0" * 16, "0" * 16]):  # Of other machines.
-        (draft := Path(f".a.txt.{name}.tmp")).touch()
-        os.utime(draft, None if age == 0 else (1, 1))
+    for pid, times in [(1, None), (2, (1, 1))]:  # A new draft and an old one, of another machine.
+        (draft := Path(f".a.txt.{'0' * 8}-{pid}.{'0' * 16}.tmp")).touch()
+        os.utime(draft, times)
     write_lines("a.txt").run(meanwhile())
     assert (Path("a.txt").read_text(), drafts()) == ("a\n2\n", 1)

@@ -9,9 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_NAME = re.compile(
-    r"\..*?\.(?:(?P<system>[0-9a-f]{8})-(?P<pid>\d+)\.)?[0-9a-f]{16}\.tmp", re.DOTALL
-)
+_NAME = re.compile(r"\..*\.(?P<system>[0-9a-f]{8})-(?P<pid>\d+)\.[0-9a-f]{16}\.tmp", re.DOTALL)
 _ABANDONED_AFTER = 24 * 3600  # seconds, for a draft whose process we cannot ask about
 _PAUSE_PER_FILE = 0.001  # seconds, so that many outputs in one folder do not each list it
 
@@ -46,7 +44,7 @@ def _sweep(folder: Path) -> None:
                     os.unlink(folder / found[0])
 
 
-def _is_abandoned(draft: Path, system: str | None, pid: str) -> bool:
+def _is_abandoned(draft: Path, system: str, pid: str) -> bool:
     if system != _system() or os.name != "posix":  # On Windows, signal 0 is Ctrl-C.
         return time.time() - draft.stat().st_mtime > _ABANDONED_AFTER
     try:

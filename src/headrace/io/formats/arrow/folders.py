@@ -39,10 +39,8 @@ def partitioned_files(location: Location, reading: Reading) -> list[tuple[Locati
 
 def _listed(location: Location) -> tuple[int, list[Location]]:
     """The files, after the number of the names in their paths that the user has written out."""
-    text = str(location)
-    is_local = isinstance(location, LocalFile) and os.path.isdir(location.path)
-    if is_local or (text.startswith("s3://") and text.endswith("/")):
-        location = Glob(glob.escape(text).rstrip("/") + "/**")
+    if isinstance(location, LocalFile) and os.path.isdir(location.path):
+        location = Glob(glob.escape(str(location)).rstrip("/") + "/**")
     names = re.split(r"[/\\]", str(location))
     if not isinstance(location, Glob):
         return len(names), location.files()
