@@ -9,15 +9,12 @@ from typing import IO, Any, TypeVar
 from headrace import Load
 from headrace.extend import RejectsSink, discard_on_failure, sink, stage
 from headrace.io.compression import codec_of, compressor
-from headrace.io.errors import (
-    DataError,
-    naming,
-    temporary_file_for,
-)
+from headrace.io.errors import DataError, naming, temporary_file_for
 from headrace.io.incremental.batch_files import write_numbered
 from headrace.io.locations import Location
 from headrace.io.locations.base import Draft
 from headrace.io.replacing import first_lines, refuse_emptying_file, refuse_unrelated
+from headrace.io.temp_storage import StoredBatches
 from headrace.io.unpack import check_suffix, has_suffix
 
 T = TypeVar("T")
@@ -72,9 +69,7 @@ class TextOutput:
         with naming(str(self.location)):
             draft = self.location.draft()
         with discard_on_failure(draft.discard):
-            count, start = self._fill(
-                draft, _keeping_first(_batches(lines), first := list[str]()), end
-            )
+            count, first, start = self._fill(draft, _batches(lines), end)
             if count <= header_lines:
                 refuse_emptying_file(self.location, start)
             elif columns:
@@ -94,13 +89,17 @@ class TextOutput:
         )
         return Written(str(self.location), max(0, count - header_lines))
 
-    def _fill(self, draft: Draft, batches: Iterable[list[str]], end: str) -> tuple[int, bytes]:
-        """Gives the number of lines and, if there is at most one, all that was written."""
+    def _fill(
+        self, draft: Draft, batches: Iterable[list[str]], end: str
+    ) -> tuple[int, list[str], bytes]:
+        """Gives the number of lines, the first of them and, if there is at most one, all bytes."""
         encode = codecs.getincrementalencoder(self.encoding)().encode
         packer = compressor(codec) if (codec := codec_of(self.location)) else None
         file = _draft_name(self.location, draft)
-        count, first = 0, b""
+        count, first, start = 0, list[str](), b""
         for batch in batches:
+            if len(first) < 2:  # The first batch may hold only a header.
+                first += batch[:100]
             try:
                 data = encode(end.join(batch) + end)
             except UnicodeEncodeError as error:
@@ -113,16 +112,16 @@ class TextOutput:
             with naming(file):
                 draft.file.write(data := packer.compress(data) if packer else data)
             count += len(batch)
-            first = data if count == 1 else b""
+            start = data if count == 1 else b""
         with naming(file):
             data = encode("", True) if count else b""
             draft.file.write(data := packer.compress(data) + packer.flush() if packer else data)
             draft.finish()
-        return count, first + data
+        return count, first, start + data
 
 
 def check_writable(location: Location) -> None:
-    if not location.writable:
+    if type(location).draft is Location.draft:
         location.draft()  # which says why not
 
 
@@ -157,9 +156,10 @@ def file_sink(
 
 
 class LateDraft:
-    """A draft that is made in a `prepare`, by a sink that must wait for others to finish."""
+    """Rows that wait in `stored`, and become a draft in `prepare`, once other sinks have finished."""
 
     def __init__(self, location: Location) -> None:
+        self.stored = StoredBatches(location)
         self._location = location
         self._draft: Draft | None = None
 
@@ -169,6 +169,7 @@ class LateDraft:
         with discard_on_failure(draft.discard), naming(_draft_name(self._location, draft)):
             fill(draft.file)
             draft.finish()
+        self.stored.discard()
         draft.prepare(shared)
 
     def publish(self) -> None:
@@ -177,6 +178,7 @@ class LateDraft:
                 self._draft.publish()
 
     def discard(self) -> None:
+        self.stored.discard()
         if self._draft is not None:
             self._draft.discard()
 
@@ -200,12 +202,4 @@ def _batches(lines: Iterable[str | list[str]]) -> Iterator[list[str]]:
             yield batch
         batch, size = [], 0
     if batch:
-        yield batch
-
-
-def _keeping_first(batches: Iterable[list[str]], first: list[str]) -> Iterator[list[str]]:
-    """Those of the first batch or, if it is only a header, of two."""
-    for batch in batches:
-        if len(first) < 2:
-            first += batch[:100]
         yield batch

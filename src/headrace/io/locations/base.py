@@ -64,6 +64,7 @@ class Location(ABC):
     """A place that holds bytes. Its `str` and `repr` hold no secret."""
 
     appends = False  # so that publishing twice would double its rows
+    is_text = False  # It holds text rather than bytes, which then comes and goes as UTF-8.
 
     @abstractmethod
     def __str__(self) -> str: ...
@@ -87,11 +88,6 @@ class Location(ABC):
         """Equal for two locations that are one file. It may hold a secret."""
         return str(self)
 
-    @property
-    def is_text(self) -> bool:
-        """Whether it holds text rather than bytes, which then comes and goes as UTF-8."""
-        return False
-
     def draft(self) -> Draft:
         raise ValueError(f"{self} can only be read: write to a path or to s3://")
 
@@ -107,10 +103,6 @@ class Location(ABC):
     def is_device(self) -> bool:
         """Whether what is written here follows what came before, as on stdout."""
         return False
-
-    @property
-    def writable(self) -> bool:
-        return type(self).draft is not Location.draft
 
 
 def claim(shared: dict[Any, Any], target: str, folded: str | None = None) -> None:

@@ -29,6 +29,8 @@ class OpenFile(Location):
         self._name = _name(file)
         # Starlette's upload has async methods, around a plain file.
         self._file = file.file if iscoroutinefunction(getattr(file, "read", None)) else file
+        has_encoding = isinstance(getattr(self._file, "encoding", None), str)
+        self.is_text = has_encoding or isinstance(self._file, io.TextIOBase)
 
     def __str__(self) -> str:
         return self._name
@@ -39,12 +41,6 @@ class OpenFile(Location):
     @property
     def identity(self) -> Hashable:
         return id(self._file)
-
-    @property
-    def is_text(self) -> bool:
-        return isinstance(getattr(self._file, "encoding", None), str) or isinstance(
-            self._file, io.TextIOBase
-        )
 
     @property
     def is_device(self) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -15,7 +14,16 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from headrace.extend import check_cancelled, require
 from headrace.io.errors import StoreError, status_error, translated
-from headrace.io.locations.base import Content, Draft, Location, claim, download, fits, is_gzipped
+from headrace.io.locations.base import (
+    Content,
+    CopiedDraft,
+    Draft,
+    Location,
+    claim,
+    download,
+    fits,
+    is_gzipped,
+)
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -161,7 +169,7 @@ def _content_type(key: str) -> str:
     return types.get(os.path.splitext(key)[1].lower(), "text/plain")
 
 
-class _Upload(Draft):
+class _Upload(CopiedDraft):
     """A finished local file, sent as a multipart upload, which is unseen until completed."""
 
     def __init__(self, target: S3Object) -> None:
@@ -172,16 +180,15 @@ class _Upload(Draft):
         self._condition: dict[str, Any] = {}
         try:
             settings |= target.settings_to_keep()
-        except (
-            PermissionError
-        ):  # We may still add an object, but not replace one that we can't see.
+        except PermissionError:
+            # We may still add an object, but not replace one that we can't see.
             self._condition = {"IfNoneMatch": "*"}
         # Begun at once, so that a wrong bucket or key shows before the rows are made.
         with target.client() as client:
             begun = client.create_multipart_upload(**self._upload, **settings)
         self._upload["UploadId"] = begun["UploadId"]
         self._tags = dict(parse_qsl(settings.get("Tagging", ""), keep_blank_values=True))
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        super().__init__()
 
     def finish(self) -> None:
         # Sent now, and the file closed, since a scope may hold more drafts than we may open files.
@@ -225,7 +232,6 @@ class _Upload(Draft):
             client.put_object_tagging(**names, Tagging={"TagSet": tags})
 
     def discard(self) -> None:
-        with suppress(OSError):
-            self.file.close()
+        super().discard()
         with suppress(OSError), self._target.client() as client:
             client.abort_multipart_upload(**self._upload)

@@ -26,18 +26,12 @@ from headrace.io.formats.arrow.folders import partitioned_files
 from headrace.io.formats.options import FileOptions
 from headrace.io.locations import Location, Sources, Where, locate
 from headrace.io.option_types import checks_options
-from headrace.io.output import (
-    LateDraft,
-    Written,
-    check_takes_bytes,
-    file_sink,
-)
+from headrace.io.output import LateDraft, Written, check_takes_bytes, file_sink
 from headrace.io.records.columns import Columns, column_names
 from headrace.io.records.converters import Converters
 from headrace.io.records.tabular import Rows
 from headrace.io.records.types import ColumnType
 from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
-from headrace.io.temp_storage import StoredBatches
 from headrace.io.unpack import Members
 
 T = TypeVar("T")
@@ -82,10 +76,8 @@ def read_parquet(
     If the location is a zip, `members` picks files from it and `password` opens it.
     """
     require("pyarrow", "parquet")
-    found, rows = (
-        locate(location, allow_empty=allow_empty),
-        Rows.of(into, file_column, rename=rename, converters=converters),
-    )
+    found = locate(location, allow_empty=allow_empty)
+    rows = Rows.of(into, file_column, rename=rename, converters=converters)
     return source(
         partial(_read, BinaryInput(found, Members(members, (".parquet",)), password), rows),
         name="read_parquet",
@@ -137,14 +129,10 @@ def _write(
 ) -> Written:
     from headrace.io.formats.arrow.writing import SchemaInference, schema_of
 
-    inference, stored, draft = (
-        SchemaInference(columns, location, writing),
-        StoredBatches(location),
-        LateDraft(location),
-    )
-    with discard_on_failure(stored.discard):
+    inference, draft = SchemaInference(columns, location, writing), LateDraft(location)
+    with discard_on_failure(draft.discard):
         with writing or nullcontext():
-            stored.fill(inference.blocks(rows))
+            draft.stored.fill(inference.blocks(rows))
         types = inference.types()
         if inference.count:
             refuse_unrelated(location, types, lambda: _old_types(location, if_it_has_rows=True))
@@ -160,15 +148,10 @@ def _write(
         agreed = _agreed(types, takes_more=inference.takes_any_column)
 
     def prepare(shared: dict[Any, Any]) -> None:
-        draft.prepare(partial(_store, schema_of(agreed()), stored), shared)
-        stored.discard()
-
-    def discard() -> None:
-        stored.discard()
-        draft.discard()
+        draft.prepare(partial(_store, schema_of(agreed()), draft.stored), shared)
 
     name, appends = str(location), location.appends
-    stage(prepare=prepare, publish=draft.publish, discard=discard, name=name, appends=appends)
+    stage(prepare=prepare, publish=draft.publish, discard=draft.discard, name=name, appends=appends)
     return Written(name, inference.count)
 
 

@@ -24,7 +24,6 @@ from headrace.io.output import LateDraft, Written
 from headrace.io.records.columns import listed
 from headrace.io.records.render import as_text
 from headrace.io.replacing import refuse_emptying_file, refuse_unrelated
-from headrace.io.temp_storage import StoredBatches
 
 _MOST_COLUMNS = 16_384
 _BATCH_ROWS = 100
@@ -48,8 +47,8 @@ class SheetOutput:
         if len(names) > _MOST_COLUMNS:
             raise DataError(str(self), f"a sheet has at most {_MOST_COLUMNS:,} columns")
         sheet = _Sheet(self, [as_text(name) for name in names])
-        with discard_on_failure(sheet.discard):
-            sheet.stored.fill(sheet.batches(rows))
+        with discard_on_failure(sheet.draft.discard):
+            sheet.draft.stored.fill(sheet.batches(rows))
             if not sheet.count:
                 refuse_emptying_file(self.location)
             else:
@@ -57,7 +56,7 @@ class SheetOutput:
         stage(
             prepare=sheet.prepare,
             publish=sheet.draft.publish,
-            discard=sheet.discard,
+            discard=sheet.draft.discard,
             name=str(self),
             appends=self.location.appends,
             transaction=("workbook", self.location.identity),
@@ -81,7 +80,6 @@ class _Sheet:
     def __init__(self, output: SheetOutput, header: list[str]) -> None:
         self.output, self.header, self.count = output, header, 0
         self.widths = [len(name) for name in header]
-        self.stored = StoredBatches(output)
         self.draft = LateDraft(output.location)
 
     def batches(self, rows: Iterable[Sequence[Cell]]) -> Iterator[list[Sequence[Cell]]]:
@@ -114,11 +112,7 @@ class _Sheet:
         _keep_other_sheets(location, [sheet.output for sheet in sheets])
         self.draft.prepare(partial(_store, sheets), shared)
         for sheet in sheets:
-            sheet.stored.discard()
-
-    def discard(self) -> None:
-        self.stored.discard()
-        self.draft.discard()
+            sheet.draft.stored.discard()
 
 
 def _keep_other_sheets(location: Location, outputs: list[SheetOutput]) -> None:
@@ -164,7 +158,7 @@ def _store(sheets: list[_Sheet], file: IO[bytes]) -> None:
             for column, (name, width) in enumerate(zip(sheet.header, sheet.widths, strict=True)):
                 page.set_column(column, column, min(max(width, 8), 60) + 2)
                 page.write_string(0, column, as_cell(name), bold)
-            for number, row in enumerate(chain.from_iterable(sheet.stored), 1):
+            for number, row in enumerate(chain.from_iterable(sheet.draft.stored), 1):
                 for column, cell in enumerate(row):
                     if isinstance(cell, tuple):
                         value = _InFull(cell[0]) if type(cell[0]) is float else cell[0]
