@@ -106,6 +106,8 @@ class Schema:
             nested[into] = self
         self._model: dict[str, models.ModelField] = {}
         self.fields = self._fields()
+        self._names = {field.name for field in self.fields}
+        self._spellings = set(map(spelling, self._names))
         aliases = {spelling(k): spelling(name) for name, f in self._model.items() for k in f.keys}
         self._aliases = {k: name for k, name in aliases.items() if k not in self._spellings}
 
@@ -209,14 +211,6 @@ class Schema:
         if column in (*REJECT_COLUMNS, UNPARSED) and column not in self._names:
             return column
         return self._aliases.get(spelled := spelling(column), spelled)
-
-    @cached_property
-    def _names(self) -> set[str]:
-        return {field.name for field in self.fields}
-
-    @cached_property
-    def _spellings(self) -> set[str]:
-        return {spelling(field.name) for field in self.fields}
 
     def values(
         self, columns: Sequence[str], positions: Sequence[int | None], cells: Sequence[Any]

@@ -137,12 +137,9 @@ class Rows:
         if types:
             types = [ColumnType() if n in converters else each for n, each in enumerate(types)]
             note_types(reading, names, types)
-        needed = [n for n, name in enumerate(header) if self.needs(name)]
-        if origin.UNPARSED in header and origin.holds_rejects(header):
-            needed = sorted({*needed, position := names.index(origin.UNPARSED)})
-            batches = _marking_unparsed(batches, position)
-        if self.schema and origin.holds_rejects(header):  # A dict still has its `_errors`.
-            batches = _marking_unmended(batches, names)
+        needed = [n for n, name in enumerate(header) if self.needs(name) or name == origin.UNPARSED]
+        if origin.holds_rejects(header):
+            batches = _marking_unmended(batches, tuple(names), self.schema is not None)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if converters:
             batches = _converted(batches, header, converters, refuse_row)
@@ -259,33 +256,27 @@ def _converted(
             yield numbers, [good[places.get(n, n)] for n in range(len(header))]
 
 
-def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch]:
-    for lines, columns in batches:
-        marked = ColumnWithErrors(
-            BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position]
-        )
-        yield lines, [*columns[:position], marked, *columns[position + 1 :]]
+def _marking_unmended(
+    batches: Iterable[Batch], names: Sequence[str], is_typed: bool
+) -> Iterator[Batch]:
+    """In a file of rejects, mark the cells that nobody has put right yet.
 
-
-def _marking_unmended(batches: Iterable[Batch], names: Sequence[str]) -> Iterator[Batch]:
-    """A workbook's bad cell is plain text in a file of rejects, which a `str` field would take."""
+    A workbook's bad cell is plain text there, which a `str` field would take. That matters only
+    for records, since a dict still has its `_errors`.
+    """
 
     def marked(name: str, cell: object, errors: object) -> object:
-        if name not in origin.REJECT_COLUMNS and (problem := origin.unmended(cell, errors)):
+        if name == origin.UNPARSED and cell:
+            return BadCell(cell, origin.STILL_UNPARSED)
+        is_checked = is_typed and name not in origin.REJECT_COLUMNS
+        if is_checked and (problem := origin.unmended(cell, errors)):
             return BadCell(cell, f"column {name!r} still {problem}")
         return cell
 
-    position, header = names.index("_errors"), tuple(names)
-    return (
-        (
-            lines,
-            [
-                ColumnWithErrors(map(partial(marked, name), column, columns[position]))
-                for name, column in zip(header, columns, strict=True)
-            ],
-        )
-        for lines, columns in batches
-    )
+    for lines, columns in batches:
+        errors = columns[names.index("_errors")]
+        pairs = zip(names, columns, strict=True)
+        yield lines, [ColumnWithErrors(map(partial(marked, n), c, errors)) for n, c in pairs]
 
 
 def _without_bad_cells(

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 from uuid import UUID
 
+from headrace.io.records.columns import listed
 from headrace.io.records.render import as_text
 
 # Raises a ValueError whose message follows the value: "'x'" + " is not a whole number".
@@ -266,7 +267,7 @@ def choice(options: Iterable[object]) -> Parse:
     exact = {as_text(option): option for option in options}
     by_name = {option.name: option for option in exact.values() if isinstance(option, Enum)}
     loose = _unambiguous(by_name) | _unambiguous(exact)
-    expected = ", ".join(map(repr, list(exact)[:20])) + (", ..." if len(exact) > 20 else "")
+    expected = listed(list(exact))
 
     def parse(value: object) -> object:
         if value is None:
