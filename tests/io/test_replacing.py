@@ -205,6 +205,14 @@ def test_a_target_that_cannot_be_replaced_fails_before_anything_is_published(mon
     assert (execute(DB, "SELECT * FROM t"), rows(read_csv("a.csv"))) == ([], GOOD)
 
 
+def test_rows_that_hold_a_unicode_line_separator_are_not_replaced_by_an_error():
+    write_jsonl("a.jsonl").run(good := [{"note": "one\u2028two"}])
+    Path("in.jsonl").write_text('{"error": "denied"}\n')
+    with pytest.raises(DataError, match="not replaced"):
+        (read_jsonl("in.jsonl") >> write_jsonl("a.jsonl")).run()
+    assert rows(read_jsonl("a.jsonl")) == good
+
+
 def test_the_next_run_removes_the_draft_of_a_killed_one_but_no_live_draft():
     def drafts():
         return len(list(Path().glob(".*.tmp")))

@@ -64,6 +64,12 @@ def test_each_file_keeps_the_guards(save, tmp_path):
     failure(read_csv([good, tmp_path / "absent.csv"]), FileNotFoundError)
 
 
+@pytest.mark.parametrize("name", ["file", "File"])
+def test_the_field_for_file_column_is_no_column_of_a_file_without_a_header(save, name):
+    path = save("1\n")
+    assert rows(read_csv(path, Count, header=False, file_column=name)) == [(1, str(path))]
+
+
 def test_file_column_in_json_lines(save):
     path, bad = save('{"n": 1}\n{"n": "x"}\n', "a.jsonl"), []
     assert rows(read_jsonl(path, Count, file_column="file", rejects=bad.extend)) == [(1, str(path))]

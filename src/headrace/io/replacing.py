@@ -88,7 +88,8 @@ def first_lines(location: Location, encoding: str) -> list[str]:
         _, read = next(streams)
         while len(start) < SAMPLE and (block := read()):
             start += block
-    return start.decode(encoding, "replace").removeprefix("\ufeff").splitlines()
+    # Not splitlines(), which would also cut a JSON string at a character such as U+2028.
+    return re.split(r"\r\n?|\n", start.decode(encoding, "replace").removeprefix("\ufeff"))
 
 
 def csv_columns(delimiter: str, lines: Sequence[str]) -> list[str]:

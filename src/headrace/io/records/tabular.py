@@ -80,7 +80,8 @@ class Rows:
     def header(self, given: bool | Sequence[str] | None) -> bool | Sequence[str] | None:
         """With `header=False`, a record's fields name the columns."""
         if given is False and self.schema:
-            return [each.name for each in self.schema.fields if each.name != self.file_column]
+            added = self.file_column and self.schema.field_for(self.file_column)
+            return [each.name for each in self.schema.fields if each is not added]
         return given
 
     def needs(self, name: str) -> bool:
