@@ -140,7 +140,7 @@ class Rows:
             note_types(reading, names, types)
         needed = [n for n, name in enumerate(header) if self.needs(name) or name == origin.UNPARSED]
         if origin.holds_rejects(header):
-            batches = _marking_unmended(batches, tuple(names), self.schema is not None)
+            batches = _marking_unmended(batches, header, is_typed=self.schema is not None)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if converters:
             batches = _converted(batches, header, converters, refuse_row)
@@ -258,7 +258,7 @@ def _converted(
 
 
 def _marking_unmended(
-    batches: Iterable[Batch], names: Sequence[str], is_typed: bool
+    batches: Iterable[Batch], header: Sequence[str], *, is_typed: bool
 ) -> Iterator[Batch]:
     """In a file of rejects, mark the cells that nobody has put right yet.
 
@@ -275,8 +275,8 @@ def _marking_unmended(
         return cell
 
     for lines, columns in batches:
-        errors = columns[names.index("_errors")]
-        pairs = zip(names, columns, strict=True)
+        errors = columns[header.index("_errors")]
+        pairs = zip(header, columns, strict=True)
         yield lines, [ColumnWithErrors(map(partial(marked, n), c, errors)) for n, c in pairs]
 
 
