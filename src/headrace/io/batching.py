@@ -1,4 +1,4 @@
-"""The one way from a sink's rows to blocks of columns, which are converted whole."""
+"""Gather a sink's rows into blocks of columns, so that each block is converted at once."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class _BadRow(NamedTuple):
 def converted(
     items: Iterable[Any], take_apart: TakeApart, convert: Callable[[Block], T], refuse: Refuse
 ) -> Iterator[T]:
-    """A block that `convert` refuses is halved, until its bad rows stand alone."""
+    """Apply `convert` to blocks. One that it refuses is halved, until its bad rows stand alone."""
     seen = 0
     for gathered in _gathered(items, take_apart):
         pending = [gathered]
@@ -124,10 +124,10 @@ def _halves(block: Block) -> list[Block]:
 
 
 def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _BadRow]:
-    """Rows are copied as they come, since a source may change the one that it gave."""
+    """Blocks of the rows' values, copied at once, since a source may reuse a row that it gave."""
     names: Sequence[Any] = ()
     cells: list[Any] = []
-    usual = keys = get = None  # The class of the latest row, its keys, and a getter for its like.
+    usual = keys = get = None  # The latest row's class and keys, and a getter for such rows.
     size = most = 0
 
     def flush() -> Iterator[Block]:
@@ -163,7 +163,7 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
                 cells += values
                 if len(cells) >= most or size >= _MOST_CHARACTERS:
                     yield from flush()
-    except DataError:  # A row before the source's fault may have an earlier one.
+    except DataError:  # The rows held so far may have an error, which should be reported first.
         yield from flush()
         raise
     yield from flush()

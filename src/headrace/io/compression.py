@@ -13,13 +13,13 @@ _MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zs
 
 
 def codec_of(name: object) -> str:
-    """Its suffix, or "" if it names none."""
+    """The name's compression suffix, such as ".gz", or "" if it has none."""
     found = re.search(r"\.(gz|bz2|xz|zst)$", str(name), re.IGNORECASE)
     return found[0].lower() if found else ""
 
 
 def without_codec(name: object) -> str:
-    """In lower case."""
+    """The name in lower case, without its compression suffix."""
     return str(name).lower().removesuffix(codec_of(name))
 
 
@@ -39,7 +39,11 @@ def compressor(codec: str) -> Any:
 
 
 def decompressed(codec: str, raw: Any) -> Any:
-    """`bz2.open` and `lzma.open` would take padding, or damage to a later stream, for the end."""
+    """A stream of the content of `raw`.
+
+    `bz2.open` and `lzma.open` are not used: where a file holds several streams, they stop in
+    silence at padding or at damage after the first.
+    """
     module = library(codec)
     if codec in (".gz", ".zst"):
         return module.open(raw, "rb")

@@ -36,7 +36,7 @@ class DataError(ValueError):
 
 
 def refused_by_sink(place: str, problem: str) -> DataError:
-    """For a sink's rejects. `place` is in its output, and so not where the row came from."""
+    """The error for a row that a sink rejects. `place` is in the output, not in the source."""
     error = DataError(place, problem)
     error.in_output = True
     return error

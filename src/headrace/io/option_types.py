@@ -1,4 +1,7 @@
-"""Naming an option of the wrong type while the pipeline is built. A name has one meaning in io."""
+"""Refuse an option of the wrong type while the pipeline is built.
+
+One table serves all of io, since an option's name means the same in every source and sink.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps

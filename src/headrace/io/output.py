@@ -92,7 +92,10 @@ class TextOutput:
     def _fill(
         self, draft: Draft, batches: Iterable[list[str]], end: str
     ) -> tuple[int, list[str], bytes]:
-        """Gives the number of lines, the first of them and, if there is at most one, all bytes."""
+        """Write the lines, and give their count and the first of them.
+
+        The third result is all the bytes that were written, if they hold at most one line.
+        """
         encode = codecs.getincrementalencoder(self.encoding)().encode
         packer = compressor(codec) if (codec := codec_of(self.location)) else None
         file = _draft_name(self.location, draft)
@@ -126,7 +129,7 @@ def check_writable(location: Location) -> None:
 
 
 def check_takes_bytes(location: Location, kind: str) -> None:
-    """For a format that is not text, and has its own compression."""
+    """Refuse a location that cannot take a binary format, or whose name promises another."""
     check_writable(location)
     if location.is_text:
         raise ValueError(f"{location} is open as text, which {kind} is not: open it with 'wb'")

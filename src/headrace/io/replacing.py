@@ -30,7 +30,7 @@ class FileColumn(NamedTuple):
 
 
 def refuse_emptying(target: object, holds_data: Callable[[], bool]) -> None:
-    """For a sink that is about to replace `target` with no rows."""
+    """Refuse to empty a `target` that holds data, if a source of this run gave no rows."""
     if (source := empty_source()) is None or not holds_data():
         return
     if (rejected := noted(TooManyRejects)) is not None:
@@ -43,7 +43,7 @@ def refuse_emptying(target: object, holds_data: Callable[[], bool]) -> None:
 
 
 def refuse_emptying_file(location: Location, empty: bytes = b"") -> None:
-    """For a sink that has no rows, and would write `empty`."""
+    """`refuse_emptying` for a file. `empty` is what the sink writes when it has no rows."""
 
     def holds_data() -> bool:
         try:
@@ -61,7 +61,7 @@ def refuse_emptying_file(location: Location, empty: bytes = b"") -> None:
 def refuse_unrelated(
     target: object, new: Collection[str], old_columns: Callable[[], Collection[str]]
 ) -> None:
-    """For a sink that is about to replace the rows of `target` by rows with the columns `new`."""
+    """Refuse to replace `target` if a file fed the run, and `new` has none of its columns."""
     is_added_to = isinstance(target, Location) and (target.is_device or target.appends)
     if not new or is_added_to or noted(FileRead) is None:
         return
@@ -113,7 +113,7 @@ def json_columns(lines: Sequence[str]) -> list[str]:
 
 
 class Headers:
-    """Those of the files of one source. One with no rows may be a line of text about an outage."""
+    """Compares the headers of a source's files, to find one that is only an error message."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading

@@ -20,7 +20,7 @@ _LEAST_PIECE = 64 * 1024  # so that tiny batches do not each cost an entry in me
 
 
 class _File:
-    """It has no name, and is closed when its last piece is dropped."""
+    """A temporary file, which is closed when the last of its pieces is dropped."""
 
     def __init__(self) -> None:
         self.raw = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -59,7 +59,7 @@ class Members:
     """Which files of a zip are data: those that match `pattern`, or else all that could be."""
 
     pattern: str | None = None
-    suffixes: tuple[str, ...] = ()  # of the format; beside these, others are doubted
+    suffixes: tuple[str, ...] = ()  # If some members have these, any other member is an error.
 
     def choose(
         self, reading: Reading | None, terms: Terms, place: str, names: list[str]

@@ -35,7 +35,7 @@ def looks_like_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> boo
 
 
 def _is_a_series(cells: Sequence[str]) -> bool:
-    """Columns are often named for years, or simply numbered."""
+    """Whether they are rising years or consecutive numbers, as the names of columns may be."""
     if len(cells) < 2 or not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
         return False
     numbers = list(map(int, cells))

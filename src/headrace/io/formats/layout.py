@@ -18,13 +18,17 @@ class _Unstated(str):
     __slots__ = ()
 
 
-#: A double quote that nobody asked for, and that may therefore be doubted.
+#: The default for `quote`. Unlike an explicit '"', it refuses a quote that joins whole rows.
 USUAL_QUOTE: str = _Unstated('"')
 
 
 @dataclass(frozen=True)
 class Layout:
-    """With no `delimiter`, the first line decides. With no `header`, it is one if it seems so."""
+    """The options for reading a table.
+
+    With no `delimiter`, the first line decides it. With no `header`, the first line is the header,
+    and is refused if it looks like a row.
+    """
 
     delimiter: str | None = None
     skip_rows: int = 0
@@ -78,7 +82,7 @@ def outside_quotes(text: str, quote: str | None) -> str:
 
 
 def likely_delimiters(line: str) -> list[str]:
-    """The one that `line` has most of; two if they tie, and none if it has none."""
+    """The delimiter that `line` has most of; two if they tie, and none if it has none."""
     if "\t" in line.strip():  # names hold commas far more often than tabs
         return ["\t"]
     if ";" in line and all(cell.count(",") < 2 for cell in line.split(";")):

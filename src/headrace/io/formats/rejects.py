@@ -77,7 +77,7 @@ def _write(store: Store, place: str, rejects: Iterable[Rejected]) -> Written:
 
 
 class _Columns:
-    """Those of all the rejected rows. Files may spell one column in several ways."""
+    """Collects the columns of all rejected rows, and merges the spellings of each."""
 
     def __init__(self) -> None:
         self.names: dict[str, None] = {}
@@ -127,7 +127,7 @@ def _unambiguous(value: object) -> str:
 
 
 def _text(value: object) -> str:
-    """A row may be rejected for the very value that no sink can write."""
+    """The value's text or, since it may be rejected for having none, its `ascii`."""
     try:
         return as_text(value).encode().decode()
     except (ValueError, RecursionError):

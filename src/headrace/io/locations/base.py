@@ -73,7 +73,7 @@ class Location(ABC):
         return f"{type(self).__name__}({str(self)!r})"
 
     def open(self) -> AbstractContextManager[Content]:
-        """Needed by each location that `files` gives."""
+        """Open it for reading. Each location that `files` gives must override this."""
         raise ValueError(f"{self}: expected one file here")
 
     @abstractmethod
@@ -96,7 +96,7 @@ class Location(ABC):
         raise ValueError(f"{self} cannot be listed: give a path or s3://")
 
     def has_its_folder(self) -> bool:
-        """For a pattern with no match. A missing folder is a slip, or an unmounted disk."""
+        """Whether a pattern's folder exists. If not, it is mistyped, or its disk is unmounted."""
         return True
 
     @property
@@ -117,7 +117,7 @@ def claim(shared: dict[Any, Any], target: str, folded: str | None = None) -> Non
 
 
 def is_gzipped(place: object, coding: str) -> bool:
-    """What a `Content-Encoding` says. One that we cannot undo is refused, not read as text."""
+    """Whether a `Content-Encoding` is gzip. Other compressions are refused."""
     codings = {each.strip() for each in coding.lower().split(",")}
     if unknown := codings & {"br", "compress", "deflate", "zstd"}:
         raise StoreError(

@@ -42,7 +42,7 @@ class SteadyFile(io.FileIO):
         return count
 
     def _goes_on(self, now: os.stat_result) -> bool:
-        """A quick look, for a reader that stops early and never comes to the thorough one."""
+        """Whether the last block is unchanged. A reader that stops early gets only this check."""
         size = len(self._last)
         is_unchanged = _version(now) == _version(self._seen)
         return is_unchanged or self._read_again(self._position - size, size) == self._last

@@ -17,14 +17,14 @@ _next_sweep: dict[Path, float] = {}
 
 
 def new_draft(folder: Path, target: Path) -> Path:
-    """Its name says which process writes it."""
+    """The path for a new draft, whose name says which process writes it."""
     _sweep(folder)
     return folder / f".{target.name[:40]}.{_system()}-{os.getpid()}.{os.urandom(8).hex()}.tmp"
 
 
 @cache
 def _system() -> str:
-    """Equal for processes that can see one another's ids. Containers may share a host's name."""
+    """An id for this host and PID namespace, since containers may share a host's name."""
     namespace = ""
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")

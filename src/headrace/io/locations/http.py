@@ -108,7 +108,7 @@ class Url(Location):
             yield response
 
     def _answer(self, sessions: Sessions) -> Response:
-        """We follow redirects, since `requests` would take most headers to any host."""
+        """The final response. We follow redirects, as `requests` sends headers to any host."""
         asked, sent = self, list[Any]()
         for _ in range(_MOST_REDIRECTS):
             with translated(self._translate):

@@ -1,4 +1,4 @@
-"""By itself, fsspec would send a password to whichever SFTP server answers."""
+"""Check an SFTP server's key. By itself, fsspec sends the password to any server that answers."""
 
 from contextlib import suppress
 from os.path import expanduser

@@ -36,7 +36,8 @@ class Page(Url):
     reply_headers: Mapping[str, str] = {}
     has_lost_a_reply = False  # to an attempt that the server may have acted on
     cursors: Sequence[str] = ()  # The texts that `next_page` has set for it.
-    _has_unset = _has_lost_one = False  # A parameter is None; one that the page before had is.
+    _has_unset = False  # `next_page` gave None for a parameter.
+    _has_lost_one = False  # It did so for one that the page before had.
     total: tuple[str, int] | None = None  # The header that counts all pages' rows, and its count.
 
     def __init__(self, url: Url, sessions: Sessions, number: int = 1) -> None:
@@ -50,7 +51,7 @@ class Page(Url):
         return super().__str__() + (f", page {self.number}" if self.number > 1 else "")
 
     def is_last_by(self, parameters: Mapping[str, object]) -> bool:
-        """Whether they have no cursor, and nothing else but what this page was asked with."""
+        """Whether the next page's parameters lack a cursor, and hold nothing else that is new."""
         has_unset = any(value in _UNSET for _, value in _leaves(parameters))
         is_empty = all(value in _UNSET for _, value in _leaves(parameters))
         asked = self._parameters()
@@ -81,7 +82,7 @@ class Page(Url):
         return page
 
     def _with(self, parameters: Mapping[str, object]) -> Page:
-        """They go into the body of a POST, and otherwise into the query."""
+        """The next page, with these parameters in the body of a POST, or else in the query."""
         if self._body is None:
             parts = urlsplit(self.url)
             pairs = filter(None, parts.query.split("&"))
@@ -167,7 +168,7 @@ def _leaves(body: Mapping[str, object]) -> Iterator[tuple[tuple[str, ...], objec
 def _merged(
     body: Mapping[str, Any], changes: Mapping[str, object], first: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Also inside the objects of the `first` body, as GraphQL has its cursor among variables."""
+    """The body with `changes`. Objects that `first` has, such as GraphQL's variables, merge."""
     merged = dict(body)
     for name, value in changes.items():
         if isinstance(value, Mapping) and isinstance(first.get(name), dict):

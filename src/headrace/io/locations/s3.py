@@ -225,7 +225,7 @@ class _Upload(CopiedDraft):
             ) from None
 
     def _restore_tags(self, client: S3Client) -> None:
-        """Ceph forgets those that an upload in parts began with."""
+        """Set the tags again, since Ceph forgets those that a multipart upload began with."""
         names: dict[str, Any] = {"Bucket": self._target.bucket, "Key": self._target.key}
         if self._tags and _tags(client, names) != self._tags:
             tags: Any = [{"Key": key, "Value": value} for key, value in self._tags.items()]

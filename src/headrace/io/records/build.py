@@ -75,7 +75,7 @@ def records(
 def records_from_dicts(
     schema: Schema, rows: Sequence[dict[str, Any]], refuse: Callable[[int, Sequence[str]], None]
 ) -> Iterator[Any]:
-    """The same for rows of JSON's values. `refuse` is given a bad row's place among them."""
+    """Each JSON object as a record. `refuse` is given a bad row's place among them."""
     bad: Bad = {}
     if len(rows) == 1 or (values := _by_column(schema, rows, bad)) is None:
         return _made(schema.from_mapping, [rows], {}, refuse)
@@ -137,7 +137,7 @@ def _transposed(rows: Sequence[dict[str, Any]]) -> dict[str, Sequence[Any]]:
 
 
 class _Currencies:
-    """`thousands=` lets a currency sign pass, but not two in a column, where they tell a value."""
+    """Finds a second currency in a column. `thousands=` drops the signs, and would mix them."""
 
     def __init__(
         self, schema: Schema, header: Sequence[str], positions: Sequence[int | None]

@@ -14,7 +14,7 @@ class Converted:
 
 
 def convert(converter: Callable[[Any], object], cell: object) -> object:
-    """As any parser of a cell, it raises a `ValueError` whose message follows the value."""
+    """Call a converter. Its error becomes a `ValueError`, worded to follow the cell's value."""
     try:
         return converter(untyped(cell))
     except Exception as error:

@@ -45,7 +45,7 @@ class SpelledInterval(timedelta):
 
 
 class SpelledDatetime(datetime):
-    """One that SQLite holds as other text than we would write, which makes it another key."""
+    """A datetime with its `text` in SQLite, where another spelling would be another key."""
 
     text: str | None = None  # None in the result of arithmetic
 

@@ -56,7 +56,7 @@ def model_fields(model: Any) -> dict[str, ModelField]:
 
 
 def _hint(model: Any, name: str) -> Any:
-    """A validator that runs before the field's type is checked must see the cell as it is."""
+    """A field's type, or `object` if a validator runs first and must see the cell as it is."""
     field, validators = model.model_fields[name], model.__pydantic_decorators__.field_validators
     modes = {each.info.mode for each in validators.values() if {name, "*"} & {*each.info.fields}}
     marks = {type(each).__name__ for each in field.metadata}

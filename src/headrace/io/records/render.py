@@ -151,7 +151,7 @@ def as_mapping(row: Any) -> Mapping[Any, Any] | None:
 
 
 def _writable(item: object) -> object:
-    """A rejected item may be rejected for the very value that no sink can write."""
+    """The item or, since it may be rejected for a value that no sink can write, its `ascii`."""
     try:
         as_json(item).encode()
     except (ValueError, RecursionError):

@@ -207,7 +207,7 @@ class Schema:
         return next((field for field in self.fields if spelling(field.name) == spelled), None)
 
     def _spelling(self, column: str) -> str:
-        """That of the field which a column may stand for. `_line` is not a field `line`."""
+        """The spelling by which a column matches a field. `_line` does not match `line`."""
         if column in (*REJECT_COLUMNS, UNPARSED) and column not in self._names:
             return column
         return self._aliases.get(spelled := spelling(column), spelled)

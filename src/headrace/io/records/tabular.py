@@ -168,7 +168,7 @@ class Rows:
         return f"with rename=, {listed(both)} would all be {twice[0]!r}" if twice else None
 
     def _converters_for(self, names: Sequence[str], place: str) -> dict[int, Parse]:
-        """By the positions of their columns."""
+        """The converters, by the positions of their columns."""
         wanted, given = self.converters, list(map(spelling, names))
         if missing := [name for name in wanted if name not in given]:
             problem = f"converters= names {listed(missing)}, which is not among {listed(names)}"
@@ -245,7 +245,7 @@ def _converted(
     converters: Mapping[int, Parse],
     refuse_row: Callable[[int, Sequence[Any], Sequence[str]], None],
 ) -> Iterator[Batch]:
-    """The new columns wait behind the file's own, which are what a rejects sink gets."""
+    """Apply the converters. A row that one refuses is rejected with its original cells."""
     places = {n: len(header) + turn for turn, n in enumerate(converters)}
     for lines, columns in batches:
         new = (

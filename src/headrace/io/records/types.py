@@ -60,7 +60,7 @@ class ColumnType(NamedTuple):
         return self
 
     def or_else(self, expected: ColumnType) -> ColumnType:
-        """With what was expected, where the values do not show it."""
+        """This type, with `expected` filling in what the values did not show."""
         is_wider = expected.of in (float, Decimal) and self.of in (int, expected.of)
         is_empty = self == ColumnType(dict) and expected.of is Mapping
         if is_wider or is_empty or (self.of is NoneType and expected.of is not object):

@@ -207,14 +207,14 @@ def is_too_fine(text: str) -> bool:
 
 
 def _whole_time(text: str) -> str:
-    """As `fromisoformat` reads it with nothing lost."""
+    """The text for `fromisoformat`, with Z for UTC. Digits that it would drop are refused."""
     if is_too_fine(text):
         raise ValueError("has a finer fraction of a second than a datetime keeps; use str")
     return re.sub(r"(?<=:\d\d)([.,]\d+)? ?(UTC|GMT)$", r"\1Z", text)
 
 
 def _strptime(text: str, pattern: str) -> datetime:
-    """Left to itself, `%Z` takes the name of the local zone or of UTC, and then drops it."""
+    """`strptime`, but a `%Z` of UTC gives a zone. By itself, `%Z` would be read and dropped."""
     if "%Z" in pattern and "%z" not in pattern:
         text = re.sub(r"(?<![a-z])(UTC|GMT)(?![a-z])", "+0000", text, flags=re.IGNORECASE)
         pattern = pattern.replace("%Z", "%z")
@@ -222,7 +222,7 @@ def _strptime(text: str, pattern: str) -> datetime:
 
 
 def _is_date_format(pattern: str) -> bool:
-    """Whether a date comes back from it. With %M for %m, every date would be in January."""
+    """Whether a date survives being written and read in it. With %M for %m, none would."""
     if not re.search("%[YyGcx]", pattern):
         return False
     try:

@@ -38,7 +38,7 @@ def partitioned_files(location: Location, reading: Reading) -> list[tuple[Locati
 
 
 def _listed(location: Location) -> tuple[int, list[Location]]:
-    """The files, after the number of the names in their paths that the user has written out."""
+    """How many parts of the path come before any wildcard, and the files that are found."""
     if isinstance(location, LocalFile) and os.path.isdir(location.path):
         location = Glob(glob.escape(str(location)).rstrip("/") + "/**")
     names = re.split(r"[/\\]", str(location))

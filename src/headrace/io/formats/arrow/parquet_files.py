@@ -67,7 +67,7 @@ def _batches(content: IO[bytes], file: Any, columns: list[str] | None, place: st
 
 
 def _longest_repeated(content: IO[bytes], metadata: Any, number: int, wanted: Any) -> int:
-    """A row group's size counts a text in its dictionary once, though every row may hold it."""
+    """The bytes that a row may take from dictionaries, which a group's size counts only once."""
     group = metadata.row_group(number)
     names = [
         chunk.path_in_schema

@@ -77,7 +77,7 @@ class ArrowRows(NamedTuple):
 
 
 def _is_period(field: Any) -> bool:
-    """Its type is known to Arrow only once pandas has been imported."""
+    """Whether it holds pandas' periods. Until pandas is imported, only its metadata says so."""
     noted = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     return str(getattr(field.type, "extension_name", noted)) == "pandas.period"
 
@@ -120,7 +120,7 @@ def _converter(rows: Rows, name: str) -> Convert:
 
 
 def _marked(convert: Convert, column: Any) -> list[Any]:
-    """Spares a record's field from looking at the class of each value."""
+    """The values, marked if all have one class, so that a record's field need not check each."""
     kind, is_a = column.type, pa.types
     kind = kind.value_type if is_a.is_dictionary(kind) else kind
     is_plain = is_a.is_primitive(kind) or is_a.is_string(kind) or is_a.is_decimal(kind)

@@ -14,7 +14,7 @@ def defused(value: object) -> str:
 
 
 def defused_reversibly(text: str) -> str:
-    """The same, but what looks defused already gets one too, so that `restored` can undo it."""
+    """As `defused`, but also for text that looks defused, so that `restored` can undo it."""
     return f"'{text}" if _would_run(text.lstrip("'")) else text
 
 

@@ -97,7 +97,7 @@ def _end(pattern: re.Pattern[str], line: str, start: int) -> int:
 
 
 class QuickSplitter:
-    """The same through the `csv` module, for the layouts that it knows."""
+    """A quicker `Splitter` that uses the `csv` module, for layouts with no escape."""
 
     def __init__(self, more: Iterator[str], layout: Layout, delimiter: str, spaced: bool) -> None:
         self._csv = csv = _csv_with_limit(layout.max_field)

@@ -83,7 +83,7 @@ class Sheet:
                     self.reading.skip("total")
 
     def _used_columns(self) -> set[int]:
-        """This takes a pass of its own, since the last row may be the first to use one."""
+        """The columns with any value. This reads the whole sheet, as a late row may add one."""
         past = (cells for number, cells in self.numbered() if number > self.layout.skip_rows)
         return {column for cells in past for column in cells}
 
@@ -190,7 +190,7 @@ class Sheet:
 
 
 def _marker(cell: object) -> str | None:
-    """What `missing=` would call it."""
+    """The text by which `missing=` would name the cell."""
     if type(cell) is BadCell and ERROR_CELL in cell.problem:
         return as_text(cell.text)
     return cell.strip() if type(cell) is str else None

@@ -94,7 +94,7 @@ class Workbook:
         return found
 
     def _damage(self, error: Exception) -> Exception | None:
-        """A damaged zip or XML part can raise nearly any error, so only the system's are kept."""
+        """Take any error but the system's for damage, as a broken part may raise any kind."""
         if isinstance(error, DataError | MemoryError) or getattr(error, "errno", None):
             return None
         return DataError(
@@ -170,7 +170,7 @@ class Workbook:
         return kind != "inlineStr" and (not text or (self._is_uncalculated and text == "0"))
 
     def _merges(self, part: str) -> list[Area]:
-        """They are listed after the last row, so this is a pass of its own, over bare bytes."""
+        """The merged areas. They come after the last row, so they take a pass of their own."""
         found, tail = set(), b""
         with self._package.open(part) as stream:
             while block := stream.read(2**20):
@@ -197,7 +197,7 @@ class _Tags(NamedTuple):
 
 @lru_cache(16)
 def _tags(beside: str) -> _Tags:
-    """In the namespace of another tag. To match with `{*}` would be several times slower."""
+    """The tags in the namespace of `beside`. Matching with `{*}` is several times slower."""
     namespace = beside[: beside.find("}") + 1]
     return _Tags(*(namespace + tag for tag in _Tags()))
 

@@ -116,7 +116,7 @@ class _Sheet:
 
 
 def _keep_other_sheets(location: Location, outputs: list[SheetOutput]) -> None:
-    """A workbook is replaced whole, which someone who names one sheet of it may not expect."""
+    """Refuse to replace a workbook that has sheets which none of `outputs` writes."""
     if location.is_device or any(output.drop_other_sheets for output in outputs):
         return
     old: list[str] = []

@@ -132,7 +132,7 @@ class _Progress:
         raise DataError(str(page), problem)
 
     def _scrolls(self, page: Page, body: object, following: Page | None) -> bool:
-        """If the second page is the last, all that shows it is the cursor, given back."""
+        """Whether the request is a scroll. On a last page 2, the sign is an echoed cursor."""
         if page.number == 2 and following is None:
             return any(repr(cursor) in repr(body) for cursor in page.cursors)
         return _digest(page.request) in self._requests
@@ -143,7 +143,7 @@ def _digest(text: str) -> bytes:
 
 
 def _is_url(target: str, page: Page) -> bool:
-    """A bare cursor would pass for a relative link."""
+    """Whether it is a link, and not a bare cursor, which `urljoin` would take for one."""
     return target == page.link or "/" in target or "?" in target
 
 
