@@ -159,7 +159,7 @@ def file_sink(
 
 
 class LateDraft:
-    """Rows that wait in `stored`, and become a draft in `prepare`, once other sinks have finished."""
+    """Rows that wait in `stored` for other sinks to finish, and become a draft in `prepare`."""
 
     def __init__(self, location: Location) -> None:
         self.stored = StoredBatches(location)

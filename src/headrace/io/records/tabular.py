@@ -41,14 +41,9 @@ class Rows:
     converters: Converters = field(default_factory=dict)  # likewise; a schema has its own
 
     def __post_init__(self) -> None:
-        if (
-            self.schema
-            and self.file_column is not None
-            and not self.schema.field_for(self.file_column)
-        ):
-            raise TypeError(
-                f"{self.schema.into.__name__} has no field for file_column={self.file_column!r}"
-            )
+        schema, column = self.schema, self.file_column
+        if schema and column is not None and not schema.knows_any([column]):
+            raise TypeError(f"{schema.into.__name__} has no field for file_column={column!r}")
 
     @classmethod
     def of(
@@ -138,8 +133,9 @@ class Rows:
         if types:
             types = [ColumnType() if n in converters else each for n, each in enumerate(types)]
             note_types(reading, names, types)
-        needed = [n for n, name in enumerate(header) if self.needs(name) or name == origin.UNPARSED]
+        needed = [n for n, name in enumerate(header) if self.needs(name)]
         if origin.holds_rejects(header):
+            needed = [n for n, name in enumerate(header) if n in needed or name == origin.UNPARSED]
             batches = _marking_unmended(batches, header, is_typed=self.schema is not None)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if converters:
