@@ -189,8 +189,8 @@ def test_a_source_opens_afresh_on_every_run(save, tmp_path):
         ({"encoding": "utf-99"}, LookupError),
         ({"decimal": ","}, TypeError),
         ({"into": dict}, TypeError),
-        ({"max_field": 0}, ValueError),
-        ({"max_line": 0}, ValueError),
+        ({"missing": "n/a"}, TypeError),
+        ({"header": "id"}, TypeError),
     ],
 )
 def test_mistakes_fail_while_building(options, kind):

@@ -64,6 +64,7 @@ class Location(ABC):
     """A place that holds bytes. Its `str` and `repr` hold no secret."""
 
     appends = False  # so that publishing twice would double its rows
+    is_text = False  # It holds text rather than bytes, which then comes and goes as UTF-8.
 
     @abstractmethod
     def __str__(self) -> str: ...
@@ -72,7 +73,7 @@ class Location(ABC):
         return f"{type(self).__name__}({str(self)!r})"
 
     def open(self) -> AbstractContextManager[Content]:
-        """Needed by each location that `files` gives."""
+        """Open it for reading. Each location that `files` gives must override this."""
         raise ValueError(f"{self}: expected one file here")
 
     @abstractmethod
@@ -87,11 +88,6 @@ class Location(ABC):
         """Equal for two locations that are one file. It may hold a secret."""
         return str(self)
 
-    @property
-    def is_text(self) -> bool:
-        """Whether it holds text rather than bytes, which then comes and goes as UTF-8."""
-        return False
-
     def draft(self) -> Draft:
         raise ValueError(f"{self} can only be read: write to a path or to s3://")
 
@@ -100,17 +96,13 @@ class Location(ABC):
         raise ValueError(f"{self} cannot be listed: give a path or s3://")
 
     def has_its_folder(self) -> bool:
-        """For a pattern with no match. A missing folder is a slip, or an unmounted disk."""
+        """Whether a pattern's folder exists. If not, it is mistyped, or its disk is unmounted."""
         return True
 
     @property
     def is_device(self) -> bool:
         """Whether what is written here follows what came before, as on stdout."""
         return False
-
-    @property
-    def writable(self) -> bool:
-        return type(self).draft is not Location.draft
 
 
 def claim(shared: dict[Any, Any], target: str, folded: str | None = None) -> None:
@@ -125,7 +117,7 @@ def claim(shared: dict[Any, Any], target: str, folded: str | None = None) -> Non
 
 
 def is_gzipped(place: object, coding: str) -> bool:
-    """What a `Content-Encoding` says. One that we cannot undo is refused, not read as text."""
+    """Whether a `Content-Encoding` is gzip. Other compressions are refused."""
     codings = {each.strip() for each in coding.lower().split(",")}
     if unknown := codings & {"br", "compress", "deflate", "zstd"}:
         raise StoreError(

@@ -41,14 +41,9 @@ class Rows:
     converters: Converters = field(default_factory=dict)  # likewise; a schema has its own
 
     def __post_init__(self) -> None:
-        if self.file_column is None:
-            return
-        if not isinstance(self.file_column, str) or not self.file_column:
-            raise TypeError(f"file_column= takes a column's name, not {self.file_column!r}")
-        if self.schema and not self.schema.knows_any([self.file_column]):
-            raise TypeError(
-                f"{self.schema.into.__name__} has no field for file_column={self.file_column!r}"
-            )
+        schema, column = self.schema, self.file_column
+        if schema and column is not None and not schema.knows_any([column]):
+            raise TypeError(f"{schema.into.__name__} has no field for file_column={column!r}")
 
     @classmethod
     def of(
@@ -80,7 +75,8 @@ class Rows:
     def header(self, given: bool | Sequence[str] | None) -> bool | Sequence[str] | None:
         """With `header=False`, a record's fields name the columns."""
         if given is False and self.schema:
-            return [each.name for each in self.schema.fields if each.name != self.file_column]
+            added = self.file_column and self.schema.field_for(self.file_column)
+            return [each.name for each in self.schema.fields if each is not added]
         return given
 
     def needs(self, name: str) -> bool:
@@ -138,11 +134,9 @@ class Rows:
             types = [ColumnType() if n in converters else each for n, each in enumerate(types)]
             note_types(reading, names, types)
         needed = [n for n, name in enumerate(header) if self.needs(name)]
-        if origin.UNPARSED in header and origin.holds_rejects(header):
-            needed = sorted({*needed, position := names.index(origin.UNPARSED)})
-            batches = _marking_unparsed(batches, position)
-        if self.schema and origin.holds_rejects(header):  # A dict still has its `_errors`.
-            batches = _marking_unmended(batches, names)
+        if origin.holds_rejects(header):
+            needed = [n for n, name in enumerate(header) if n in needed or name == origin.UNPARSED]
+            batches = _marking_unmended(batches, header, is_typed=self.schema is not None)
         batches = _without_bad_cells(batches, needed, refuse_row)
         if converters:
             batches = _converted(batches, header, converters, refuse_row)
@@ -170,7 +164,7 @@ class Rows:
         return f"with rename=, {listed(both)} would all be {twice[0]!r}" if twice else None
 
     def _converters_for(self, names: Sequence[str], place: str) -> dict[int, Parse]:
-        """By the positions of their columns."""
+        """The converters, by the positions of their columns."""
         wanted, given = self.converters, list(map(spelling, names))
         if missing := [name for name in wanted if name not in given]:
             problem = f"converters= names {listed(missing)}, which is not among {listed(names)}"
@@ -247,7 +241,7 @@ def _converted(
     converters: Mapping[int, Parse],
     refuse_row: Callable[[int, Sequence[Any], Sequence[str]], None],
 ) -> Iterator[Batch]:
-    """The new columns wait behind the file's own, which are what a rejects sink gets."""
+    """Apply the converters. A row that one refuses is rejected with its original cells."""
     places = {n: len(header) + turn for turn, n in enumerate(converters)}
     for lines, columns in batches:
         new = (
@@ -259,33 +253,27 @@ def _converted(
             yield numbers, [good[places.get(n, n)] for n in range(len(header))]
 
 
-def _marking_unparsed(batches: Iterable[Batch], position: int) -> Iterator[Batch]:
-    for lines, columns in batches:
-        marked = ColumnWithErrors(
-            BadCell(c, origin.STILL_UNPARSED) if c else c for c in columns[position]
-        )
-        yield lines, [*columns[:position], marked, *columns[position + 1 :]]
+def _marking_unmended(
+    batches: Iterable[Batch], header: Sequence[str], *, is_typed: bool
+) -> Iterator[Batch]:
+    """In a file of rejects, mark the cells that nobody has put right yet.
 
-
-def _marking_unmended(batches: Iterable[Batch], names: Sequence[str]) -> Iterator[Batch]:
-    """A workbook's bad cell is plain text in a file of rejects, which a `str` field would take."""
+    A workbook's bad cell is plain text there, which a `str` field would take. That matters only
+    for records, since a dict still has its `_errors`.
+    """
 
     def marked(name: str, cell: object, errors: object) -> object:
-        if name not in origin.REJECT_COLUMNS and (problem := origin.unmended(cell, errors)):
+        if name == origin.UNPARSED and cell:
+            return BadCell(cell, origin.STILL_UNPARSED)
+        is_checked = is_typed and name not in origin.REJECT_COLUMNS
+        if is_checked and (problem := origin.unmended(cell, errors)):
             return BadCell(cell, f"column {name!r} still {problem}")
         return cell
 
-    position, header = names.index("_errors"), tuple(names)
-    return (
-        (
-            lines,
-            [
-                ColumnWithErrors(map(partial(marked, name), column, columns[position]))
-                for name, column in zip(header, columns, strict=True)
-            ],
-        )
-        for lines, columns in batches
-    )
+    for lines, columns in batches:
+        errors = columns[header.index("_errors")]
+        pairs = zip(header, columns, strict=True)
+        yield lines, [ColumnWithErrors(map(partial(marked, n), c, errors)) for n, c in pairs]
 
 
 def _without_bad_cells(

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 from uuid import UUID
 
+from headrace.io.records.columns import listed
 from headrace.io.records.render import as_text
 
 # Raises a ValueError whose message follows the value: "'x'" + " is not a whole number".
@@ -138,13 +139,9 @@ class Notation:
         return re.sub(mark, "", text) if is_grouped else text
 
     def _number_hint(self, text: str) -> str:
-        if self.thousands is None and self.decimal == "." and _WORD.search(text):
+        is_word = self.thousands is None and self.decimal == "." and _WORD.search(text)
+        if is_word or not self.has_options:
             return ""  # No option would make a number of it.
-        if not self.has_options:
-            is_grouped = re.fullmatch(
-                r"\s*[+-]?\d{1,3}([,.'_\s]\d{2,3})*[,.'_\s]\d{3}([.,]\d+)?\s*", text
-            )
-            return "; remove the thousands separators" if is_grouped else ""
         if self.thousands is not None:
             return f" with thousands={self.thousands!r} and decimal={self.decimal!r}"
         bare, hints = CURRENCY.sub("", text, count=1), []
@@ -210,14 +207,14 @@ def is_too_fine(text: str) -> bool:
 
 
 def _whole_time(text: str) -> str:
-    """As `fromisoformat` reads it with nothing lost."""
+    """The text for `fromisoformat`, with Z for UTC. Digits that it would drop are refused."""
     if is_too_fine(text):
         raise ValueError("has a finer fraction of a second than a datetime keeps; use str")
     return re.sub(r"(?<=:\d\d)([.,]\d+)? ?(UTC|GMT)$", r"\1Z", text)
 
 
 def _strptime(text: str, pattern: str) -> datetime:
-    """Left to itself, `%Z` takes the name of the local zone or of UTC, and then drops it."""
+    """`strptime`, but a `%Z` of UTC gives a zone. By itself, `%Z` would be read and dropped."""
     if "%Z" in pattern and "%z" not in pattern:
         text = re.sub(r"(?<![a-z])(UTC|GMT)(?![a-z])", "+0000", text, flags=re.IGNORECASE)
         pattern = pattern.replace("%Z", "%z")
@@ -225,7 +222,7 @@ def _strptime(text: str, pattern: str) -> datetime:
 
 
 def _is_date_format(pattern: str) -> bool:
-    """Whether a date comes back from it. With %M for %m, every date would be in January."""
+    """Whether a date survives being written and read in it. With %M for %m, none would."""
     if not re.search("%[YyGcx]", pattern):
         return False
     try:
@@ -270,7 +267,7 @@ def choice(options: Iterable[object]) -> Parse:
     exact = {as_text(option): option for option in options}
     by_name = {option.name: option for option in exact.values() if isinstance(option, Enum)}
     loose = _unambiguous(by_name) | _unambiguous(exact)
-    expected = ", ".join(map(repr, list(exact)[:20])) + (", ..." if len(exact) > 20 else "")
+    expected = listed(list(exact))
 
     def parse(value: object) -> object:
         if value is None:
