@@ -15,21 +15,17 @@ class Frozen:
     """Takes its fields, and their defaults, from the annotations of its subclasses."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
-    _needed: ClassVar[int] = 0  # The first so many have no default.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = [name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)]
         cls._fields = tuple(dict.fromkeys([*cls._fields, *own]))
         type.__setattr__(cls, "__match_args__", cls._fields)
-        cls._needed = max(
-            (n + 1 for n, name in enumerate(cls._fields) if not hasattr(cls, name)), default=0
-        )
 
     def __init__(self, *values: object, **named: object) -> None:
         state, fields = self.__dict__, self._fields
         state.update(zip(fields, values))  # noqa: B905
-        if named or not self._needed <= len(values) <= len(fields):
+        if named or len(values) != len(fields):
             rest = fields[len(values) :]
             state.update(named)
             unknown = len(values) > len(fields) or any(name not in rest for name in named)
@@ -50,10 +46,7 @@ class Frozen:
         return {name: getattr(self, name) for name in self._fields}
 
     def __replace__(self, **changes: Any) -> Self:
-        values = [changes.pop(n) if n in changes else getattr(self, n) for n in self._fields]
-        if changes:
-            raise TypeError(f"{type(self).__name__} has no field {min(changes)!r}")
-        return type(self)(*values)
+        return type(self)(**self._values() | changes)
 
 
 class Value(Frozen):

@@ -16,17 +16,13 @@ def generate(title: str, source: str, names: Mapping[str, object]) -> Callable[.
     `source` must hold no text of a user's: bind values by name.
     """
     module = _compile(title, source)
-    copies = [_own_copy(each) if isinstance(each, CodeType) else each for each in module.co_consts]
+    # CPython tunes each code object to the functions that it calls, so none may be shared.
+    copies = [each.replace() if isinstance(each, CodeType) else each for each in module.co_consts]
     # By a `def`, since calls of a function that was made in any other way are not tuned.
     defined: dict[str, Callable[..., Any]] = {}
     exec(module.replace(co_consts=tuple(copies)), {"__name__": __name__, **names}, defined)
     (function,) = defined.values()
     return function
-
-
-def _own_copy(code: CodeType) -> CodeType:
-    """CPython tunes each code object to the functions that it calls, so none may be shared."""
-    return code.replace()
 
 
 @lru_cache(maxsize=512)
