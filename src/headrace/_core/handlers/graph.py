@@ -140,16 +140,15 @@ def _end(values: Values) -> Job:
     late = [work for work in values.work.copy().values() if work.outcome is None]
     for index in values.results.copy():
         values.work.pop(index, None)
-    if late:
-        for work in late:
-            work.abandon()
-        for work in late:
-            # As at a timeout, a task is given time to clean up, and a thread is not waited for.
-            if work.region.token in region.run.tasks.copy().values():
-                yield Until(work.unwound, region.unstoppable(), GRACE)
-            if work.region.exits:
-                yield from off_loop(work.region)
-                cleanup.fail(work.region, Cancelled())
+    for work in late:
+        work.abandon()
+    for work in late:
+        # As at a timeout, a task is given time to clean up, and a thread is not waited for.
+        if work.region.token in region.run.tasks.copy().values():
+            yield Until(work.unwound, region.unstoppable(), GRACE)
+        if work.region.exits:
+            yield from off_loop(work.region)
+            cleanup.fail(work.region, Cancelled())
 
 
 def _values_of(site: Site[r.Input | r.Shared], region: Region) -> Values:

@@ -51,11 +51,13 @@ class ThreadReader(AsyncIterator[Any]):
                 raise StreamAborted(f"this stream was closed {self._aborted}")
             raise StopAsyncIteration
         try:
-            row, error = await self._result(self._call(partial(next, self._rows, END)))
+            done, outcomes = self._call(partial(next, self._rows, END))
+            await tasks.until(done)
             self._is_pulling = False
         except asyncio.CancelledError as cancelled:
             self.close(cancelled)
             raise
+        row, error = outcomes[0]
         if error is None and row is not END:
             return row
         self.close(error)
@@ -70,11 +72,6 @@ class ThreadReader(AsyncIterator[Any]):
             partial(self._context.run, _attempt, function, outcomes), lambda _: done.set()
         )
         return done, outcomes
-
-    @staticmethod
-    async def _result(call: tuple[Event, list[Outcome]]) -> Outcome:
-        await tasks.until(call[0])
-        return call[1][0]
 
     def close(self, reason: BaseException | None, why: str | None = None) -> None:
         """End the stream on its thread. The run waits for that, unless a pull is stuck there."""

@@ -25,13 +25,12 @@ def prefers_loop(plan: Plan, region: Region) -> bool:
 
 
 def is_called_there(value: object, region: Region) -> bool:
-    """Whether a plain step that is given `value` is to be called on the loop."""
-    return stays_on_loop(region) and not may_wait_for_loop(value, region.run)
+    """Whether a plain step that is given `value` is to be called on the loop.
 
-
-def may_wait_for_loop(value: object, run: Run) -> bool:
-    """Whether a plain step that reads `value` could run a stream step, which needs a thread."""
-    return any(
+    It is not if reading `value` could run a stream step, which may itself wait for the loop.
+    """
+    run = region.run
+    return stays_on_loop(region) and not any(
         isinstance(each, one_shot.Lazy) or (run.wraps_lazy_input and not one_shot.is_async(each))
         for each in one_shot.iterators(value)
     )

@@ -57,8 +57,8 @@ def perform(effect: Effect) -> Outcome:
         match effect:
             case Await(coroutine, region):
                 return Outcome(wait_for(coroutine, region))
-            case Sleep(seconds, region):
-                sleep(seconds, region)
+            case Sleep(seconds, region) if not pacing.skipped(seconds):
+                _until(Event(), region, seconds)
             case Until(event, region, patience):
                 _until(event, region, patience)
             case Endure(event, region, patience):
@@ -68,12 +68,6 @@ def perform(effect: Effect) -> Outcome:
         return START
     except BaseException as error:
         return Outcome(None, error)
-
-
-def sleep(seconds: float, region: Region) -> None:
-    if not pacing.skipped(seconds):
-        with TaskGroup.under(region) as group:
-            group.next(seconds)
 
 
 def _until(event: Event, region: Region, patience: float | None) -> None:

@@ -194,17 +194,6 @@ async def _together(effect: Together) -> list[Outcome] | None:
     return None if is_abandoned else [branch.outcome for branch in branches]
 
 
-def start(
-    job: Job,
-    region: Region,
-    context: Context,
-    effect: Effect | None = None,
-    done: Callable[[Outcome], object] = bool,
-) -> asyncio.Task[Outcome]:
-    """Drive `job` in a task of its own, which is cancelled with the region's token."""
-    return Branch(region, done).start(job, effect, context, asyncio.get_running_loop())
-
-
 class Branch:
     """A job in a task. It reports from inside, as a callback would cost a turn of the loop."""
 
@@ -249,19 +238,15 @@ class Branch:
         if self._job is not None:
             with suppress(RuntimeError):  # It would have liked to wait for something.
                 self._job.close()
-        self.end(outcome_of(task))
+        try:
+            task.result()  # It was cancelled, so this raises.
+        except BaseException as error:
+            self.end(Outcome(None, error))
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome
         self._region.run.tasks.pop(self._task, None)
         self._done(outcome)
-
-
-def outcome_of(task: asyncio.Task[Outcome]) -> Outcome:
-    try:
-        return task.result()
-    except BaseException as error:
-        return Outcome(None, error)
 
 
 def launch(
@@ -271,11 +256,12 @@ def launch(
     context: Context,
     done: Callable[[Outcome], object],
 ) -> None:
-    """Start or continue `job` on the run's loop, from any thread."""
+    """Start or continue `job` in a task that is cancelled with the region, from any thread."""
+    branch, loop = Branch(region, done), region.run.loop()
     if region.run.on_loop():
-        start(job, region, context, effect, done)
+        branch.start(job, effect, context, loop)
     else:
-        region.run.loop().call_soon_threadsafe(start, job, region, context, effect, done)
+        loop.call_soon_threadsafe(branch.start, job, effect, context, loop)
 
 
 async def wind_up(run: Run) -> None:
