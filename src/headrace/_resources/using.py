@@ -12,11 +12,12 @@ from functools import partial
 from inspect import isasyncgenfunction
 from typing import Any
 
+from headrace._core.handlers.sequence import drop
 from headrace._core.iterators import closing
 from headrace._core.plan import build, one_shot
 from headrace._core.plan import records as r
 from headrace._core.plan.functions import underlying
-from headrace._core.rules import notes, on_loop, refusals
+from headrace._core.rules import notes, on_loop
 from headrace._core.rules.cleanup import contained, settled
 from headrace._core.runtime import blocking, errands, pool
 from headrace._core.runtime.calls import Calls, counted
@@ -130,8 +131,7 @@ class _Use:
                 raise build.outside_graph()
         self._body = body = site.adopt(plan)
         if not plan.takes_input:
-            with notes.Blaming(site, region.run):
-                refusals.refuse_dropping(self.value, "the reader's pipeline takes no input")
+            drop(site, self.value, region, "the reader's pipeline takes no input")
         result = yield from body.execute(self.value, region)
         yield from settled(region, result)
         self._streams = open_stream.still_open(region)

@@ -173,7 +173,7 @@ class _Compiler:
         if plan.operator == "then":
             news = self._news()
             for member, follower in pairwise(members):
-                self._dropped(member, given, "drop_result", member)
+                self._dropped(member, given, "then", member)
                 for test in news:
                     self._add(
                         f"if {test}: {self._bind(follower)}.emit('follows', {self._region}, None)"
@@ -185,13 +185,14 @@ class _Compiler:
         whole = f"({', '.join(results)},)" if plan.flat else reduce("({}, {})".format, results)
         self._add(f"{into} = {whole}", f"del {', '.join(results)}")
 
-    def _dropped(self, site: Site, given: str, refuse: str, blamed: Site) -> None:
+    def _dropped(self, site: Site, given: str, user: str, blamed: Site) -> None:
         self.write(site, given, result := self._variable())
-        refusal = f"{refuse}({self._bind(blamed)}, {result}, {self._region})"
+        why = self._bind(f"{user} drops this step's result")
+        refusal = f"drop({self._bind(blamed)}, {result}, {self._region}, {why})"
         self._add(f"if {_is_one_shot(result)}: {refusal}", f"del {result}")
 
     def tap(self, site: Site, given: str, into: str) -> None:
-        self._dropped(site.children[0], given, "drop_effect", site)
+        self._dropped(site.children[0], given, "tap", site)
         self._add(f"{into} = {given}")
 
     def unnest(self, site: Site, given: str, into: str) -> None:
@@ -311,8 +312,7 @@ _HELPERS = {
     "Validated": Validated,
     "blame": call.blame,
     "drive": _drive,
-    "drop_effect": sequence.drop_effect,
-    "drop_result": groups.drop_result,
+    "drop": sequence.drop,
     "ensured": sequence.ensured,
     "enter": ambient.set,
     "fail": cleanup.fail,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from headrace._core.handlers.retry import BeforeRetry
+from headrace._core.handlers.sequence import drop
 from headrace._core.plan import build, one_shot, text
 from headrace._core.plan import records as r
 from headrace._core.rules import cleanup, notes, refusals
@@ -128,8 +129,7 @@ def graph(site: Site[r.Graph], value: Any, region: Region) -> Job:
         raise
     yield from _end(values)
     if plan.takes_input and not values.was_read:
-        with notes.Blaming(site, region.run):
-            refusals.refuse_dropping(value, "no step that ran took the graph's input")
+        drop(site, value, region, "no step that ran took the graph's input")
     return result
 
 

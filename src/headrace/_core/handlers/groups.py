@@ -9,6 +9,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
+from headrace._core.handlers.sequence import drop
 from headrace._core.plan import one_shot
 from headrace._core.plan import records as r
 from headrace._core.plan.walk import is_member, walk
@@ -78,14 +79,10 @@ def _order(site: Site) -> list[int]:
 
 def _in_turn(members: Sequence[Site], value: Any, region: Region) -> Job:
     for member, follower in pairwise(members):
-        drop_result(member, (yield from member.execute(value, region)), region)
+        result = yield from member.execute(value, region)
+        drop(member, result, region, "then drops this step's result")
         follower.emit("follows", region, None)
     return (yield from members[-1].execute(value, region))
-
-
-def drop_result(member: Site, result: Any, region: Region) -> None:
-    with notes.Blaming(member, region.run):
-        refusals.refuse_dropping(result, "then drops this step's result")
 
 
 def _together(members: Sequence[Site], value: Any, region: Region) -> Job:

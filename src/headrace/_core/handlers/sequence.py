@@ -43,8 +43,13 @@ def follow(step: Site, value: Any, region: Region) -> None:
 def check_input_is_used(value: Any, receiver: Site, region: Region) -> None:
     """Refuse to drop an iterator. Call this where `receiver` is the last that could read it."""
     if not receiver.plan.takes_input:
-        with notes.Blaming(receiver, region.run):
-            refusals.refuse_dropping(value, f"{text.subject(receiver.plan)!r} takes no input")
+        drop(receiver, value, region, f"{text.subject(receiver.plan)!r} takes no input")
+
+
+def drop(site: Site, value: Any, region: Region, why: str) -> None:
+    """Nothing is going to get `value`. If it is an unread iterator, blame `site` for that."""
+    with notes.Blaming(site, region.run):
+        refusals.refuse_dropping(value, why)
 
 
 @handles(r.Tap)
@@ -53,13 +58,8 @@ def tap(site: Site, value: Any, region: Region) -> Job:
     if effect.plan.takes_input:
         with notes.Blaming(site, region.run):
             refusals.refuse_sharing(value, "tap and the step after it")
-    drop_effect(site, (yield from effect.execute(value, region)), region)
+    drop(site, (yield from effect.execute(value, region)), region, "tap drops this step's result")
     return value
-
-
-def drop_effect(site: Site, result: Any, region: Region) -> None:
-    with notes.Blaming(site, region.run):
-        refusals.refuse_dropping(result, "tap drops this step's result")
 
 
 @handles(r.Ensure)
