@@ -10,9 +10,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakKeyDictionary
 
-from headrace._core.combinators.lifting import is_reader
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
+from headrace._core.plan.build import is_reader
 from headrace._core.plan.functions import name_of
 from headrace._core.plan.replace import matching, rewrite, stand_in
 from headrace._core.plan.walk import walk

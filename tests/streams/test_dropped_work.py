@@ -16,6 +16,7 @@ from headrace import (
     each,
     flatten,
     fork,
+    graph,
     keep,
     parallel,
     requires,
@@ -183,11 +184,9 @@ def test_spread_is_advised_only_where_it_helps():
         Node(int).on_failure(lambda error, value: value)
 
 
-def test_the_advice_for_a_reader_fits_where_it_was_put():
+def test_the_advice_for_a_reader_works():
     reader = requires(lambda config, n: n + config)
-    for user in (Transform, Extract):
-        with pytest.raises(WiringError, match=rf"write reader\.map\({user.__name__}\)"):
+    for user in (Transform, Extract, fork, lambda step: graph(lambda wire: wire >> step)):
+        with pytest.raises(WiringError, match=r"\.provide\(config\).*reader\.map\(lambda"):
             user(reader)
     assert (reader.map(each) >> list).provide(1).run([1]) == [2]
-    with pytest.raises(WiringError, match=r"give fork the node inside reader\.map\(lambda"):
-        fork(reader, list)

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Protocol, Sel
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
+from headrace._core.plan.build import is_reader
 from headrace._core.plan.functions import keywords
 from headrace._core.runtime.cached import cached
 from headrace._values import checks
@@ -301,7 +302,7 @@ class Node(build.Planned, Generic[In, Out]):
     def __rshift__(self, other: Callable[[Out], Number], /) -> Pipeline[In, Number]: ...  # type: ignore[overload-cannot-match]
     def __rshift__(self, other: object, /) -> Any:
         """Connect: this node's result is the input of `other`."""
-        return NotImplemented if _joins_itself(other) else pipeline(build.chain(self, other))
+        return NotImplemented if is_reader(other) else pipeline(build.chain(self, other))
 
     def __rrshift__(self, other: Member[A, In], /) -> Pipeline[A, Out]:
         return pipeline(build.chain(other, self))
@@ -316,7 +317,7 @@ class Node(build.Planned, Generic[In, Out]):
     def __and__(self: Node[object, A], other: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
     def __and__(self, other: object, /) -> Any:
         """Combine: give both the same input, one after the other, for a pair of results."""
-        return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "&", other))
+        return NotImplemented if is_reader(other) else pipeline(build.group(self, "&", other))
 
     def __rand__(self, other: Member[In, A], /) -> Pipeline[In, tuple[A, Out]]:
         return pipeline(build.group(other, "&", self))
@@ -331,7 +332,7 @@ class Node(build.Planned, Generic[In, Out]):
     def __or__(self: Node[object, A], other: Member[X, B], /) -> Pipeline[X, tuple[A, B]]: ...
     def __or__(self, other: object, /) -> Any:
         """Parallel: as `&`, but at the same time, on threads."""
-        return NotImplemented if _joins_itself(other) else pipeline(build.group(self, "|", other))
+        return NotImplemented if is_reader(other) else pipeline(build.group(self, "|", other))
 
     def __ror__(self, other: Member[In, A], /) -> Pipeline[In, tuple[A, Out]]:
         return pipeline(build.group(other, "|", self))
@@ -832,8 +833,3 @@ def _unpickle(kind: type[N], packed: Any) -> N:
     from headrace._core.plan.pickling import unpack
 
     return holding(kind, unpack(packed))
-
-
-def _joins_itself(other: object) -> bool:
-    """A `Reader`, whose module imports this one, supplies the reflected operator."""
-    return hasattr(type(other), "_lift")

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
-from headrace._core.combinators.lifting import is_reader, lifts
+from headrace._core.combinators.lifting import lifts
 from headrace._core.node import In, Node, Out, Pipeline, pipeline
 from headrace._core.plan import build
 from headrace._core.plan import records as r
+from headrace._core.plan.build import is_reader
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -31,9 +32,7 @@ Config = TypeVar("Config", contravariant=True)
 class When(Generic[In, Out]):
     """A branch that still lacks its `otherwise`, and so is not yet a node."""
 
-    @staticmethod
-    def _advice(user: str = "") -> str:
-        return "Finish when(...) with .otherwise(step), for the inputs that pass no test."
+    _advice = "Finish when(...) with .otherwise(step), for the inputs that pass no test."
 
     def __init__(self, cases: tuple[object, ...]) -> None:
         self._cases = cases
@@ -69,7 +68,7 @@ class When(Generic[In, Out]):
     if not TYPE_CHECKING:
         # Hidden from type checkers, so that they go on refusing these uses.
         def _unfinished(self, *arguments: object) -> NoReturn:
-            raise WiringError(self._advice())
+            raise WiringError(self._advice)
 
         __rshift__ = __rrshift__ = __and__ = __rand__ = __or__ = __ror__ = run = _unfinished
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from headrace._core.node import Node, holding
 from headrace._core.plan import build
 from headrace._core.plan import records as r
+from headrace._core.plan.build import is_reader
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,10 +43,6 @@ def lifts(build_node: F) -> F:
         return readers[0]._made_of(readers, partial(_filled, template, readers), template)
 
     return lifted  # type: ignore[return-value]
-
-
-def is_reader(value: object) -> bool:
-    return hasattr(type(value), "_made_of")
 
 
 def _filled(template: Node[Any, Any], readers: list[Any], config: object) -> Node[Any, Any]:

@@ -67,14 +67,8 @@ class Reader(Generic[Env, Out]):
     else, reach the node with `map`.
     """
 
-    @staticmethod
-    def _advice(user: str) -> str:
-        """What to tell someone who has handed a reader to `user`, which takes nodes."""
-        if user in ("ensure", "Extract", "Transform", "Load", "Node"):
-            way = f"write reader.map({user})"
-        else:
-            way = f"give {user} the node inside reader.map(lambda node: ...)"
-        return f"Call .provide(config) on it first or, to configure it later, {way}."
+    # For someone who has put a reader where a node is needed.
+    _advice = "Call .provide(config) on it first, or use its node in reader.map(lambda node: ...)."
 
     if TYPE_CHECKING:
 
@@ -82,10 +76,6 @@ class Reader(Generic[Env, Out]):
         def _config(self) -> Env: ...  # type: ignore[misc]
 
     def __init__(self, fn: Callable[[Env], Out], /) -> None:
-        if not callable(fn):
-            raise TypeError(
-                f"Reader needs a function of the configuration, not {type(fn).__name__}"
-            )
         # With a source, `_fn` takes that reader's value, and gives the next reader. If it `_maps`,
         # it takes the configuration too, and gives the value itself.
         self._fn: Callable[..., Any] = fn
@@ -233,10 +223,7 @@ class Reader(Generic[Env, Out]):
 
     @staticmethod
     def _lift(left: object, operator: Literal[">>", "&", "|"], right: object) -> Reader[Any, Any]:
-        first, second = (
-            side if isinstance(side, Reader) else _constant(pipeline(build.step(side, operator)))
-            for side in (left, right)
-        )
+        first, second = (_as_reader(side, operator) for side in (left, right))
         is_last = second._source is None
         join = partial(_join_with if is_last else _then_join, operator, second)
         return first._bind(join, left, f" {operator} ", right, maps=is_last)
@@ -423,8 +410,10 @@ def _configured(step: Callable[[Any, Any], Any], name: str, config: object) -> N
     return holding(Node, Call((), None, partial(step, config), name))
 
 
-def _constant(value: A) -> Reader[Any, A]:
-    return Reader(partial(_first, value))
+def _as_reader(side: object, operator: str) -> Reader[Any, Any]:
+    if isinstance(side, Reader):
+        return side
+    return Reader(partial(_first, pipeline(build.step(side, operator))))
 
 
 def _first(value: A, config: object) -> A:

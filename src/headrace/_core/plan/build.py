@@ -9,6 +9,8 @@ from headrace._core.plan import records as r
 from headrace._values import checks
 from headrace._values.errors import WiringError
 
+_ADVICE = "If you wrote `load(...)`, try `load`; to start from a constant, try `Extract(value)`."
+
 
 class Planned:
     """Holds a plan. It lets the builders recognise a node, whose class imports them."""
@@ -16,15 +18,19 @@ class Planned:
     _plan: r.Plan
 
 
+def is_reader(value: object) -> bool:
+    """Whether it is a `Reader`, whose module imports this one."""
+    return hasattr(type(value), "_made_of")
+
+
 def step(value: object, user: str, passing: functions.Passing = "value") -> r.Plan:
     """The plan of a node or callable that was handed to `user`, such as ">>" or "each"."""
     if isinstance(value, Planned):
         return value._plan
     if not callable(value):
-        advice = getattr(type(value), "_advice", _advice_on_a_constant)(user)
         raise WiringError(
             f"{user} needs a node or a function, not a value of type {type(value).__name__}. "
-            + advice
+            + getattr(type(value), "_advice", _ADVICE)
         )
     name = functions.name_of(value)
     if passing == "value" and (arity := functions.arity(value)):
@@ -49,10 +55,6 @@ def _for_more(fn: Any, user: str) -> str:
     if user == "on_failure":
         return "A handler is given only the error. For a fallback on the input, use or_else."
     return f"Use spread({name}) to unpack a tuple, or functools.partial to fix the other arguments."
-
-
-def _advice_on_a_constant(user: str) -> str:
-    return "If you wrote `load(...)`, try `load`; to start from a constant, try `Extract(value)`."
 
 
 def source(value: object) -> r.Plan:

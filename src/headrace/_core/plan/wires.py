@@ -25,14 +25,10 @@ def graph(join: Callable[[r.Plan], object], function: object) -> r.Graph:
     finally:
         del wired[key]
     if not isinstance(result, build.Planned):
-        advice = (
-            "Build the graph inside a Reader's function, and provide its steps there."
-            if hasattr(result, "provide")
-            else "To apply a step, write `wire >> step`. For several results, return combine(a, b)."
-        )
+        advice = "To apply a step, write `wire >> step`. For several results, return combine(a, b)."
         raise WiringError(
             f"graph needs a function that returns a wire, but {name} returned a value of type "
-            f"{type(result).__name__}. {advice}"
+            f"{type(result).__name__}. {getattr(type(result), '_advice', advice)}"
         )
     uses, shared = _uses(made, result._plan, key)
     if lost := [each for each in made[1:] if each not in uses and max(each.wires) == key]:
