@@ -208,12 +208,7 @@ def iterate(source: Any, region: Region) -> Iterator[Any]:
         from headrace._core.iterators.async_source import pull
 
         return pull(aiter(source), region)
-    try:
-        rows: Iterator[Any] = iter(as_rows(source))
-    except TypeError as error:
-        notes.advise(error, source, region.run)
-        raise
-    return rows
+    return iter(as_rows(source))
 
 
 class Closer(Cleanup):
