@@ -70,8 +70,12 @@ def eventually(condition):
         time.sleep(0.002)
 
 
+def busy_threads():
+    return len(pool._alive) - len(pool._idle)
+
+
 def no_thread_is_left_working():
-    eventually(lambda: pool.busy() == 0)
+    eventually(lambda: busy_threads() == 0)
 
 
 class Source:

@@ -6,8 +6,8 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-from headrace._core.runtime import pool
 from tests.model.check import check_seed
+from tests.support import busy_threads
 
 
 def main():
@@ -19,7 +19,7 @@ def main():
             except AssertionError as error:
                 seen["failed"] += 1
                 print(*traceback.format_exception(error, limit=-1), sep="", flush=True)
-                if pool.busy():  # Every later plan would wait for that thread too.
+                if busy_threads():  # Every later plan would wait for that thread too.
                     break
     print(dict(sorted(seen.items())))
     return bool(seen["failed"])

@@ -15,12 +15,12 @@ from headrace import Failure, StepTimeout, WiringError
 from headrace._core.compiler import steps
 from headrace._core.rules.notes import blames
 from headrace._core.runner import Runner
-from headrace._core.runtime import pool, shared_loop, spare_loops
+from headrace._core.runtime import shared_loop, spare_loops
 from headrace._streams import items, rows
 from tests.model.naive import Fault, Model
 from tests.model.plans import Boom, Generator, Halt
 from tests.model.real import Builder, World
-from tests.support import eventually, notes
+from tests.support import busy_threads, eventually, notes
 
 
 def check_seed(seed, folder):
@@ -146,7 +146,7 @@ def awaited(node, value, world):
 async def outlive(world):
     """As in a server, the loop outlives the work that was abandoned."""
     end_run(world)
-    while pool.busy() or world.resources:
+    while busy_threads() or world.resources:
         await asyncio.sleep(0.001)
 
 
@@ -202,7 +202,7 @@ def observe(way, node, value, world, folder):
         except (Exception, Halt, KeyboardInterrupt, asyncio.CancelledError) as raised:
             error = raised
         end_run(world)
-        eventually(lambda: not (pool.busy() or asyncio.all_tasks(loop)))
+        eventually(lambda: not (busy_threads() or asyncio.all_tasks(loop)))
     files = {}
     for path in folder.iterdir():
         files[path.name] = tuple(map(int, path.read_text().split()))

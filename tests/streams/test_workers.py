@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from headrace import Node, each, take
-from headrace._core.runtime import pool
 from headrace.testing import fail_first, no_delays
 from tests.support import (
     PATIENCE,
     Source,
+    busy_threads,
     eventually,
     every_way,
     no_thread_is_left_working,
@@ -79,7 +79,7 @@ def test_a_thousand_calls_in_flight_hold_no_thread_each(run, hide):
 
     async def meet(n):
         if await barrier.wait() == 0:
-            busy.append(pool.busy())
+            busy.append(busy_threads())
         return n
 
     busy = []
@@ -162,7 +162,7 @@ def test_no_item_starts_after_one_has_failed():
         if n == 1:
             eventually(lambda: len(started) >= 3)
             raise KeyError
-        eventually(lambda: pool.busy() < 3 and len(started) >= 3)
+        eventually(lambda: busy_threads() < 3 and len(started) >= 3)
         threading.Event().wait(0.05)
 
     assert isinstance((each(step, workers=3) >> list).safe_run(range(9)).error, KeyError)

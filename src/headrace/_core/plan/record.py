@@ -34,9 +34,7 @@ class Plan(Frozen, _Facts):
 
     kind: ClassVar[str]
     functions: ClassVar[int] = 0  # How many of its first parts are called for each row.
-    takes_batches: ClassVar[bool] = (
-        False  # Its function gets a list of rows, and gives one for each.
-    )
+    takes_batches: ClassVar[bool] = False  # Its function maps a list of rows to a list of results.
     given_input: ClassVar[int] = 1  # How many of its first parts are given its input.
     is_step: ClassVar[bool] = False  # It does work of its own, and does not only run its parts.
     is_leaf: ClassVar[bool] = False  # A label is all that need be written of it.

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeAlias
-
-#: With their details: a step is about to follow another (the value between them); a step has given
-#: an iterator (the result); a retry is about to wait (the error and the seconds); a fallback is
-#: taken (the error). Layers add events of their own.
-CoreEvent: TypeAlias = Literal["follows", "lazy_result", "retrying", "recovered"]
+from typing import Any
 
 
 class Extension:
@@ -28,7 +23,13 @@ class Extension:
         return type(self).around is not Extension.around
 
     def on_event(self, event: str, site: Any, region: Any, *details: Any) -> None:
-        """Hear of a `CoreEvent`. Raising fails the step."""
+        """Hear of an event. Raising fails the step. Layers add to these, which are the core's:
+
+        - "follows", with the value between them: a step is about to follow another.
+        - "lazy_result", with the result: a step has given an iterator.
+        - "retrying", with the error and the seconds: a retry is about to wait.
+        - "recovered", with the error: a fallback is taken.
+        """
 
     def saved_results(self, site: Any, region: Any) -> Callable[[Any], list[Any]] | None:
         """A function that gives a list of the site's result for an input, if that is known already.

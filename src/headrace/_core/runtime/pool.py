@@ -80,10 +80,6 @@ def is_here() -> bool:
     return threading.current_thread().name == "headrace"
 
 
-def busy() -> int:
-    return len(_alive) - len(_idle)
-
-
 def branch_context() -> Context:
     """A copy of the caller's context. `decimal` keeps a mutable object there, so copy that too."""
     context = copy_context()
