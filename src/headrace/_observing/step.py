@@ -100,9 +100,8 @@ class Step:
 
     @property
     def children(self) -> list[Step]:
-        return [step for step in self._members if step is not None] + [
-            *self._entries.copy().values()
-        ]
+        members = (step for step in self._members if step is not None)
+        return [*members, *self._entries.copy().values()]
 
     def walk(self) -> Iterator[Step]:
         """This step and all those inside it, in the order written."""
@@ -160,7 +159,7 @@ class Step:
             [member._tally(portable=portable) if member else None for member in self._members],
             [
                 (
-                    pickling.pack_outline(entry._plan) if portable else entry._plan,
+                    pickling.pack(entry._plan, _outline) if portable else entry._plan,
                     entry._tally(portable=portable),
                 )
                 for entry in self._entries.copy().values()
@@ -168,10 +167,9 @@ class Step:
         )
 
     def _absorb(self, tally: Tally, *, only_runs: bool = False) -> None:
-        for plan, inner in tally.entries:
-            self._entry_for(plan if isinstance(plan, r.Plan) else pickling.unpack(plan))._absorb(
-                inner
-            )
+        for sent, inner in tally.entries:
+            plan = sent if isinstance(sent, r.Plan) else pickling.unpack(sent)
+            self._entry_for(plan)._absorb(inner)
         if only_runs:
             return
         for member, counted in zip(self._members, tally.members, strict=True):
@@ -193,3 +191,21 @@ class Step:
 
 def _shape(plan: r.Plan) -> object:
     return plan.kind, tuple(map(_shape, plan.members()))
+
+
+def _outline(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
+    """Enough of its fields to name and draw it, with none of the user's functions or values."""
+    kept: dict[str, Any] = {name: v if _is_plain(v) else None for name, v in fields.items()}
+    match record:
+        case r.Constant():
+            kept.update(label=text.name(record), value=None)
+        case r.Retry():
+            kept.update(config=record.config.__replace__(on=Exception))
+        case r.Limited():
+            kept.update(rate=record.rate.per_second)
+    return kept
+
+
+def _is_plain(value: object) -> bool:
+    is_text = type(value) is tuple and all(type(each) is str for each in value)
+    return is_text or isinstance(value, str | int | float)

@@ -15,11 +15,15 @@ from headrace._core.plan.walk import walk
 Packed: TypeAlias = list[tuple[type[r.Plan], list[int], dict[str, Any]]]
 
 
-def pack(plan: r.Plan) -> Packed:
-    return _pack(plan, _whole)
+def _whole(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
+    functions = [record.config.on, record.delay] if isinstance(record, r.Retry) else fields.values()
+    for value in functions:
+        _prepare(value, record)
+    return fields
 
 
-def _pack(plan: r.Plan, keep: Callable[[r.Plan, dict[str, Any]], dict[str, Any]]) -> Packed:
+def pack(plan: r.Plan, keep: Callable[[r.Plan, dict[str, Any]], dict[str, Any]] = _whole) -> Packed:
+    """Each record, with the numbers of its parts, and the fields that `keep` gives for it."""
     numbers: dict[r.Plan, int] = {}
     packed: Packed = []
     for record in walk(plan):
@@ -28,36 +32,6 @@ def _pack(plan: r.Plan, keep: Callable[[r.Plan, dict[str, Any]], dict[str, Any]]
         numbers[record] = len(packed)
         packed.append((type(record), parts, keep(record, fields)))
     return packed
-
-
-def pack_outline(plan: r.Plan) -> Packed:
-    """Enough of a plan to name and draw it, with none of the user's functions or values."""
-    return _pack(plan, _outline)
-
-
-def _outline(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
-    kept: dict[str, Any] = {name: v if _is_plain(v) else None for name, v in fields.items()}
-    match record:
-        case r.Constant():
-            kept.update(label=text.name(record), value=None)
-        case r.Retry():
-            kept.update(config=record.config.__replace__(on=Exception))
-        case r.Limited():
-            kept.update(rate=record.rate.per_second)
-    return kept
-
-
-def _is_plain(value: object) -> bool:
-    is_text = type(value) is tuple and all(type(each) is str for each in value)
-    return is_text or isinstance(value, str | int | float)
-
-
-def _whole(record: r.Plan, fields: dict[str, Any]) -> dict[str, Any]:
-    for value in (
-        [record.config.on, record.delay] if isinstance(record, r.Retry) else fields.values()
-    ):
-        _prepare(value, record)
-    return fields
 
 
 def unpack(packed: Packed) -> r.Plan:
