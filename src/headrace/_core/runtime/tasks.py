@@ -239,9 +239,10 @@ class Branch:
             with suppress(RuntimeError):  # It would have liked to wait for something.
                 self._job.close()
         try:
-            task.result()  # It was cancelled, so this raises.
+            outcome = task.result()
         except BaseException as error:
-            self.end(Outcome(None, error))
+            outcome = Outcome(None, error)
+        self.end(outcome)
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -257,10 +258,11 @@ def launch(
     done: Callable[[Outcome], object],
 ) -> None:
     """Start or continue `job` in a task that is cancelled with the region, from any thread."""
-    branch, loop = Branch(region, done), region.run.loop()
+    branch = Branch(region, done)
     if region.run.on_loop():
-        branch.start(job, effect, context, loop)
+        branch.start(job, effect, context, asyncio.get_running_loop())
     else:
+        loop = region.run.loop()
         loop.call_soon_threadsafe(branch.start, job, effect, context, loop)
 
 
