@@ -190,7 +190,7 @@ def _with_harmless_steps(plan: r.Plan) -> r.Plan | None:
 
 def _without_rejects_sink(plan: r.Plan) -> r.Plan | None:
     """A look at a few rows must not replace the rejects of a whole run."""
-    if not (keeps_rejects(plan)):
+    if not keeps_rejects(plan):
         return None
     functions = (rewrite(part, _without_rejects_sink) for part in plan.parts[:-1])
     drop = build.step(partial(deque, maxlen=0), "head")

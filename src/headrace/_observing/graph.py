@@ -88,7 +88,7 @@ class Graph:
                     exits = part.exits
                 return _Ends(first.entry, exits)
             case r.Group() if not any(part.entry for part in parts):
-                merge = self._junction(_sign(plan), into)
+                merge = self._junction(plan.title(), into)
                 self._link([box for part in parts for box in part.exits], merge)
                 return _Ends(None, [merge])
             case r.Recover():
@@ -109,7 +109,9 @@ class Graph:
             case _ if is_fork or len(parts) > 1 or isinstance(plan, r.Group):
                 is_group = isinstance(plan, r.Group)
                 split = (
-                    self._junction(_sign(plan), into) if is_group else self._box(step, into, "step")
+                    self._junction(plan.title(), into)
+                    if is_group
+                    else self._box(step, into, "step")
                 )
                 merge = self._junction("", into)
                 for part in parts:
@@ -119,14 +121,8 @@ class Graph:
         return first
 
     def _graph(self, plan: r.Graph, children: list[Step], into: list[Box]) -> _Ends:
-        name = next(
-            (
-                each.name
-                for each in walk(plan)
-                if isinstance(each, r.Input) and each.key == plan.key
-            ),
-            "",
-        )
+        inputs = (each for each in walk(plan) if isinstance(each, r.Input))
+        name = next((each.name for each in inputs if each.key == plan.key), "")
         self._wires[plan.key, None] = [given := self._junction(name, into)]
         for index, child in enumerate(children):
             self._wires[plan.key, index] = exits = self._draw(child, into).exits
@@ -172,7 +168,3 @@ class Graph:
             self._link([test], step.entry, "yes")
             self._link([test], other, "no")
         return _Ends(tests[0], [box for step in steps for box in step.exits])
-
-
-def _sign(plan: r.Plan) -> str:
-    return "parallel" if isinstance(plan, r.Group) and plan.operator == "|" else "combine"

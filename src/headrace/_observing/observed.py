@@ -33,16 +33,13 @@ def _run(site: Site[Observed], value: Any, region: Region) -> Job:
         observers, outer = (*observers, _AddsTo(step, outer)), None
         step = Step(plan, None, site.path())
     watch = Watch(observers, outer)
-    body, inside = (
-        ObservedSite(plan.parts[0], step, watch, site, None, site.repeats),
-        Region(region),
-    )
+    body = ObservedSite(plan.parts[0], step, watch, site, None, site.repeats)
+    inside = Region(region)
     try:
         return (yield from contained(body.execute(value, inside), inside))
     except BaseException as error:
-        if (
-            site.parent is None and step_of(site) is None
-        ):  # So that whoever reports the run can say.
+        # The outermost run notes what it has published, for whoever reports the failure.
+        if site.parent is None and step_of(site) is None:
             notes.note_progress(error, inside)
         # The traceback keeps these streams alive, and their steps would seem to be running.
         for meter in list(watch.open_meters):

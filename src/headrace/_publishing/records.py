@@ -66,9 +66,8 @@ def checked_scope(plan: OpensScope) -> r.Plan:
     for current in walk(plan):
         # The sinks of `each` and of `rejects=` run only while a later step reads the stream.
         parts = () if current.is_step and not isinstance(current, OpensScope) else current.parts
-        if (isinstance(current, Sink) and type(current) is not UnstagedSink) or stages.intersection(
-            parts
-        ):
+        is_staging = isinstance(current, Sink) and type(current) is not UnstagedSink
+        if is_staging or stages.intersection(parts):
             stages.add(current)
         if len(parts) > 1 and parts[0] in stages:
             match current, parts[1]:

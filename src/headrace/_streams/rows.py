@@ -105,7 +105,7 @@ def rows(site: Site, value: Any, region: Region) -> Job:
 def _can_be_async(segment: Segment, region: Region) -> bool:
     return (region.run.is_async or segment.is_async_only) and not any(
         watch_of(site)
-        or (keeps_rejects(site.plan))
+        or keeps_rejects(site.plan)
         or (isinstance(site.plan, Each) and site.plan.executor)
         for site in segment.sites
     )

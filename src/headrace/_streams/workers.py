@@ -158,9 +158,9 @@ class Workers:
         if not is_list_like(results):
             advice = " End it with `>> list`." * bool(one_shot.iterators(results))
             return WiringError(f"{rule} gave a {type(results).__name__}, and not a list.{advice}")
-        return (
-            None if len(results) == size else ValueError(f"{rule} gave {len(results)} for {size}")
-        )
+        if len(results) != size:
+            return ValueError(f"{rule} gave {len(results)} for {size}")
+        return None
 
     def _passed_on(self, row: Row) -> Iterator[Any]:
         (result, error), rejects = cast(Outcome, row.outcome), self._rejects

@@ -105,17 +105,16 @@ def settled(site: Site, given: Any, result: Any, region: Region) -> Job:
 def _awaited(awaitable: Any, given: Any, region: Region) -> Job:
     coroutine = awaitable if usage(type(awaitable)) == "coroutine" else _coroutine_of(awaitable)
     lazy = list(filter(one_shot.is_blocking, one_shot.iterators(given)))
-    if region.run.blocks_a_loop or not lazy:
-        return (yield Await(coroutine, region))
-    # A `for` runs the steps before it, which must not block the loop or wait for it.
-    if not region.run.is_async:
-        from headrace._core.runtime.spare_loops import await_apart
+    if lazy and not region.run.blocks_a_loop:
+        # A `for` in the coroutine would run the earlier steps, which must not block the run's loop.
+        if not region.run.is_async:
+            from headrace._core.runtime.spare_loops import await_apart
 
-        yield from off_loop(region)
-        return await_apart(coroutine, region)
-    if any(type(each) is GeneratorType for each in lazy):  # The others refuse a `for` themselves.
-        coroutine.close()
-        raise RunningLoopError(ON_LOOP)
+            yield from off_loop(region)
+            return await_apart(coroutine, region)
+        if GeneratorType in map(type, lazy):  # Our own streams refuse such a `for` themselves.
+            coroutine.close()
+            raise RunningLoopError(ON_LOOP)
     return (yield Await(coroutine, region))
 
 

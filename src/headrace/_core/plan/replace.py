@@ -22,7 +22,7 @@ def replace(plan: r.Plan, target: object, fake: object) -> r.Plan:
 def find(plan: r.Plan, target: object, user: str) -> list[r.Plan]:
     """The records that `target` stands for, of which there must be one at least."""
     if not (matches := matching(plan, target)):
-        names = dict.fromkeys(text.name(p) for p in walk(plan) if p.label or _is_leaf(p))
+        names = dict.fromkeys(text.name(p) for p in walk(plan) if _has_name(p))
         wanted = target if isinstance(target, str | build.Planned) else name_of(target)
         listed = f", whose steps are {', '.join(names)}" if names else ""
         advice = max(record.hidden_steps for record in walk(plan))
@@ -53,16 +53,13 @@ def _function(target: object) -> object:
     return target if callable(target) else getattr(target, "__wrapped__", target)
 
 
-def _is_leaf(plan: r.Plan) -> bool:
-    return plan.is_leaf and not isinstance(plan, r.Constant)
+def _has_name(record: r.Plan) -> bool:
+    return record.label is not None or (record.is_step and not isinstance(record, r.Constant))
 
 
 def _is(record: r.Plan, target: object) -> bool:
     if isinstance(target, str):
-        has_name = record.label is not None or (
-            record.is_step and not isinstance(record, r.Constant)
-        )
-        return has_name and text.name(record) == target
+        return _has_name(record) and text.name(record) == target
     if isinstance(target, build.Planned):
         return _same(record, target._plan)
     if not isinstance(record, r.Call):

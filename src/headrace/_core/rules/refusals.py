@@ -52,9 +52,8 @@ def _has_ended(iterator: Any) -> bool:
 
 
 def _how_to_end(iterator: object) -> str:
-    return (
-        f"End it with {'`>> each(step) >> list`' if is_async(iterator) else '`>> list` or a sink'}."
-    )
+    ending = "`>> each(step) >> list`" if is_async(iterator) else "`>> list` or a sink"
+    return f"End it with {ending}."
 
 
 def _for_a_handle(iterator: object) -> str | None:
