@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from headrace._core.plan import build, text
 from headrace._core.plan import records as r
-from headrace._core.plan.first_step import first_step, lasting_name
+from headrace._core.plan.first_step import first_step
 from headrace._core.plan.functions import name_of, underlying
 from headrace._core.rules import notes
 from headrace._values.errors import failures
@@ -67,6 +67,17 @@ def is_step(failed: r.Plan, step: object) -> bool:
             return wanted.parts is first.parts
         step = wanted.fn
     return isinstance(first, r.Call) and step in (first.fn, underlying(first.fn))
+
+
+def lasting_name(plan: r.Plan) -> str:
+    """A name for the first step that is the same in every process.
+
+    It leaves out the module, since a script is `__main__` only while it is the one being run.
+    """
+    if not isinstance(first := first_step(plan), r.Call):
+        return text.name(first)
+    name = str(getattr(underlying(first.fn), "__qualname__", None) or name_of(first.fn))
+    return (first.label or name) if "<lambda>" in name else name.removesuffix(".__wrapped__")
 
 
 def _from_journal(path: str, step: r.Plan) -> Any:

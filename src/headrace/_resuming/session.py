@@ -13,9 +13,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace._core.plan import text
-from headrace._core.plan.first_step import lasting_name
 from headrace._core.rules import notes
 from headrace._publishing.receipts import Receipt
+from headrace._resuming.failed_input import lasting_name
 from headrace._resuming.fingerprint import Fingerprint
 from headrace._resuming.journal import OF_VERSION_1, Journal, JournalError
 from headrace._resuming.keys import CanonicalReprOfVersion1

@@ -7,10 +7,11 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from headrace._core.plan import text
-from headrace._core.rules.notes import Located
 
 if TYPE_CHECKING:
     from logging import Logger
+
+    from headrace._core.rules.notes import Located
 
 
 @cache

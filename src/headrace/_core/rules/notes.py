@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import starmap
 from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace._core.plan import one_shot, text
 from headrace._core.plan.records import Plan
@@ -24,14 +24,16 @@ _ALSO_FAILED = "also failed (see .also_failed): "
 _FRAMELESS = (map, filter, starmap)
 
 
-class Located(Protocol):
-    """A record at its place in a pipeline."""
+if TYPE_CHECKING:
 
-    repeats: bool
+    class Located(Protocol):
+        """A record at its place in a pipeline."""
 
-    @property
-    def plan(self) -> Plan: ...
-    def path(self) -> str: ...
+        repeats: bool
+
+        @property
+        def plan(self) -> Plan: ...
+        def path(self) -> str: ...
 
 
 class _Clock:
