@@ -25,7 +25,7 @@ class Runner:
         self.site = Site(plan)
 
     def for_later_runs(self) -> Callable[[Any], Any] | None:
-        """The function to use from now on. None until there has been a run, as most have one."""
+        """The function to run with from now on. None at first, since many plans run only once."""
         if not self._has_run:
             return None
         from headrace._core.compiler.whole import compile_run

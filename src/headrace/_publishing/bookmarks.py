@@ -283,7 +283,7 @@ def delivers(plan: r.Plan) -> bool:
 
 
 def _has_sink_for_each_row(plan: r.Plan) -> bool:
-    """Such a sink is never called if the steps before it leave every row out."""
+    """Whether it has an `each(sink)`, which is never called if every row is filtered out."""
     return any(
         each.kind in ("each", "each_batch") and delivers(each.parts[0]) for each in walk(plan)
     )

@@ -127,7 +127,7 @@ class Scope(Extension):
 
 
 def _shared_wire(proceed: Handler, site: Site, region: Region) -> Job:
-    """A wire's users come after it, so it may not stage, even if the graph is in no scope."""
+    """Run a shared wire, and refuse it if it stages an output, since its users come after it."""
     outer = region.find(Scope)
     scope = outer or Scope(region)
     inside = Region(region) if outer else scope.region

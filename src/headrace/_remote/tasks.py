@@ -209,7 +209,7 @@ def _work(
             region = commit.Scope(region, refusal=_NO_SCOPE).region
         if expires_at == inf:
             return (yield from _apply(site, values, stops_at_error, region, relays))
-        # The driver cannot reach us, so we keep its timeout ourselves.
+        # The calling process cannot cancel this task, so the task enforces the timeout itself.
         limit = TimeLimit(region.token, expires_at - time())
         call_off = limit.alarm()
         try:

@@ -192,11 +192,12 @@ class _Use:
         """Close the half-read streams, whose workers would go on using the resource."""
         streams, self._streams = self._streams, []
         yield from open_stream.close_all(streams, self.region, reason, "with its resource")
-        if not self.resource.streams:  # Or the closing that we would wait for is waiting for us.
+        # If the result had streams, we are part of their closing, and must not wait for ourselves.
+        if not self.resource.streams:
             yield from closing.finished(self.region)
 
     def _calls_returned(self, reason: BaseException | None) -> Job:
-        """Gives the error that stands then."""
+        """Wait for the calls inside. Gives `reason`, or the interruption that came meanwhile."""
         if not self.calls.running or isinstance(reason, KeyboardInterrupt):
             return reason
         try:
@@ -206,7 +207,7 @@ class _Use:
         return reason if stop is None or interrupts(reason) else stop
 
     def _tried(self, job: Job, reason: BaseException | None, shown: object = None) -> Job:
-        """Gives the error that stands once `job` has run."""
+        """Run clean-up. Gives the error to raise: `reason`, or one that takes its place."""
         try:
             yield from job
         except GeneratorExit:
@@ -333,7 +334,7 @@ class _InTask:
                 raise
         finally:
             self._token.detach()
-        outcome, self._outcome = self._outcome, Outcome()  # Or we would keep its stream alive.
+        outcome, self._outcome = self._outcome, Outcome()  # So as not to keep a stream alive.
         return outcome.unwrap()
 
     def _release(self, reason: BaseException | None) -> None:

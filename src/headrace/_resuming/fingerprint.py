@@ -369,7 +369,7 @@ class Fingerprint(CanonicalRepr):
             self._name_of[self._add(words, value)] = name
 
     def _follow_attributes(self) -> bool:
-        """Gives whether it found any."""
+        """Queue the attributes that reached code names. Gives whether any were new."""
         for owner, variable in self._objects:
             self._follow_object(owner, variable)
         for owner in () if self._shallow else self._owners:

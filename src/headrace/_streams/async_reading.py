@@ -78,8 +78,9 @@ async def listed(stream: Any) -> list[Any]:
 
 
 async def _on_the_loop(opened: OpenStream, guard: ref[Any]) -> AsyncIterator[Any]:
-    """The guard is never pulled, but ending it closes what the stream holds, as for any reader.
+    """A stream's rows, from its async form.
 
+    `guard` is its plain generator, which is never pulled. Ending that closes what the stream holds.
     It is held weakly, since asyncio keeps a dropped generator alive for a while.
     """
     run, reason, kept = opened.home.run, None, opened.listed_in

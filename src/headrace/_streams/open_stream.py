@@ -83,8 +83,8 @@ class OpenStream:
     close_on_its_thread: Callable[[], Any] | None = None  # Gives a function, while that lasts.
     takes_blocks = False  # Its reader has asked for them.
     body_async: Callable[[OpenStream], AsyncIterator[Any]] | None = None
-    # Ended from outside, not by an error or the end of its rows; and by mere neglect, at that.
-    is_cut_short = is_dropped = False
+    is_cut_short = False  # It was ended from outside, and not by an error or its last row.
+    is_dropped = False  # It was cut short by `GeneratorExit`, as when it is garbage collected.
     bookmarks: Bookmarks | None = None  # They wait for its end, as its rows may be theirs.
 
     def __init__(self, site: notes.Located, region: Region, sources: Sequence[object] = ()) -> None:

@@ -78,7 +78,7 @@ class Window:
         return self._plan.workers - self._running
 
     def add(self, row: Row) -> None:
-        """One that has its outcome already needs no call."""
+        """Hold a row that has been read. If it has its outcome already, it joins no call."""
         self.held += 1
         self._wanted -= 1
         if self._plan.ordered:
@@ -109,7 +109,7 @@ class Window:
         self._gathering = Call()
 
     def next_call(self, *, is_last: bool) -> Call | None:
-        """One to start now. `is_last` says that no more rows will come."""
+        """A call to start now, if any. `is_last` says that no more rows will come."""
         while self._free_workers() and (call := self._next_gathered(is_last)):
             # Rows before a failure still come out first, as they would with one worker.
             if call.rows[0].position < self._fails_at:

@@ -136,7 +136,7 @@ class Workers:
                     self._window.stop_at(call)
 
     def _outcomes(self, call: Call, outcome: Outcome) -> list[Outcome]:
-        """That of each of its rows."""
+        """The outcome of each row of a call, from that of the whole call."""
         outcomes = [outcome]
         if self._plan.executor is not None:
             from headrace._remote import tasks as remote

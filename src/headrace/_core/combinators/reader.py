@@ -76,8 +76,8 @@ class Reader(Generic[Env, Out]):
         def _config(self) -> Env: ...  # type: ignore[misc]
 
     def __init__(self, fn: Callable[[Env], Out], /) -> None:
-        # With a source, `_fn` takes that reader's value, and gives the next reader. If it `_maps`,
-        # it takes the configuration too, and gives the value itself.
+        # With no `_source`, `_fn(config)` gives the value. With one, `_fn(its value)` gives the
+        # next reader or, if `_maps` is set, `_fn(its value, config)` gives this reader's value.
         self._fn: Callable[..., Any] = fn
         self._maps = False
         self._source: Reader[Any, Any] | None = None

@@ -99,7 +99,7 @@ class _Compiler:
             method = partial(_Compiler._framed, method=method)
         elif isinstance(plan, r.Chain) or not (plan.parts or reads_rows):
             return method(self, site, given, into)
-        # Its handler knows who may read an iterator.
+        # An iterator goes through the handler, which checks that it is read exactly once.
         by_handler = f"drive({self._bind(site)}.execute({given}, {self._region}))"
         self._add(f"if {_is_one_shot(given)}: {into} = {by_handler}")
         with self._under("else:"):
@@ -137,7 +137,8 @@ class _Compiler:
             f"try: {into} = {called}",
             f"except Exception as error: blame({here}, {given}, error, {self._region}); raise",
         )
-        if self._indents < _MOST_INDENTS // 2:  # Or Python 3.11 would jump over each `except`.
+        # What follows goes in an `else`, which saves Python 3.11 a jump over the `except`.
+        if self._indents < _MOST_INDENTS // 2:
             self._add("else:")
             self._indents += 1
         self._add(
@@ -223,7 +224,7 @@ class _Compiler:
             self.branch(site, given, into, first + 2)
 
     def _attempt(self, body: Site, given: str, into: str) -> str:
-        """The `try` of a retry or a fallback, as `retry.attempt` is. Gives its region."""
+        """Write the `try` of a retry or a fallback. Gives the variable that holds its region."""
         if self._attempts == _MOST_ATTEMPTS:
             raise _NeedsHandlers
         around, attempt, outer, result = self._region, *(self._variable() for _ in range(3))

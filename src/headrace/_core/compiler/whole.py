@@ -44,7 +44,7 @@ def compile_run(site: Site, in_handlers: Callable[[Any], Any]) -> Callable[[Any]
 
 
 def _has_rules() -> bool:
-    """Whether the step that runs us can be cancelled, or is in a region that a layer minds."""
+    """Whether the step that runs this pipeline can be cancelled, or has a layer around it."""
     region = current()
     return region.token.shared or region.token.cancelled or bool(region.provided)
 

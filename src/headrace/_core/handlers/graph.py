@@ -40,11 +40,11 @@ class _Work:
         self._values, self._index = values, use.plan.index
         # A stream that the graph returned may ask after the graph's own region has ended.
         home = asker if values.has_ended else values.region
-        # Any other token may be cancelled while another branch still wants the result. That
-        # cannot happen in the midst of plain calls on the loop.
+        # An asker with its own token may be cancelled while another branch still wants the result,
+        # so the work then runs apart from it. Plain calls on the loop need not: nothing cuts in.
         is_instant = stays_on_loop(home) and not use.plan.awaits
         may_be_cancelled = asker.token is not home.token and not is_instant
-        # Nor where the asker is cancelled only because the whole graph is failing.
+        # Nor need work whose asker is cancelled only when the whole graph fails.
         self._is_vital = may_be_cancelled and _is_vital(use, values.site)
         self.is_apart = may_be_cancelled and not self._is_vital
         token = asker.token if self._is_vital else home.token
@@ -106,7 +106,7 @@ def _is_vital(site: Site, graph: Site) -> bool:
 
 
 def _worked_out(site: Site, region: Region, asker: Region) -> Job:
-    # The asker's extensions have a say, though the work is not in its region.
+    # The asker's extensions wrap the work, although it does not run in the asker's region.
     result = yield from (asker.provided.around or site.handler)(site, None, region)
     if one_shot.iterators(result):
         with notes.Blaming(site, region.run):
@@ -136,7 +136,7 @@ def graph(site: Site[r.Graph], value: Any, region: Region) -> Job:
 def _end(values: Values) -> Job:
     """Stop the work that only a branch which has timed out or been cancelled had asked for."""
     values.has_ended = True
-    region, values.region = values.region, values.region.parent  # Or it is a cycle.
+    region, values.region = values.region, values.region.parent  # Breaks a reference cycle.
     late = [work for work in values.work.copy().values() if work.outcome is None]
     for index in values.results.copy():
         values.work.pop(index, None)

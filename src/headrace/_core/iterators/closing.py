@@ -1,4 +1,4 @@
-"""Closing that has to wait, which on an event loop cannot be done where the need arises."""
+"""Closing that has to wait. Plain code on an event loop cannot wait, so there it is queued."""
 
 from __future__ import annotations
 

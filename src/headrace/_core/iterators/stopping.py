@@ -51,14 +51,18 @@ class Unwind(Stop):
 
 
 def stop(generator: Any, reason: BaseException | None, why: str | None = None) -> None:
-    """Abandoned work may be inside it on another thread. That work stops at its next item."""
+    """Throw `Stop` into a generator, unless it has ended or is running.
+
+    One that is running belongs to abandoned work on another thread, which stops at its next item.
+    """
     if generator is None or generator.gi_running or generator.gi_frame is None:
         return
     try:
         with suppress(StopIteration):
             generator.throw(Stop(reason, why))
     except ValueError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:  # Or it has just been entered.
+        # With no frame of the generator's, this only says that another thread has just entered it.
+        if error.__traceback__ and error.__traceback__.tb_next:
             raise
 
 

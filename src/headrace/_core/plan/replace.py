@@ -49,7 +49,7 @@ def _full_name(fn: object) -> tuple[str, str] | None:
 
 
 def _function(target: object) -> object:
-    """`@requires` leaves a reader under the function's name, and a partial of it in the plan."""
+    """The function that `target` stands for: for a `@requires` reader, the one that it wraps."""
     return target if callable(target) else getattr(target, "__wrapped__", target)
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class _Clock:
-    """Tells what happened during a run from what came before, more cheaply than the time does."""
+    """A counter that orders events, to tell which came during a run. It is quicker than a clock."""
 
     __slots__ = ("now",)
 
@@ -53,6 +53,8 @@ clock = _Clock()
 
 
 class _Beside(tuple[BaseException, ...]):
+    """An error's `also_failed`. `tick` says when it was set, so that a later run can drop it."""
+
     tick: int
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -210,7 +212,7 @@ def at_item(error: Exception, position: int) -> None:
 
 
 def forget(error: BaseException, run: Run) -> None:
-    """`error` has been dealt with."""
+    """Let go of an error that has been handled, so that it is blamed afresh if raised again."""
     for each in failures(error):
         if id(each) not in run.shared_errors:
             run.blamed.pop(id(each), None)

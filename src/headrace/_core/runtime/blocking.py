@@ -230,7 +230,7 @@ class TaskGroup:
         self.on_news()
 
     def can_wait(self) -> bool:
-        """Whether this thread may block. The garbage collector can end a group on the loop's."""
+        """Whether this thread may block. A collection can end a group on the loop's thread."""
         return not (self.region.run.on_loop() or sys.is_finalizing())
 
     def has_news(self) -> bool:

@@ -19,7 +19,7 @@ _Inbox: TypeAlias = Mailbox[tuple[Callable[[], Any], Callable[[Any], object]]]
 
 SOFT_CAP = 512
 IDLE_SECONDS = 1.0
-# There, an object that another thread drops is freed only when the thread that made it next runs.
+# Free-threaded Python frees an object that another thread drops only when its maker next runs.
 IS_FREE_THREADED = "free-threading" in sys.version
 LONGEST_SLEEP = 0.1 if IS_FREE_THREADED else -1
 

@@ -208,7 +208,7 @@ class Region:
 
     @property
     def outside(self) -> Region:
-        """The one that is around all of its runs."""
+        """The region, in no run, that is around all of this one's runs."""
         return [self, *self.lineage()][-1].parent
 
     def unstoppable(self) -> Region:

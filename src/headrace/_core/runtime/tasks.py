@@ -236,7 +236,9 @@ class Branch:
 
     def _never_began(self, task: asyncio.Task[Outcome]) -> None:
         if self._job is not None:
-            with suppress(RuntimeError):  # It would have liked to wait for something.
+            with suppress(
+                RuntimeError
+            ):  # Its clean-up yielded an effect, which nobody can perform.
                 self._job.close()
         try:
             outcome = task.result()
