@@ -156,7 +156,6 @@ class Feed:
             self.error = error
 
     async def _read(self) -> None:
-        from headrace._core.iterators.async_source import close_async
         from headrace._core.runtime.tasks import drive
         from headrace._streams.async_reading import rows_of
 
@@ -170,7 +169,7 @@ class Feed:
         finally:
             for generator, path in generators:  # Each expects the task that read it to close it.
                 if not any(each.has_feed for each in path):
-                    await close_async(generator)
+                    await closing.close_async(generator)
 
     def _finish(self, reason: BaseException | None) -> None:
         self._demand.failure, had_ended = reason, self._is_done

@@ -208,7 +208,8 @@ def iterate(source: Any, region: Region) -> Iterator[Any]:
         from headrace._core.iterators.async_source import pull
 
         return pull(aiter(source), region)
-    return iter(as_rows(source))
+    rows: Iterator[Any] = iter(as_rows(source))
+    return rows
 
 
 class Closer(Cleanup):

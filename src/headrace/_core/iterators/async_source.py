@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterat
 from typing import Any
 from weakref import ref
 
+from headrace._core.iterators.closing import close_async
 from headrace._core.iterators.stopping import Demand
 from headrace._core.plan.one_shot import END
 from headrace._core.rules.undo import Cleanup
@@ -74,11 +75,6 @@ async def listed(rows: AsyncIterable[Any]) -> list[Any]:
 
 async def next_row(rows: AsyncIterator[Any]) -> Any:
     return await anext(rows, END)
-
-
-async def close_async(rows: Any) -> None:
-    if hasattr(rows, "aclose") and not getattr(rows, "ag_running", False):
-        await rows.aclose()
 
 
 async def in_one_task(source: Any) -> AsyncGenerator[Any, None]:

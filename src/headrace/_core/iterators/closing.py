@@ -34,6 +34,10 @@ async def _aclose(rows: Any) -> None:
     deadline = monotonic() + GRACE
     while getattr(rows, "ag_running", False) and monotonic() < deadline:
         await asyncio.sleep(0.001)
+    await close_async(rows)
+
+
+async def close_async(rows: Any) -> None:
     if _can_close(rows):
         await rows.aclose()
 
