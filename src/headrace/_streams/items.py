@@ -132,7 +132,7 @@ def fail(
     """Set the item aside if there is a place for it, and otherwise raise."""
     error = notes.carried(error)
     notes.blame(error, site, region.run, item)
-    notes.advise_on_loop(error, region.run)
+    notes.advise(error, item, region.run)
     notes.at_item(error, position)
     if rejects is None or not rejects.takes(error):
         raise error

@@ -208,7 +208,11 @@ def iterate(source: Any, region: Region) -> Iterator[Any]:
         from headrace._core.iterators.async_source import pull
 
         return pull(aiter(source), region)
-    rows: Iterator[Any] = iter(as_rows(source))
+    try:
+        rows: Iterator[Any] = iter(as_rows(source))
+    except TypeError as error:
+        notes.advise(error, source, region.run)
+        raise
     return rows
 
 

@@ -54,7 +54,7 @@ def blame(site: Site, given: Any, error: Exception, region: Region) -> None:
     """
     carrier = notes.carried(error)
     notes.blame(carrier, site, region.run, given)
-    notes.advise_on_loop(carrier, region.run)
+    notes.advise(carrier, given, region.run)
     if carrier is not error:
         raise carrier from error
 

@@ -11,6 +11,7 @@ from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace._core.plan import one_shot, text
+from headrace._core.plan.build import Planned
 from headrace._core.plan.records import Plan
 from headrace._core.runtime.region import Region, Run
 from headrace._values.errors import failures
@@ -168,8 +169,14 @@ def _remove_notes(error: BaseException, old: Iterable[str]) -> None:
             vars(error)["__notes__"].remove(note)
 
 
-def advise_on_loop(error: BaseException, run: Run) -> None:
-    """Suggest `on_loop` if the step failed because it was not on the event loop's thread."""
+def advise(error: BaseException, given: object, run: Run) -> None:
+    """Name the likely slip behind an error that a step's input, or its thread, caused."""
+    if isinstance(error, TypeError) and isinstance(given, Planned):
+        add_note(
+            error,
+            "the input is a node, not its result. To run the node that a function builds, write "
+            "a.flat_map(build) for a >> build, or each(lambda item: build(item).run()).",
+        )
     if run.is_async and not run.on_loop() and any(map(_wants_the_loops_thread, error.args[:1])):
         add_note(
             error,
