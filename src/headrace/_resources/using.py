@@ -12,11 +12,12 @@ from functools import partial
 from inspect import isasyncgenfunction
 from typing import Any
 
+from headrace._core.handlers.sequence import drop
 from headrace._core.iterators import closing
 from headrace._core.plan import build, one_shot
 from headrace._core.plan import records as r
 from headrace._core.plan.functions import underlying
-from headrace._core.rules import notes, on_loop, refusals
+from headrace._core.rules import notes, on_loop
 from headrace._core.rules.cleanup import contained, settled
 from headrace._core.runtime import blocking, errands, pool
 from headrace._core.runtime.calls import Calls, counted
@@ -130,8 +131,7 @@ class _Use:
                 raise build.outside_graph()
         self._body = body = site.adopt(plan)
         if not plan.takes_input:
-            with notes.Blaming(site, region.run):
-                refusals.refuse_dropping(self.value, "the reader's pipeline takes no input")
+            drop(site, self.value, region, "the reader's pipeline takes no input")
         result = yield from body.execute(self.value, region)
         yield from settled(region, result)
         self._streams = open_stream.still_open(region)
@@ -192,11 +192,12 @@ class _Use:
         """Close the half-read streams, whose workers would go on using the resource."""
         streams, self._streams = self._streams, []
         yield from open_stream.close_all(streams, self.region, reason, "with its resource")
-        if not self.resource.streams:  # Or the closing that we would wait for is waiting for us.
+        # If the result had streams, we are part of their closing, and must not wait for ourselves.
+        if not self.resource.streams:
             yield from closing.finished(self.region)
 
     def _calls_returned(self, reason: BaseException | None) -> Job:
-        """Gives the error that stands then."""
+        """Wait for the calls inside. Gives `reason`, or the interruption that came meanwhile."""
         if not self.calls.running or isinstance(reason, KeyboardInterrupt):
             return reason
         try:
@@ -206,7 +207,7 @@ class _Use:
         return reason if stop is None or interrupts(reason) else stop
 
     def _tried(self, job: Job, reason: BaseException | None, shown: object = None) -> Job:
-        """Gives the error that stands once `job` has run."""
+        """Run clean-up. Gives the error to raise: `reason`, or one that takes its place."""
         try:
             yield from job
         except GeneratorExit:
@@ -333,7 +334,7 @@ class _InTask:
                 raise
         finally:
             self._token.detach()
-        outcome, self._outcome = self._outcome, Outcome()  # Or we would keep its stream alive.
+        outcome, self._outcome = self._outcome, Outcome()  # So as not to keep a stream alive.
         return outcome.unwrap()
 
     def _release(self, reason: BaseException | None) -> None:

@@ -136,7 +136,7 @@ class Workers:
                     self._window.stop_at(call)
 
     def _outcomes(self, call: Call, outcome: Outcome) -> list[Outcome]:
-        """That of each of its rows."""
+        """The outcome of each row of a call, from that of the whole call."""
         outcomes = [outcome]
         if self._plan.executor is not None:
             from headrace._remote import tasks as remote
@@ -158,9 +158,9 @@ class Workers:
         if not is_list_like(results):
             advice = " End it with `>> list`." * bool(one_shot.iterators(results))
             return WiringError(f"{rule} gave a {type(results).__name__}, and not a list.{advice}")
-        return (
-            None if len(results) == size else ValueError(f"{rule} gave {len(results)} for {size}")
-        )
+        if len(results) != size:
+            return ValueError(f"{rule} gave {len(results)} for {size}")
+        return None
 
     def _passed_on(self, row: Row) -> Iterator[Any]:
         (result, error), rejects = cast(Outcome, row.outcome), self._rejects

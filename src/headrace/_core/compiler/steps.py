@@ -99,7 +99,7 @@ class _Compiler:
             method = partial(_Compiler._framed, method=method)
         elif isinstance(plan, r.Chain) or not (plan.parts or reads_rows):
             return method(self, site, given, into)
-        # Its handler knows who may read an iterator.
+        # An iterator goes through the handler, which checks that it is read exactly once.
         by_handler = f"drive({self._bind(site)}.execute({given}, {self._region}))"
         self._add(f"if {_is_one_shot(given)}: {into} = {by_handler}")
         with self._under("else:"):
@@ -137,7 +137,8 @@ class _Compiler:
             f"try: {into} = {called}",
             f"except Exception as error: blame({here}, {given}, error, {self._region}); raise",
         )
-        if self._indents < _MOST_INDENTS // 2:  # Or Python 3.11 would jump over each `except`.
+        # What follows goes in an `else`, which saves Python 3.11 a jump over the `except`.
+        if self._indents < _MOST_INDENTS // 2:
             self._add("else:")
             self._indents += 1
         self._add(
@@ -173,7 +174,7 @@ class _Compiler:
         if plan.operator == "then":
             news = self._news()
             for member, follower in pairwise(members):
-                self._dropped(member, given, "drop_result", member)
+                self._dropped(member, given, "then", member)
                 for test in news:
                     self._add(
                         f"if {test}: {self._bind(follower)}.emit('follows', {self._region}, None)"
@@ -185,13 +186,14 @@ class _Compiler:
         whole = f"({', '.join(results)},)" if plan.flat else reduce("({}, {})".format, results)
         self._add(f"{into} = {whole}", f"del {', '.join(results)}")
 
-    def _dropped(self, site: Site, given: str, refuse: str, blamed: Site) -> None:
+    def _dropped(self, site: Site, given: str, user: str, blamed: Site) -> None:
         self.write(site, given, result := self._variable())
-        refusal = f"{refuse}({self._bind(blamed)}, {result}, {self._region})"
+        why = self._bind(f"{user} drops this step's result")
+        refusal = f"drop({self._bind(blamed)}, {result}, {self._region}, {why})"
         self._add(f"if {_is_one_shot(result)}: {refusal}", f"del {result}")
 
     def tap(self, site: Site, given: str, into: str) -> None:
-        self._dropped(site.children[0], given, "drop_effect", site)
+        self._dropped(site.children[0], given, "tap", site)
         self._add(f"{into} = {given}")
 
     def unnest(self, site: Site, given: str, into: str) -> None:
@@ -222,7 +224,7 @@ class _Compiler:
             self.branch(site, given, into, first + 2)
 
     def _attempt(self, body: Site, given: str, into: str) -> str:
-        """The `try` of a retry or a fallback, as `retry.attempt` is. Gives its region."""
+        """Write the `try` of a retry or a fallback. Gives the variable that holds its region."""
         if self._attempts == _MOST_ATTEMPTS:
             raise _NeedsHandlers
         around, attempt, outer, result = self._region, *(self._variable() for _ in range(3))
@@ -311,8 +313,7 @@ _HELPERS = {
     "Validated": Validated,
     "blame": call.blame,
     "drive": _drive,
-    "drop_effect": sequence.drop_effect,
-    "drop_result": groups.drop_result,
+    "drop": sequence.drop,
     "ensured": sequence.ensured,
     "enter": ambient.set,
     "fail": cleanup.fail,

@@ -1,4 +1,4 @@
-"""Closing that has to wait, which on an event loop cannot be done where the need arises."""
+"""Closing that has to wait. Plain code on an event loop cannot wait, so there it is queued."""
 
 from __future__ import annotations
 
@@ -34,6 +34,10 @@ async def _aclose(rows: Any) -> None:
     deadline = monotonic() + GRACE
     while getattr(rows, "ag_running", False) and monotonic() < deadline:
         await asyncio.sleep(0.001)
+    await close_async(rows)
+
+
+async def close_async(rows: Any) -> None:
     if _can_close(rows):
         await rows.aclose()
 

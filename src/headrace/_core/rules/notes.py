@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import starmap
 from types import AsyncGeneratorType, FrameType, GeneratorType, TracebackType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace._core.plan import one_shot, text
 from headrace._core.plan.build import Planned
@@ -25,18 +25,20 @@ _ALSO_FAILED = "also failed (see .also_failed): "
 _FRAMELESS = (map, filter, starmap)
 
 
-class Located(Protocol):
-    """A record at its place in a pipeline."""
+if TYPE_CHECKING:
 
-    repeats: bool
+    class Located(Protocol):
+        """A record at its place in a pipeline."""
 
-    @property
-    def plan(self) -> Plan: ...
-    def path(self) -> str: ...
+        repeats: bool
+
+        @property
+        def plan(self) -> Plan: ...
+        def path(self) -> str: ...
 
 
 class _Clock:
-    """Tells what happened during a run from what came before, more cheaply than the time does."""
+    """A counter that orders events, to tell which came during a run. It is quicker than a clock."""
 
     __slots__ = ("now",)
 
@@ -52,6 +54,8 @@ clock = _Clock()
 
 
 class _Beside(tuple[BaseException, ...]):
+    """An error's `also_failed`. `tick` says when it was set, so that a later run can drop it."""
+
     tick: int
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -215,7 +219,7 @@ def at_item(error: Exception, position: int) -> None:
 
 
 def forget(error: BaseException, run: Run) -> None:
-    """`error` has been dealt with."""
+    """Let go of an error that has been handled, so that it is blamed afresh if raised again."""
     for each in failures(error):
         if id(each) not in run.shared_errors:
             run.blamed.pop(id(each), None)

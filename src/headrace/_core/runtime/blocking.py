@@ -57,8 +57,8 @@ def perform(effect: Effect) -> Outcome:
         match effect:
             case Await(coroutine, region):
                 return Outcome(wait_for(coroutine, region))
-            case Sleep(seconds, region):
-                sleep(seconds, region)
+            case Sleep(seconds, region) if not pacing.skipped(seconds):
+                _until(Event(), region, seconds)
             case Until(event, region, patience):
                 _until(event, region, patience)
             case Endure(event, region, patience):
@@ -68,12 +68,6 @@ def perform(effect: Effect) -> Outcome:
         return START
     except BaseException as error:
         return Outcome(None, error)
-
-
-def sleep(seconds: float, region: Region) -> None:
-    if not pacing.skipped(seconds):
-        with TaskGroup.under(region) as group:
-            group.next(seconds)
 
 
 def _until(event: Event, region: Region, patience: float | None) -> None:
@@ -236,7 +230,7 @@ class TaskGroup:
         self.on_news()
 
     def can_wait(self) -> bool:
-        """Whether this thread may block. The garbage collector can end a group on the loop's."""
+        """Whether this thread may block. A collection can end a group on the loop's thread."""
         return not (self.region.run.on_loop() or sys.is_finalizing())
 
     def has_news(self) -> bool:
