@@ -55,12 +55,16 @@ async def same_later(value):
     return value
 
 
-def time_out_now():
-    """From inside a step, make the nearest timeout pass, so that no test need wait for a clock."""
+def nearest_timeout():
     token = current().token
     while not isinstance(token, TimeLimit):
         token = token.parent
-    token.expire()
+    return token
+
+
+def time_out_now():
+    """From inside a step, make the nearest timeout pass, so that no test need wait for a clock."""
+    nearest_timeout().expire()
 
 
 def eventually(condition):

@@ -144,7 +144,7 @@ def test_spread_refuses_what_is_no_row_of_arguments(value):
             flow.run(value)
 
 
-def test_under_trio_a_pipeline_runs_only_on_a_thread():
-    with pytest.raises(RuntimeError, match="no running event loop"):
+def test_under_trio_run_async_says_what_it_needs():
+    with pytest.raises(RuntimeError, match="needs asyncio"):
         trio.run(Extract(1).run_async)
     assert trio.run(trio.to_thread.run_sync, Node(same_later).run, 1) == 1

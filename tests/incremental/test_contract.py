@@ -317,7 +317,8 @@ def test_a_sink_that_using_makes_is_remembered(database):
         job("b").run()
 
 
-def test_a_place_with_the_date_in_it_is_known_by_its_name(database):
+def test_a_place_with_the_date_in_it_is_known_by_its_name(database, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for day in 1, 2:
         write_jsonl(f"in-{day}.jsonl").run([{"id": day, "at": 10 * day}])
         export = read_jsonl(f"in-{day}.jsonl").named("export")

@@ -105,3 +105,10 @@ def test_an_option_of_the_wrong_type_is_named(name):
         for wrong in [object()] if takes_a_function else [object(), lambda: None]:
             with pytest.raises((TypeError, ValueError), match=option):
                 build(*given, **{option: wrong})
+
+
+def test_the_same_reader_takes_its_rejects_back(save, tmp_path):
+    options, fixed = {"rename": {"Line": "n"}, "converters": {"n": int}}, tmp_path / "fix.csv"
+    rows(read_csv(save("Line\n1\nx\n"), **options, rejects=io.write_rejects(fixed)))
+    fixed.write_bytes(fixed.read_bytes().replace(b"\nx,", b"\n2,"))
+    assert [row["n"] for row in rows(read_csv(fixed, **options))] == [2]

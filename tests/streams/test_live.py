@@ -35,6 +35,7 @@ from tests.support import (
     Source,
     eventually,
     every_way,
+    nearest_timeout,
     no_thread_is_left_working,
     notes,
     run_async,
@@ -118,8 +119,9 @@ def test_a_failure_or_a_timeout_ends_an_idle_source(run, consumer):
         run(flow, 20)
     assert broker.is_closed
     broker = Broker()
+    soon = each(lambda n: threading.Timer(0.05, nearest_timeout().expire).start())
     with pytest.raises(StepTimeout):
-        run((broker.messages >> CONSUMERS[consumer](each(same)) >> list).with_timeout(0.1), 20)
+        run((broker.messages >> CONSUMERS[consumer](soon) >> list).with_timeout(PATIENCE), 20)
     eventually(lambda: broker.is_closed)
     no_thread_is_left_working()
 

@@ -76,6 +76,10 @@ class Reader(Generic[Env, Out]):
         def _config(self) -> Env: ...  # type: ignore[misc]
 
     def __init__(self, fn: Callable[[Env], Out], /) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"Reader needs a function of the configuration, not {type(fn).__name__}"
+            )
         # With no `_source`, `_fn(config)` gives the value. With one, `_fn(its value)` gives the
         # next reader or, if `_maps` is set, `_fn(its value, config)` gives this reader's value.
         self._fn: Callable[..., Any] = fn

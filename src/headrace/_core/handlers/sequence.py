@@ -115,8 +115,11 @@ def bind(site: Site, value: Any, region: Region) -> Job:
         if region.exits or not chooser.plan.takes_input:
             follow(chooser, result, region)
         node = yield from chooser.execute(result, region)
-        with notes.Blaming(chooser, region.run):
+        try:
             current = site.adopt(_plan_of(node, site))
+        except WiringError as error:
+            notes.blame(error, chooser, region.run)
+            raise
         if not isinstance(current.plan, r.Bind):
             if not _claim(value, current, is_read, region):
                 check_input_is_used(value, current, region)

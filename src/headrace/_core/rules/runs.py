@@ -70,7 +70,12 @@ async def run_async(start: Callable[[Region], Job], thread: DedicatedThread | No
 
     import headrace._core.runtime.tasks as tasks
 
-    region = begin(None, asyncio.get_running_loop())
+    if (loop := asyncio._get_running_loop()) is None:
+        raise RuntimeError(
+            "headrace needs asyncio here, and none of its event loops is running. Under trio, "
+            "write `await trio.to_thread.run_sync(pipeline.run, value)`."
+        )
+    region = begin(None, loop)
     try:
         inner = Region(region)  # For the job to end in its own time, should we end ours first.
         job = counted(contained(_whole(start(inner), inner), inner), region)

@@ -67,7 +67,8 @@ class Rows:
         return cls(schema, file_column, rename)
 
     def renamed(self, name: str) -> str:
-        return self.rename.get(spelling(name), name) if self.rename else name
+        is_ours = name in origin.REJECT_COLUMNS  # `_line` is spelt as a vendor's `Line` is.
+        return self.rename.get(spelling(name), name) if self.rename and not is_ours else name
 
     def field_for(self, name: str) -> Field | None:
         return self.schema.field_for(self.renamed(name)) if self.schema else None

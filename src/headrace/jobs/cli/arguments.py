@@ -25,7 +25,7 @@ examples:
   headrace graph job.ingest --config prod.conf --format dot
 
 exit status: 0 done, 1 the run failed, 2 a bad job or bad usage,
-75 the run failed and may succeed later, 130 interrupted
+75 the run failed and may succeed later, 130 interrupted, 143 terminated
 """
 
 
