@@ -31,15 +31,9 @@ def digest(value: object) -> str:
         raise NoDigest(str(error)) from None
 
 
-def _fields_of(row: Any) -> Mapping[Any, Any] | None:
-    """Those of a dict or a record that are compared. None for anything else."""
-    if isinstance(row, dict | Mapping):
-        return row
-    kind: Any = type(row)
-    if (names := _compared_names(kind)) is not None:
-        return {name: getattr(row, name) for name in names}
-    if not hasattr(kind, "model_dump"):
-        return None
+def _model_fields(row: Any) -> Mapping[Any, Any]:
+    """The fields of a pydantic model that are compared."""
+    kind = type(row)
     # Not pydantic's dump, which leaves out some fields and adds computed ones. What a
     # default_factory gave, such as the time of loading, is not from the source.
     made = {name for name, field in kind.model_fields.items() if field.default_factory}
@@ -98,8 +92,8 @@ def _other(value: Any) -> str:
         return f"[{','.join(sorted(items) if isinstance(value, Set) else items)}]"
     if isinstance(value, bytearray | memoryview):
         return _text(bytes(value))
-    if (fields := _fields_of(value)) is not None:
-        return _text(fields)
+    if hasattr(type(value), "model_dump"):
+        return _text(_model_fields(value))
     if hasattr(value, "get_secret_value"):  # pydantic's, whose str is a row of stars
         return _text(value.get_secret_value())
     if hasattr(value, "tolist"):

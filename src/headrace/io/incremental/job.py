@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from headrace import WiringError
@@ -32,11 +32,11 @@ class Consent:
         for token in tokens.keys() & self._given:
             self._used[token] = None
             return tokens[token]
-        raise WiringError(f"{self._position} {doubt}. {self._offers(tokens)} {otherwise}")
-
-    def _offers(self, tokens: Mapping[str, str]) -> str:
-        offers = (
+        offers = " ".join(
             f'To {way}, pass accept="{",".join([*self._used, token])}" to read_new.'
             for token, way in tokens.items()
         )
-        return f"{' '.join(offers)} A token may be set in HEADRACE_ACCEPT too."
+        raise WiringError(
+            f"{self._position} {doubt}. {offers} A token may be set in HEADRACE_ACCEPT too. "
+            f"{otherwise}"
+        )

@@ -145,19 +145,25 @@ class NewRows(Bookmark[Any]):
     # The rows
 
     def read(self, reading: Reading) -> Iterator[Any]:
-        with closing(Sorter()) as sorter:
-            waiting, began = RowsInOrder(sorter), monotonic()
-            with ExitStack() as stack:
-                self._gather(self._opened(stack), waiting, reading)
-            self._raise_floor(monotonic() - began)
-            loaded = self._resolve_doubts()
-            for cursors, keys, rows in waiting:
-                if self._window and cursors[-1] > self._floor:
-                    self._list(self._window, cursors, keys)
-                if loaded and not loaded.isdisjoint(cursors):
-                    rows = [row for at, row in zip(cursors, rows, strict=True) if at not in loaded]
-                    reading.skip(_OLD, len(cursors) - len(rows))
-                yield from [rows] if type(rows) is Block else rows
+        try:
+            with closing(Sorter()) as sorter:
+                waiting, began = RowsInOrder(sorter), monotonic()
+                with ExitStack() as stack:
+                    self._gather(self._opened(stack), waiting, reading)
+                self._raise_floor(monotonic() - began)
+                loaded = self._resolve_doubts()
+                for cursors, keys, rows in waiting:
+                    if self._window and cursors[-1] > self._floor:
+                        self._window.add(cursors, keys)
+                    if loaded and not loaded.isdisjoint(cursors):
+                        rows = [
+                            row for at, row in zip(cursors, rows, strict=True) if at not in loaded
+                        ]
+                        reading.skip(_OLD, len(cursors) - len(rows))
+                    yield from [rows] if type(rows) is Block else rows
+        except NoDigest as error:
+            problem = f"a {'key' if self._key else 'row'} cannot be compared with the next run's"
+            raise DataError(f"read_new {self.position.name!r}", f"{problem}: {error}") from None
 
     def _opened(self, stack: ExitStack) -> Iterable[Any]:
         with self._request.open(), nullcontext() if self._cursor else listing_an_inbox():
@@ -187,9 +193,8 @@ class NewRows(Bookmark[Any]):
             if type(row) is Block:
                 if dicts := list(row):
                     cursors, keys = self._numbers(dicts), self._keys(dicts)
-                    waiting.add_block(
-                        cursors, keys, row, wanted := self._are_wanted(cursors, keys, dicts)
-                    )
+                    wanted = self._are_wanted(cursors, keys, dicts)
+                    waiting.add_block(cursors, keys, row, wanted)
                     reading.skip(_OLD, wanted.count(False))
                     self.has_rows |= any(wanted)
                 continue
@@ -212,23 +217,12 @@ class NewRows(Bookmark[Any]):
         if self._is_ascending:  # Only a limit needs these, and it is refused otherwise.
             self._is_ascending = self._previous <= cursors[0] and cursors == sorted(cursors)
             lowest = next(filter(floor.__lt__, cursors), inf)
-            self._previous, self._lowest_above_floor = (
-                cursors[-1],
-                min(self._lowest_above_floor, lowest),
-            )
+            self._previous = cursors[-1]
+            self._lowest_above_floor = min(self._lowest_above_floor, lowest)
         if window is None or self._seen.highest is None:
             return list(map(floor.__lt__, cursors))
-        try:
-            given = zip(cursors, keys, rows, strict=True)
-            return [at > floor and not window.has_had(at, key, row) for at, key, row in given]
-        except NoDigest as error:
-            self._refuse_key(error)
-
-    def _list(self, window: Window, cursors: Iterable[int], keys: Iterable[object]) -> None:
-        try:
-            window.add(cursors, keys)
-        except NoDigest as error:
-            self._refuse_key(error)
+        given = zip(cursors, keys, rows, strict=True)
+        return [at > floor and not window.has_had(at, key, row) for at, key, row in given]
 
     def _numbers(self, rows: list[Any]) -> list[int]:
         assert self._cursor is not None
@@ -258,10 +252,6 @@ class NewRows(Bookmark[Any]):
 
     def _refuse_row(self, problem: str) -> NoReturn:
         raise DataError(f"read_new {self.position.name!r}, row {self._rows}", problem) from None
-
-    def _refuse_key(self, error: NoDigest) -> NoReturn:
-        problem = f"a {'key' if self._key else 'row'} cannot be compared with the next run's"
-        raise DataError(f"read_new {self.position.name!r}", f"{problem}: {error}") from None
 
     def _raise_floor(self, seconds: float) -> None:
         """A row that changed while the source was being read may have been passed already."""
