@@ -69,12 +69,10 @@ class Dialect(ABC):
     def references(self) -> list[Reference]:
         """Every foreign key of the database."""
 
-    @abstractmethod
-    def lock_name(self, number: int) -> None:
+    def lock_name(self, number: int) -> None:  # noqa: B027
         """Wait for other runs that are creating or replacing the table with this number."""
 
-    @abstractmethod
-    def lock_rows(self, table: SqlTable) -> None:
+    def lock_rows(self, table: SqlTable) -> None:  # noqa: B027
         """Keep others from adding a row that refers to one of these."""
 
     def is_about_a_row(self, error: Any) -> bool:

@@ -39,6 +39,7 @@ _NULL = "\\N"
 class Copier:
     def __init__(self, dialect: Dialect, table: SqlTable) -> None:
         self._dialect, self._table = dialect, table
+        self._name = dialect.quote(*table.id)
         self._is_usable = dialect.connection.dialect.driver in ("psycopg", "psycopg2")
 
     def load(
@@ -79,10 +80,6 @@ class Copier:
     @cached_property
     def _facts(self) -> tuple[bool, list[str]]:
         return tuple(self._dialect.run(_FACTS, self._table.id).one())
-
-    @cached_property
-    def _name(self) -> str:
-        return self._dialect.quote(*self._table.id)
 
     def _quoted(self, columns: Sequence[Column]) -> list[str]:
         return [self._dialect.quote(column.name) for column in columns]

@@ -48,6 +48,7 @@ class SQLite(Dialect):
         self._widened: set[tuple[TableId, str]] = set()
         self.run("PRAGMA foreign_keys = ON")
         # EXCLUSIVE, so that a reader cannot make the commit fail after files were published.
+        # That locks the whole file, so `lock_name` and `lock_rows` have nothing to do.
         self.run("BEGIN EXCLUSIVE")
 
     def home(self) -> tuple[str, str]:
@@ -87,12 +88,6 @@ class SQLite(Dialect):
             key.columns.append(column)
             key.parent_columns.append(to)
         return list(keys.values())
-
-    def lock_name(self, number: int) -> None:
-        """The whole file is locked already."""
-
-    def lock_rows(self, table: SqlTable) -> None:
-        """The whole file is locked already."""
 
     def type_choices(self, column: Column) -> list[SqlType]:
         kind = column.type

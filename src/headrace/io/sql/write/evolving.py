@@ -29,9 +29,8 @@ def evolve(
     dialect: Dialect, table: SqlTable, pending: PendingRows, key: Sequence[str], updates: bool
 ) -> Changes | None:
     known = {spelling(column.name) for column in table.columns}
-    if known.issuperset(map(spelling, pending.columns())) and not _widenings(
-        dialect, table, pending
-    ):
+    has_every_column = known.issuperset(map(spelling, pending.columns()))
+    if has_every_column and not _widenings(dialect, table, pending):
         return None
     pending.sift(partial(_problem, dialect, table, key, updates))
     pending.adopt_source_types(dialect, [n for n in pending.columns() if spelling(n) not in known])
@@ -63,10 +62,8 @@ def take_back(dialect: Dialect, changes: Changes, pending: PendingRows) -> None:
 
     pending.sift(problem)
     await_values(pending, pending.columns(), ())
-    given, too_narrow = (
-        set(map(spelling, pending.columns())),
-        _widenings(dialect, changes.table, pending),
-    )
+    given = set(map(spelling, pending.columns()))
+    too_narrow = _widenings(dialect, changes.table, pending)
     dialect.take_back(
         changes.table,
         [name for name in changes.added if spelling(name) not in given],

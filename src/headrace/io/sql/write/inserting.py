@@ -65,24 +65,21 @@ class Inserter:
             return self._refuse(batch, Refusal(batch.problem))
         spelled = {self._quoted.get(name): name for name in batch.names}
         self._key = [spelled.get(self._quoted[name], name) for name in self._given_key]
-        if (refusal := self._attempt(batch, self._row_by_row)) is None:
-            if self._writing:
-                self._writing.accept(batch.rows)
-            return batch.rows
-        if batch.rows > 1:
+        refusal = self._attempt(batch, self._row_by_row)
+        if refusal and batch.rows > 1:
             written = None
             if self._writing and not batch.deletes:
                 written = self._write_around_bad_rows(batch, self._writing)
             return sum(map(self.write, batch.halves())) if written is None else written
         # An INSERT that updates is only a shortcut: it fails where the row would be no good as a
         # new one, and on MariaDB it does not say which index was in the way.
-        if self._updates and not self._row_by_row:
+        if refusal and self._updates and not self._row_by_row:
             refusal = self._attempt(batch, row_by_row=True)
-        if refusal is not None:
+        if refusal:
             return self._refuse(batch, refusal)
         if self._writing:
-            self._writing.accept()
-        return 1
+            self._writing.accept(batch.rows)
+        return batch.rows
 
     def write_quietly(self, batch: RowBatch) -> int:
         """As `write`, for rows whose rejects have been reported already."""
@@ -101,9 +98,8 @@ class Inserter:
                 return None
             places = [n for n in range(batch.rows) if n not in bad]
             repeated = {places[n] for n in found}
-            if (rest := batch.without(bad | repeated)).rows and self._attempt(
-                rest, self._row_by_row
-            ):
+            rest = batch.without(bad | repeated)
+            if rest.rows and self._attempt(rest, self._row_by_row):
                 return None
         done, for_repeats = 0, None
         for n in sorted(bad | repeated):
@@ -229,10 +225,8 @@ class Inserter:
             self._insert(names, [[value] for value in row], or_update=False)
 
     def _remove(self, keys: list[Collection[Any]]) -> None:
-        dialect, times = (
-            self._dialect,
-            self._times if self._times and self._times.vary(keys) else None,
-        )
+        dialect = self._dialect
+        times = self._times if self._times and self._times.vary(keys) else None
         where = " AND ".join(f"{self._quoted[name]} = {dialect.mark}" for name in self._key)
         statement = f"DELETE FROM {dialect.quote(*self._table.id)} WHERE {where}"
         with self._refusing(self._key, keys):
