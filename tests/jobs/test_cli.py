@@ -120,7 +120,7 @@ def test_a_missing_input_is_one_line(headrace, write):
         ("run job.yml --workers 0", "from 1 up"),
         ("run job.yml --config x.conf", "only for an ingestion job"),
         ("run job.yml --config-dir x", "--config-dir is only for a job given by its name"),
-        ("run job.yml --at yesterday", "expected 2031-04-05"),
+        ("run job.ingest --at yesterday", "expected a period such as 2031-04-05"),
         ("run job.yml --trace job.yml/trace.json", "--trace job.yml/trace.json"),
         ("run flows:valeu", "did you mean 'value'"),
         ("run flows:unprovided", ".provide(config)"),

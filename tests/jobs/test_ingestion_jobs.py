@@ -491,5 +491,5 @@ def test_a_period_may_be_given_as_a_date_or_as_text(job, write, at):
 
 @pytest.mark.parametrize("at", ["yesterday", "", 20310405])
 def test_any_other_period_is_refused(job, at):
-    with pytest.raises(JobError, match="at= takes a datetime"):
+    with pytest.raises(JobError, match="expected a period such as 2031-04-05"):
         by_period(job, "daily", at=at)

@@ -10,7 +10,6 @@ from argparse import (
     RawDescriptionHelpFormatter,
 )
 from collections.abc import Sequence
-from datetime import datetime
 
 _EXAMPLES = """\
 examples:
@@ -78,7 +77,6 @@ def _add_job(parser: ArgumentParser) -> None:
     add(
         "--at",
         metavar="TIME",
-        type=_moment,
         help="an ingestion job's period, as 2031-04-05T06 in UTC (default: the last complete one)",
     )
     add(
@@ -119,13 +117,6 @@ def _add_traceback(parser: ArgumentParser, default: object) -> None:
     parser.add_argument(
         "--traceback", action="store_true", default=default, help="show an error's traceback"
     )
-
-
-def _moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise ArgumentTypeError(f"expected 2031-04-05 or 2031-04-05T06, not {text!r}") from None
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -67,7 +67,7 @@ class PeriodFolder(Glob):
 
 
 def as_datetime(at: object) -> datetime | None:
-    """A day stands for its start, as it does after `--at`."""
+    """The value of `at=` or `--at` as a datetime. A day stands for its start."""
     if at is None or isinstance(at, datetime):
         return at
     if isinstance(at, date):
@@ -75,7 +75,7 @@ def as_datetime(at: object) -> datetime | None:
     if isinstance(at, str):
         with suppress(ValueError):
             return datetime.fromisoformat(at)
-    raise JobError(f"at= takes a datetime, a date or text such as '2031-04-05T06', not {at!r}")
+    raise JobError(f"expected a period such as 2031-04-05 or 2031-04-05T06, not {at!r}")
 
 
 def moment(at: datetime | None, frequency: str | None) -> datetime:
