@@ -1,7 +1,7 @@
 """Which format a job file is in, and which of the caller's options that format takes."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from datetime import date
 from pathlib import PurePath
@@ -17,6 +17,7 @@ from headrace.jobs.ingestion.periods import as_datetime
 from headrace.jobs.mappings import job as mappings
 from headrace.jobs.mappings.partitions import partitioned
 
+_YAML = ".yml", ".yaml"
 _REFUSALS = {
     "name": "a connector job has no name",
     "config": "a configuration file is only for an ingestion job",
@@ -46,15 +47,6 @@ class Request(NamedTuple):
             raise JobError(f"{job}: {_REFUSALS[refused[0]]}")
 
 
-def _connector(file: str, request: Request) -> Job:
-    request.allow(file)
-    return connectors.from_file(read_json(file), PurePath(file).stem)
-
-
-def _mapping(file: str, request: Request) -> Job:
-    return mapping_pipeline(mappings.from_file(read_yaml(file), request.name), request)
-
-
 def mapping_pipeline(job: mappings.MappingJob, request: Request) -> Job:
     if not job.partitioned:
         request.allow(job.name, "name")
@@ -63,27 +55,19 @@ def mapping_pipeline(job: mappings.MappingJob, request: Request) -> Job:
     return partitioned(job, request.workers, request.executor, request.skip_existing)
 
 
-def _ingestion(file: str, request: Request) -> Job:
-    request.allow(file, "name", "config", "at")
-    return ingestion.from_file(file, request.name, request.config, as_datetime(request.at))
-
-
-_FORMATS: dict[str, Callable[[str, Request], Job]] = {
-    ".json": _connector,
-    ".yml": _mapping,
-    ".yaml": _mapping,
-    ".ingest": _ingestion,
-}
-
-
 def load_file(file: str, request: Request) -> Job:
-    load = _FORMATS.get(PurePath(file).suffix.lower())
-    if load is None:
-        raise JobError(f"{file}: a job file's name ends in one of {', '.join(_FORMATS)}")
-    return load(file, request)
+    suffix = PurePath(file).suffix.lower()
+    if suffix == ".json":
+        request.allow(file)
+        return connectors.from_file(read_json(file), PurePath(file).stem)
+    if suffix in _YAML:
+        return mapping_pipeline(mappings.from_file(read_yaml(file), request.name), request)
+    if suffix == ".ingest":
+        request.allow(file, "name", "config", "at")
+        return ingestion.from_file(file, request.name, request.config, as_datetime(request.at))
+    raise JobError(f"{file}: a job file's name ends in one of .json, .yml, .yaml, .ingest")
 
 
-def job_names(file: str) -> list[str | None]:
-    """The `name` of each job in a file."""
-    is_mapping = _FORMATS.get(PurePath(file).suffix.lower()) is _mapping
-    return [*mappings.job_names(read_yaml(file))] if is_mapping else [None]
+def job_names(file: str) -> list[str]:
+    """The names of a YAML file's jobs. The other formats hold one job, which needs no name."""
+    return mappings.job_names(read_yaml(file)) if PurePath(file).suffix.lower() in _YAML else []

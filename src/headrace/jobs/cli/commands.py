@@ -71,8 +71,8 @@ def check(arguments: Namespace) -> None:
         require_extra()
         from headrace.jobs.formats import job_names
 
-        names = job_names(arguments.job) or [None]
-        jobs = [Namespace(**vars(arguments) | {"name": name}) for name in names]
+        if names := job_names(arguments.job):
+            jobs = [Namespace(**vars(arguments) | {"name": name}) for name in names]
     errors = []
     for job in jobs:
         try:

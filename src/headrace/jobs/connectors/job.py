@@ -149,7 +149,7 @@ def _reader(document: Document, at: Path, kind: str) -> AnyNode | None:
 def _writer(document: Document, at: Path, kind: str, several: bool) -> Writer | None:
     if kind == "custom":
         custom = _custom(document, at, takes=1)
-        return partial(_to_custom, custom) if custom else None
+        return (lambda label: [custom.as_sink()]) if custom else None
     if kind == "jdbc":
         table = check(document, at, _Jdbc)
         if table and table.where:
@@ -177,10 +177,6 @@ def _query(table: _Jdbc) -> Any:
         .select_from(sql.table(name, schema=schema or None))
         .where(condition)
     )
-
-
-def _to_custom(custom: Custom, label: str) -> list[AnyNode]:
-    return [custom.as_sink()]
 
 
 def _to_table(url: Any, table: str, several: bool, label: str) -> list[AnyNode]:

@@ -36,7 +36,8 @@ def check(document: Document, path: Path, schema: type[S]) -> S | None:
         required = any(field.is_required() for field in schema.model_fields.values())
         return None if required else schema()
     if not isinstance(data, dict | None):
-        document.report(path, f"expected keys and values, found {_kind(data)}")
+        kind = "a list" if isinstance(data, list) else "a single value"
+        document.report(path, f"expected keys and values, found {kind}")
         return None
     known = [field.alias or name for name, field in schema.model_fields.items()]
     data = data or {}
@@ -97,7 +98,3 @@ def complaints(error: ValidationError, data: Any) -> Iterator[tuple[Path, str]]:
         found.setdefault(path, []).append(message)
     for path, messages in found.items():
         yield path, ", or ".join(dict.fromkeys(messages)).replace("or expected", "or")
-
-
-def _kind(value: object) -> str:
-    return "a list" if isinstance(value, list) else "a single value"
