@@ -132,8 +132,6 @@ class _SqlIn(Schema):
 
 
 class _SqlOut(Schema):
-    unsupported = frozenset({"frequency"})
-
     path: str
     table: str
     mode: Literal["append", "replace", "upsert"] = "append"

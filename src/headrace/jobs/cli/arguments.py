@@ -141,7 +141,4 @@ def _seconds(text: str) -> float:
 def _version() -> str:
     from importlib import metadata
 
-    try:
-        return metadata.version("headrace")
-    except metadata.PackageNotFoundError:  # It is vendored or frozen, and not installed.
-        return "(version unknown)"
+    return metadata.version("headrace")

@@ -40,8 +40,6 @@ class TextOptions(Schema):
 
 
 class JsonOptions(TextOptions):
-    unsupported = frozenset({"object_class", "array_class", "create_additions", "freeze"})
-
     allow_nan: bool = False
     max_nesting: Annotated[int, _SWITCH] = Field(100, ge=0)
     symbolize_names: bool = True  # a key is text either way
