@@ -13,8 +13,8 @@ from headrace.io.locations import locate
 from headrace.io.locations.other_stores import StoreFile
 from headrace.io.locations.s3 import S3Object
 
-# By the digest of an item: that of its absolute path, its size and time, that of its content, and
-# the path itself, which version 1 did not keep.
+# Maps an item's digest to [digest of its absolute path, size and time, digest of its content, path].
+# Version 1 did not keep the path.
 Files: TypeAlias = dict[str, list[str]]
 
 

@@ -11,8 +11,8 @@ from headrace.io.incremental.digests import digest
 
 
 class Job(NamedTuple):
-    source: str | None = None  # Its place, if it was a node that has one.
-    since: int = 0  # What it was asked for then, since that may be part of its place.
+    source: str | None = None  # The file, URL or database that the source read, if known.
+    since: int = 0  # The cursor that the source was given, which may be part of its URL or path.
     sinks: Collection[str] = ()
     tables: Collection[str] = ()  # Those that have been given rows.
 

@@ -234,7 +234,7 @@ class NewRows(Bookmark[Any]):
         return list(map(self._number, cursors))
 
     def _number(self, cursor: object) -> int:
-        """That of the next row's cursor."""
+        """The next row's cursor as a number. Refuses one of another kind, or in the future."""
         self._rows += 1
         try:
             number = self._scale.number(cursor)

@@ -57,7 +57,7 @@ class Window:
         self._listed.digests.extend(map(self._digest, keys))
 
     def forget_missing(self, cursors: set[int]) -> None:
-        """The user has said what became of them, and is not to be asked again."""
+        """Forget the missing rows at these cursors, so that the user is not asked again."""
         gone = {pair: count for pair, count in self._missing_keys.items() if pair[0] in cursors}
         pairs = zip(*self._listed, strict=True)
         self._listed = Listed.of(pair for pair in pairs if not _take(gone, pair))

@@ -7,7 +7,7 @@ from headrace import Observer, Step
 from headrace.io import StoreError
 
 _logger = logging.getLogger("headrace.run")
-# At lower levels they log whole URLs and headers.
+# Below WARNING, these libraries log whole URLs and headers.
 _TALKATIVE = "urllib3", "botocore", "boto3", "fsspec", "paramiko"
 
 
@@ -18,7 +18,7 @@ def show_from(level: str) -> None:
 
 
 class Narrator(Observer):
-    """Also keeps the steps, since a run that is stopped gives no trace."""
+    """Logs steps and retries. Keeps the first step, since a stopped run gives no trace."""
 
     def __init__(self, *, has_a_log: bool) -> None:
         self._has_a_log = has_a_log

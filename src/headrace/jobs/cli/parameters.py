@@ -12,7 +12,7 @@ from headrace.jobs.errors import JobError, hint
 
 
 def record_class(found: Node[Any, Any] | Reader[Any, Any]) -> type | None:
-    """The one that serves all who are given the job's input or configuration, if there is one."""
+    """The record class that suits every step that gets the job's input or configuration."""
     kinds = [kind for kind in input_types(found) if isinstance(kind, type) and is_record(kind)]
     return next((kind for kind in kinds if all(each in kind.__mro__ for each in kinds)), None)
 

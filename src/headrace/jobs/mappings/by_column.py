@@ -12,8 +12,8 @@ from headrace.io.records.columns import UnparsedColumn
 from headrace.jobs.transforms import scalars, times
 from headrace.jobs.transforms.registry import Step, in_turn
 
-# Each is written as it stands, but for final zeros: a float keeps 15 digits, and is printed with
-# no exponent down to 0.0001.
+# Fractions that are written as they were read, but for final zeros: a float keeps 15 digits, and
+# is printed with no exponent down to 0.0001.
 _FRACTIONS = re.compile(r"\n*+(?:-?+(?:[1-9][0-9]{0,10}+|0)\.[0-9]{1,4}+\n++)*+").fullmatch
 _FINAL_ZEROS = re.compile(r"0(?<!\.0)0*+\n")
 _INTEGERS = re.compile(r"(?:(?:-?[1-9][0-9]{0,99}+|0)?+\n)*+").fullmatch

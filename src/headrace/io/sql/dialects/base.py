@@ -14,7 +14,7 @@ from headrace.io.sql.tables import Column, Reference, SqlTable, SqlType, TableId
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-# Given columns, their values and the key of an upsert, it writes the rows, or gives None.
+# Takes columns, their values and an upsert's key. Gives the rows written, or None if it declines.
 Loader: TypeAlias = Callable[
     [Sequence[Column], Sequence[Collection[Any]], Sequence[Column]], int | None
 ]
@@ -34,7 +34,7 @@ class Dialect(ABC):
 
     family: ClassVar[Family]
     mark: ClassVar[str] = "%s"
-    #: The columns that may not be NULL if left out, in the tables of a name in any schema.
+    #: Finds the columns that might not get NULL when a row leaves them out, in any schema.
     with_defaults: ClassVar[str] = (
         "SELECT column_name FROM information_schema.columns "
         "JOIN information_schema.tables USING (table_schema, table_name) "
@@ -46,7 +46,7 @@ class Dialect(ABC):
         self.database = database
         self.connection = connection
         self._pinned: dict[TableId, tuple[set[str], set[str]]] = {}
-        self.highest: dict[str, int] = {}  # the ids that each sequence has yet to follow
+        self.highest: dict[str, int] = {}  # by sequence, the highest id that it must move past
 
     def run(self, statement: str, parameters: Any = ()) -> Any:
         return self.connection.exec_driver_sql(statement, parameters)
@@ -80,7 +80,7 @@ class Dialect(ABC):
         return type(error).__name__ in ("IntegrityError", "DataError")
 
     def has_triggers(self, table: SqlTable) -> bool:
-        """Whether one might fill in a value that a row lacks."""
+        """Whether the table has a trigger that might fill in a value that a row lacks."""
         query = (
             "SELECT 1 FROM information_schema.triggers WHERE action_timing <> 'AFTER' "
             "AND event_object_schema = %s AND event_object_table = %s"
@@ -94,7 +94,7 @@ class Dialect(ABC):
         self.run("RELEASE SAVEPOINT batch")
 
     def undo_batch(self) -> str | None:
-        """Gives why the write cannot go on after a refusal, if it cannot."""
+        """Roll back a refused batch. Gives a reason if the write cannot go on afterwards."""
         self.run("ROLLBACK TO SAVEPOINT batch")
         return None
 
@@ -132,7 +132,7 @@ class Dialect(ABC):
 
     @contextmanager
     def altering(self, table: str) -> Iterator[Run]:
-        """What runs statements on the table of this quoted name, while nobody else can write it."""
+        """Lock out other writers of this quoted table, and give a function to run statements."""
         yield self.run
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Dialect(ABC):
         run(f"ALTER TABLE {self.quote(*table.id)} ADD COLUMN {self.quote(name)} {sql}")
 
     def take_back(self, table: SqlTable, added: list[str], widened: list[Column]) -> None:
-        """Drop these columns, and give those their old types. No row needs the changes."""
+        """Drop the `added` columns and narrow the `widened` ones again, as no row needs them."""
         for name in added:
             self.run(f"ALTER TABLE {self.quote(*table.id)} DROP COLUMN {self.quote(name)}")
         for column in widened:
@@ -205,10 +205,10 @@ class Dialect(ABC):
         return None
 
     def follow(self, sequence: str, *, may_fail: bool) -> None:  # noqa: B027
-        """Have a sequence go on after its `highest`. Until the commit, the write `may_fail`."""
+        """Move a sequence past its `highest` id. If `may_fail`, a rollback should undo that."""
 
     def deferred_check(self, tables: Sequence[SqlTable]) -> Callable[[], None]:
-        """Given before they are written, what then raises the `Refusal` that the commit would."""
+        """Call this before writing. Its result checks the deferred constraints afterwards."""
         return lambda: None
 
     def undo(self, *, has_committed: bool) -> None:  # noqa: B027

@@ -114,7 +114,7 @@ class MariaDB(Dialect):
             self._has_savepoint = False
 
     def end_batch(self) -> None:
-        """The next savepoint of its name takes its place."""
+        """No RELEASE is needed, since the next batch's savepoint replaces this one."""
 
     def undo_batch(self) -> str | None:
         if self._has_savepoint:
@@ -252,7 +252,7 @@ class MariaDB(Dialect):
         self._made.append((self.quote(*table.id), self.quote(name)))
 
     def take_back(self, table: SqlTable, added: list[str], widened: list[Column]) -> None:
-        """That must wait for the commit, since our own transaction is using the table."""
+        """Leave the changes for `undo`, since our own transaction is still using the table."""
         name = self.quote(*table.id)
         self._unneeded.update((name, each) for each in [*map(self.quote, added), *widened])
 
@@ -366,7 +366,7 @@ class MariaDB(Dialect):
             return self._send(cursor.mogrify(statement, parameters))
 
     def _send(self, statement: str) -> int:
-        # The server would hang up on it.
+        # The server hangs up on a statement that is larger than a packet.
         if len(statement) > self._packet // 5 and len(statement.encode()) + 2 > self._packet:
             raise Refusal(f"the row is larger than max_allowed_packet, {self._packet:,} bytes")
         whole = {"no_parameters": True}

@@ -142,7 +142,7 @@ class SQLite(Dialect):
     def verb(self, verb: str, table: SqlTable) -> str:
         """A table may declare that a conflict drops the row, or deletes the other one."""
         definition = self._definition(table)
-        # Only then, since it overrules the statements of triggers as well.
+        # OR ABORT is added only where needed, since it also overrules what triggers do.
         return f"{verb} OR ABORT" if re.search(r"\bON\s+CONFLICT\b", definition, re.I) else verb
 
     def insert(

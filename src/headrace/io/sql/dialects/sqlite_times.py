@@ -30,7 +30,7 @@ class TimeKeys:
 
     def vary(self, key: Sequence[Collection[Any]]) -> bool:
         """Whether the table, or these columns of its key, have times in an unusual spelling."""
-        # Only such a value is still of a type of its own.
+        # A time in an unusual spelling comes as `Verbatim`, and any other as a plain `str`.
         self._vary = self._vary or any(set(map(type, key[n])) - {str} for n in self._times)
         return self._vary
 

@@ -17,7 +17,7 @@ from headrace.io.sql.write.batches import CUT, each_is
 
 _FETCH, _TEXT = 10_000, 25
 
-# By their numbers, the types that can stay text until someone looks, and the texts that may.
+# By OID, the types that are parsed only on use: the parser, and the pattern that texts must fit.
 _SPELLED: dict[int, tuple[Callable[[str], Any], str | None]] = {
     **dict.fromkeys((20, 21, 23), (int, None)),
     1700: (Decimal, r"[-.\d]{1,39}+"),
@@ -152,7 +152,7 @@ def spelled(column: Collection[Any], oid: int) -> UnparsedColumn | None:
 
 
 def is_stuck(connection: Any) -> bool:
-    """Whether it is lost, or in the middle of an answer."""
+    """Whether the connection is lost, or in the middle of an answer."""
     return connection.info.transaction_status.name in ("ACTIVE", "UNKNOWN")
 
 

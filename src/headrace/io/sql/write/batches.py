@@ -21,7 +21,7 @@ from headrace.io.sql.write.new_columns import kinds_of
 CUT = "\x1f"
 DELETE = "(to delete)"  # The last column of rows that hold only the key of a row to delete.
 
-# The types that their text gives back whole, and which pickle slowly.
+# These types are stored as text, which loses nothing and is quicker than pickling them.
 _PARSERS: dict[type, Callable[[str], Any]] = {
     int: int,
     Decimal: Decimal,

@@ -10,7 +10,7 @@ from headrace.io.sql.write.transaction import Transaction
 
 
 def clear(transaction: Transaction, table: SqlTable, replaced: list[SqlTable]) -> bool:
-    """Gives whether it had any rows."""
+    """Empty the table, and give whether it had any rows."""
     dialect, quote = transaction.dialect, transaction.dialect.quote
     emptied = {store for each in replaced for store in each.stores}
     references = [each for each in transaction.references if each.parent in table.stores]
@@ -30,7 +30,7 @@ def clear(transaction: Transaction, table: SqlTable, replaced: list[SqlTable]) -
 
 
 def clear_slices(transaction: Transaction, table: SqlTable, slices: list[Slice]) -> bool:
-    """Gives whether they had any rows."""
+    """Delete the rows in these slices, and give whether there were any."""
     dialect, quote, deleted = transaction.dialect, transaction.dialect.quote, 0
     references = [each for each in transaction.references if each.parent in table.stores]
     if others := [each for each in references if not dialect.may_dangle(each)]:

@@ -105,7 +105,7 @@ class Inserter:
         for n in sorted(bad | repeated):
             writing.accept(n - done)
             row, done = batch.part(n, n + 1), n + 1
-            if n in repeated:  # The database words the first, and its words hold for all.
+            if n in repeated:  # The database's error for the first repeat serves for the rest.
                 refusal = for_repeats = for_repeats or self._attempt(row, row_by_row=True)
             else:
                 refusal = self._attempt(row, row_by_row=True)

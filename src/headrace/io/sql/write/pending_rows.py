@@ -167,7 +167,7 @@ class PendingRows:
         return names, list(map(fields.get, names))
 
     def _widened(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """With the earlier rows' columns, where NULL will do. Each change of them ends a batch."""
+        """Add earlier rows' columns where NULL will do, since a change of columns ends a batch."""
         lacking = [name for name in self._widest if name not in names]
         is_respelt = not {*map(spelling, lacking)}.isdisjoint(map(spelling, names))
         if (
@@ -196,7 +196,7 @@ class PendingRows:
         self._put(len(block), block.names, found)
 
     def _save_bad_row(self, row: object, number: int, problem: str) -> None:
-        """It keeps its place among the others, since the limits on rejects count streaks."""
+        """Store a bad row in order among the others, since the limits on rejects count streaks."""
         if not self._keeps_bad_rows:
             raise DataError(f"{self._place}, row {number}", problem) from None
         try:

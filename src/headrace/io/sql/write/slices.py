@@ -33,7 +33,7 @@ class Slice(NamedTuple):
 
 
 class Replacement:
-    """Made before its `slices` are deleted. It sees that the new rows fill them, and only them."""
+    """Checks that the new rows fall inside `slices`. Make it before those are deleted."""
 
     def __init__(
         self, dialect: Dialect, table: SqlTable, slices: list[Slice], by: Sequence[Column] = ()
@@ -79,7 +79,7 @@ class Replacement:
 
 
 def stated(dialect: Dialect, table: SqlTable, where: str, params: Mapping[str, object]) -> Slice:
-    if dialect.family != "postgresql":  # They may take "day" for a text, and so delete every row.
+    if dialect.family != "postgresql":  # The others may read "day" as a text, and delete every row.
         where = re.sub(r"""'(?:[^'\\]|\\.)*'|"([^"`]*)\"""", _in_backticks, where)
     if dialect.family == "sqlite":
         check_comparable(dialect, table, where, params)

@@ -43,7 +43,7 @@ def ask_about_doubts(dialect: Dialect, rules: Rules, name: str) -> None:
 def locally_fitted(
     cells: StoredColumn, kind: SqlType, rules: Rules, *, is_alone: bool
 ) -> Collection[Any]:
-    """A column as the driver takes it. A row that `is_alone` is refused in the rules' words."""
+    """A column as the driver takes it. A row that `is_alone` skips the shortcuts."""
     for shortcut in () if is_alone else (column_checks.from_texts, column_checks.as_they_are):
         if (quick := shortcut(cells, kind, rules.family)) is not None:
             if kind.has_zone and cells.kinds - {"zoned"}:
