@@ -13,8 +13,8 @@ from headrace.io.locations import locate
 from headrace.io.locations.other_stores import StoreFile
 from headrace.io.locations.s3 import S3Object
 
-# Maps an item's digest to [digest of its absolute path, size and time, digest of its content, path].
-# Version 1 did not keep the path.
+# Maps an item's digest to four texts: the digest of its absolute path, its size and time, the
+# digest of its content, and the path. Version 1 did not keep the path.
 Files: TypeAlias = dict[str, list[str]]
 
 

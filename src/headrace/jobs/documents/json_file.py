@@ -3,7 +3,7 @@
 import json
 import re
 
-from headrace.jobs.documents.document import TOO_DEEP, Document, read_text
+from headrace.jobs.documents.document import MAX_DEPTH, TOO_DEEP, Document, read_text
 from headrace.jobs.errors import JobError
 
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[][{},\n]')
@@ -17,7 +17,6 @@ def read_json(file: str) -> Document:
         raise JobError(f"{file}:{_explain(error)}") from None
     except RecursionError:
         raise JobError(f"{file}: {TOO_DEEP}") from None
-
     _find_lines(document, text)
     return document
 
@@ -53,6 +52,8 @@ def _find_lines(document: Document, text: str) -> None:
         elif token[0] in "[{":
             document.lines.setdefault(tuple(path), line)
             path.append(0 if token[0] == "[" else "")
+            if len(path) > MAX_DEPTH:
+                raise JobError(f"{document.file}:{line}: {TOO_DEEP}")
         elif token[0] in "]}":
             path.pop()
         elif token[0] == "," and isinstance(path[-1], int):
