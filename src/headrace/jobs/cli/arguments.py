@@ -10,7 +10,6 @@ from argparse import (
     RawDescriptionHelpFormatter,
 )
 from collections.abc import Sequence
-from datetime import datetime
 
 _EXAMPLES = """\
 examples:
@@ -78,7 +77,6 @@ def _add_job(parser: ArgumentParser) -> None:
     add(
         "--at",
         metavar="TIME",
-        type=_moment,
         help="an ingestion job's period, as 2031-04-05T06 in UTC (default: the last complete one)",
     )
     add(
@@ -121,13 +119,6 @@ def _add_traceback(parser: ArgumentParser, default: object) -> None:
     )
 
 
-def _moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        raise ArgumentTypeError(f"expected 2031-04-05 or 2031-04-05T06, not {text!r}") from None
-
-
 def _setting(text: str) -> tuple[str, str]:
     name, sign, value = text.partition("=")
     if not (name and sign):
@@ -150,7 +141,4 @@ def _seconds(text: str) -> float:
 def _version() -> str:
     from importlib import metadata
 
-    try:
-        return metadata.version("headrace")
-    except metadata.PackageNotFoundError:  # It is vendored or frozen, and not installed.
-        return "(version unknown)"
+    return metadata.version("headrace")

@@ -17,8 +17,6 @@ def read_json(file: str) -> Document:
         raise JobError(f"{file}:{_explain(error)}") from None
     except RecursionError:
         raise JobError(f"{file}: {TOO_DEEP}") from None
-    except ValueError:
-        raise JobError(f"{file}: a number has too many digits") from None
     _find_lines(document, text)
     return document
 
