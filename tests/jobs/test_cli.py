@@ -333,4 +333,4 @@ def test_it_needs_no_package_metadata(headrace, monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "version", missing)
-    assert headrace("--help").status == 0
+    assert headrace("--version")[:2] == (0, "headrace (version unknown)\n")

@@ -141,4 +141,7 @@ def _seconds(text: str) -> float:
 def _version() -> str:
     from importlib import metadata
 
-    return metadata.version("headrace")
+    try:
+        return metadata.version("headrace")
+    except metadata.PackageNotFoundError:  # It is vendored or frozen, and not installed.
+        return "(version unknown)"

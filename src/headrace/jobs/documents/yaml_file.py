@@ -27,6 +27,12 @@ class _Scanner(Scanner):
             return False
         return super().check_value()
 
+    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+        # The scanner looks ahead through brackets, in quadratic time.
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*args, **kwargs)
+
 
 def read_yaml(file: str) -> Document:
     text = read_text(file)
