@@ -244,12 +244,29 @@ def test_a_sink_that_fails_closes_its_async_source():
 
 @pytest.mark.parametrize("wanted", [1, 9])
 @pytest.mark.parametrize("step", [each(dict), each(same_later) >> each(same_later, workers=2)])
-def test_each_read_may_be_a_task_of_its_own_as_for_a_heartbeat(step, wanted):
+@pytest.mark.parametrize("iterated", [same, aiter])
+def test_each_read_may_be_a_task_of_its_own_as_for_a_heartbeat(step, wanted, iterated):
     async def main():
         async with (in_a_span >> step).stream(9) as rows:
+            rows = iterated(rows)
             return [await asyncio.ensure_future(anext(rows)) for _ in range(wanted)]
 
     assert len(asyncio.run(main())) == wanted
+
+
+def test_a_task_that_loops_over_a_stream_reads_its_source_itself():
+    async def readers(count):
+        for _ in range(count):
+            yield asyncio.current_task()
+
+    async def read(rows):
+        return {row async for row in rows} == {asyncio.current_task()}
+
+    async def main():
+        async with (readers >> each(same)).on_loop().stream(3) as rows:
+            return await asyncio.create_task(read(rows))
+
+    assert asyncio.run(main())
 
 
 @every_way

@@ -59,16 +59,24 @@ class StreamReader:
             self.rows = reader = ThreadReader(rows, guard, opened.home, thread and thread.lend())
             opened.close_on_its_thread = WeakMethod(reader.close)
 
-    async def next_row(self, stream: StreamBase) -> Any:
+    async def next_row(self, stream: StreamBase, *, is_iterated: bool = False) -> Any:
+        """A task other than the owner may be one of many, unless it is in an `async for`."""
         if stream.opened.aborted is not None:
             raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
         self.pending = asyncio.current_task()
-        if self.owner not in (None, self.pending):
+        if self.owner not in (None, self.pending) and not (
+            is_iterated and _has_a_loop(self.pending)
+        ):
             stream.opened.home.run.state(Streams).is_read_by_many_tasks = True
         try:
             return await self.rows.__anext__()
         finally:
             self.pending = None
+
+
+def _has_a_loop(task: Any) -> bool:
+    """Not if it was made for one row, as by `create_task(anext(rows))`."""
+    return getattr(task.get_coro(), "cr_code", None) is not StreamReader.next_row.__code__
 
 
 async def listed(stream: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 # Only to be quick: a row that holds nothing else needs no closer look.
 FIXED = frozenset({str, int, float, bool, type(None), bytes, Decimal, date, datetime})
+_CONTAINERS = dict, list, tuple, set, bytearray
 
 
 def snapshot(value: Any) -> Any:
@@ -18,7 +19,7 @@ def snapshot(value: Any) -> Any:
         return value
     if kind is dict and FIXED.issuperset(map(type, value.values())):
         return value.copy()
-    return _copied(value, {})
+    return _copied(value, {}) if isinstance(value, _CONTAINERS) else value
 
 
 def _copied(value: Any, copies: dict[int, Any]) -> Any:

@@ -46,7 +46,7 @@ class Sorter:
 
     def add(self, key: Any, row: Any, *rest: Any) -> None:
         """Take an entry. Its dicts and lists are copied, so the caller may go on to change them."""
-        self._held.append((snapshot(key), snapshot(row), *rest))
+        self._held.append((key if type(key) in FIXED else snapshot(key), snapshot(row), *rest))
         self._unweighed += 1
         if self._unweighed >= self._scales.stride:
             self._weigh(self._held[-self._unweighed :])

@@ -132,7 +132,11 @@ class _AsyncRows(AsyncIterator[Any]):
 
     def __anext__(self) -> Awaitable[Any]:
         stream = self._stream
-        return stream.__anext__() if stream.reader is None else stream.reader.next_row(stream)
+        return (
+            stream.__anext__()
+            if stream.reader is None
+            else stream.reader.next_row(stream, is_iterated=True)
+        )
 
 
 def _resumed(

@@ -23,6 +23,7 @@ TakeApart: TypeAlias = Callable[[Any], tuple[Sequence[Any], Sequence[Any]]]
 Refuse: TypeAlias = Callable[[object, int, str], None]  # a row, its number, and why
 
 _MOST_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 2**20
+_LEAST_ROWS = 64
 _TEXTS = str, bytes
 _UNCHANGING = *_TEXTS, Number, date, time, timedelta, Enum
 
@@ -149,7 +150,7 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
                         present, values = take_apart(row)
                         if present != names:
                             yield from flush()
-                            names, most = present, min(_MOST_ROWS * len(present), _MOST_CELLS)
+                            names, most = present, _cells_in_a_block(len(present))
                         usual, keys = type(row), [*row] if type(row) is dict else None
                         get = _getter(row, names)
                     if (texts := _texts_among(*map(type, values))) is None:
@@ -167,6 +168,11 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
         yield from flush()
         raise
     yield from flush()
+
+
+def _cells_in_a_block(width: int) -> int:
+    """Some work is done once for each column of a block, so a wide one needs its share of rows."""
+    return min(_MOST_ROWS * width, max(_MOST_CELLS, _LEAST_ROWS * width))
 
 
 @lru_cache(256)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import is_dataclass
+from functools import lru_cache
 from itertools import compress, groupby, islice, repeat
 from operator import itemgetter
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from typing import Any
 from headrace.extend import Block, Sorter
 
 _LOOSE = -1  # in place of a layout's number, for a row that came in no block
+_LOOSE_AT_ONCE = 16  # Few, since each may be large.
 
 
 class RowsInOrder:
@@ -25,7 +27,8 @@ class RowsInOrder:
 
     def add(self, cursor: int, key: object, row: Any) -> None:
         # The source may go on to change what it gave. The sorter copies dicts and lists.
-        self._sorter.add(cursor, copy(row) if _is_record(type(row)) else row, _LOOSE, key)
+        kind: Any = type(row)
+        self._sorter.add(cursor, _copier(kind)(row), _LOOSE, key)
 
     def add_block(
         self, cursors: list[int], keys: list[object], block: Block, wanted: Iterable[bool]
@@ -37,10 +40,12 @@ class RowsInOrder:
         self._sorter.extend(list(compress(entries, wanted)))
 
     def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[object], Block | list[Any]]]:
-        """Each block, or each row in a list of one, after its cursors and keys."""
+        """Each block, or list of other rows, after its cursors and keys."""
         for layout, entries in groupby(self._sorter, itemgetter(2)):
             if layout == _LOOSE:
-                yield from (([cursor], [key], [row]) for cursor, row, _, key in entries)
+                while part := list(islice(entries, _LOOSE_AT_ONCE)):
+                    cursors, rows, _, keys = zip(*part, strict=True)
+                    yield cursors, keys, list(rows)
                 continue
             names, types = self._layouts[layout]
             while part := list(islice(entries, self._longest)):
@@ -48,8 +53,21 @@ class RowsInOrder:
                 yield cursors, keys, Block(names, columns, types)
 
 
-def _is_record(kind: type) -> bool:
-    if kind is dict:  # The usual case, to be quick.
-        return False
+@lru_cache(256)
+def _copier(kind: Any) -> Callable[[Any], Any]:
     is_model = hasattr(kind, "__attrs_attrs__") or hasattr(kind, "model_fields")
-    return is_model or is_dataclass(kind) or kind is SimpleNamespace
+    if not (is_model or is_dataclass(kind) or kind is SimpleNamespace):
+        return _same
+    has_own_way = kind.__getstate__ is not object.__getstate__ or hasattr(kind, "__copy__")
+    is_plain = kind.__new__ is object.__new__ and not hasattr(kind, "__slots__")
+    return _with_its_dict if is_plain and not has_own_way else copy
+
+
+def _same(row: Any) -> Any:
+    return row
+
+
+def _with_its_dict(row: Any) -> Any:
+    """What `copy` does, in a quarter of the time."""
+    vars(new := object.__new__(type(row))).update(vars(row))
+    return new

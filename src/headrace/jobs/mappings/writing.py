@@ -83,7 +83,8 @@ def _joiner(options: CsvOptions, labels: list[str], *, has_rows: bool) -> RubyJo
 
 def _take_apart(keys: list[str], row: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     if isinstance(row, dict):
-        if unplaced := [key for key in row if key not in keys]:
+        known = set(keys)
+        if unplaced := [key for key in row if key not in known]:
             raise ValueError(
                 f"there is no column for {excerpt(unplaced)}; list every column in opts.headers"
             )
