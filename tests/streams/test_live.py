@@ -257,10 +257,10 @@ def test_each_read_may_be_a_task_of_its_own_as_for_a_heartbeat(step, wanted, ite
 def test_a_task_that_loops_over_a_stream_reads_its_source_itself():
     async def readers(count):
         for _ in range(count):
-            yield asyncio.current_task()
+            yield id(asyncio.current_task())
 
     async def read(rows):
-        return {row async for row in rows} == {asyncio.current_task()}
+        return {row async for row in rows} == {id(asyncio.current_task())}
 
     async def main():
         async with (readers >> each(same)).on_loop().stream(3) as rows:

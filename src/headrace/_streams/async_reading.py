@@ -50,6 +50,7 @@ class StreamReader:
     ) -> None:
         self.owner: asyncio.Task[Any] | None = None  # The task that has it in an `async with`.
         self.pending: asyncio.Task[Any] | None = None  # The task that is waiting for a row.
+        self._latest: asyncio.Task[Any] | None = None
         self.rows: AsyncIterator[Any]
         if opened.home.run.on_loop() and _can_stay_on_loop(opened):
             opened.is_on_loop = True
@@ -64,10 +65,10 @@ class StreamReader:
         if stream.opened.aborted is not None:
             raise StreamAborted(f"this stream was closed {stream.opened.aborted}")
         self.pending = asyncio.current_task()
-        if self.owner not in (None, self.pending) and not (
-            is_iterated and _has_a_loop(self.pending)
-        ):
-            stream.opened.home.run.state(Streams).is_read_by_many_tasks = True
+        if self._latest is not self.pending and self.owner not in (None, self.pending):
+            self._latest = self.pending
+            if not (is_iterated and _has_a_loop(self.pending)):
+                stream.opened.home.run.state(Streams).is_read_by_many_tasks = True
         try:
             return await self.rows.__anext__()
         finally:

@@ -25,14 +25,13 @@ class RowsInOrder:
         self._layouts: list[tuple[tuple[str, ...], Any]] = []
         self._longest = 1
 
-    def add(self, cursor: int, key: object, row: Any) -> None:
-        # The source may go on to change what it gave. The sorter copies dicts and lists.
-        kind: Any = type(row)
-        self._sorter.add(cursor, _copier(kind)(row), _LOOSE, key)
-
-    def add_block(
-        self, cursors: list[int], keys: list[object], block: Block, wanted: Iterable[bool]
+    def add(
+        self, cursors: list[int], keys: list[object], block: Block | list[Any], wanted: list[bool]
     ) -> None:
+        if isinstance(block, list):
+            for cursor, row, key in compress(zip(cursors, block, keys, strict=True), wanted):
+                self._sorter.add(cursor, row, _LOOSE, key)
+            return
         if self._layouts[-1:] != [(block.names, block.types)]:
             self._layouts.append((block.names, block.types))
         self._longest = max(self._longest, len(block))
@@ -53,18 +52,27 @@ class RowsInOrder:
                 yield cursors, keys, Block(names, columns, types)
 
 
+def in_parts(rows: Iterable[Any]) -> Iterator[Block | list[Any]]:
+    """The source may go on to change what it gave, so only copies of rows wait for the next."""
+    kind: Any
+    for kind, run in groupby(rows, type):
+        if (copier := _copier(kind)) is None:
+            yield from run if kind is Block else ([row] for row in run)
+        else:
+            copies = map(copier, run)
+            while part := list(islice(copies, _LOOSE_AT_ONCE)):
+                yield part
+
+
 @lru_cache(256)
-def _copier(kind: Any) -> Callable[[Any], Any]:
+def _copier(kind: Any) -> Callable[[Any], Any] | None:
+    """For a record. The sorter copies dicts and lists."""
     is_model = hasattr(kind, "__attrs_attrs__") or hasattr(kind, "model_fields")
-    if not (is_model or is_dataclass(kind) or kind is SimpleNamespace):
-        return _same
+    if kind is Block or not (is_model or is_dataclass(kind) or kind is SimpleNamespace):
+        return None
     has_own_way = kind.__getstate__ is not object.__getstate__ or hasattr(kind, "__copy__")
     is_plain = kind.__new__ is object.__new__ and not hasattr(kind, "__slots__")
     return _with_its_dict if is_plain and not has_own_way else copy
-
-
-def _same(row: Any) -> Any:
-    return row
 
 
 def _with_its_dict(row: Any) -> Any:

@@ -15,7 +15,7 @@ from headrace.extend import Block, Bookmark, Reading, Request, Sorter, blocks, s
 from headrace.io.errors import DataError
 from headrace.io.incremental.cursors import Scale
 from headrace.io.incremental.digests import NoDigest
-from headrace.io.incremental.in_order import RowsInOrder
+from headrace.io.incremental.in_order import RowsInOrder, in_parts
 from headrace.io.incremental.inbox_files import Inbox
 from headrace.io.incremental.job import Consent
 from headrace.io.incremental.positions import Listed, Position, Seen, State
@@ -189,22 +189,19 @@ class NewRows(Bookmark[Any]):
         if self._cursor is None:
             inbox = Inbox(self._files, rows := list(rows))
             self._files = inbox.files
-        for row in rows:
-            if type(row) is Block:
-                if dicts := list(row):
-                    cursors, keys = self._numbers(dicts), self._keys(dicts)
-                    wanted = self._are_wanted(cursors, keys, dicts)
-                    waiting.add_block(cursors, keys, row, wanted)
-                    reading.skip(_OLD, wanted.count(False))
-                    self.has_rows |= any(wanted)
+        for part in in_parts(rows):
+            if not (listed := list(part)):
                 continue
-            cursor = self._number(self._cursor(row) if self._cursor else 0)
-            [is_wanted] = self._are_wanted([cursor], keys := self._keys([row]), [row])
-            if (self._cursor or not inbox.has_had(row)) and is_wanted:
-                waiting.add(cursor, keys[0], row)
-                self.has_rows = True
-            else:
-                reading.skip(_OLD)
+            cursors = self._numbers(listed) if self._cursor else [self._number(0) for _ in listed]
+            wanted = self._are_wanted(cursors, keys := self._keys(listed), listed)
+            if self._cursor is None:
+                wanted = [
+                    not inbox.has_had(row) and is_new
+                    for row, is_new in zip(listed, wanted, strict=True)
+                ]
+            waiting.add(cursors, keys, part, wanted)
+            reading.skip(_OLD, wanted.count(False))
+            self.has_rows |= any(wanted)
 
     def _keys(self, rows: list[Any]) -> list[object]:
         if self._key:
