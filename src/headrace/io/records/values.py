@@ -139,9 +139,13 @@ class Notation:
         return re.sub(mark, "", text) if is_grouped else text
 
     def _number_hint(self, text: str) -> str:
-        is_word = self.thousands is None and self.decimal == "." and _WORD.search(text)
-        if is_word or not self.has_options:
+        if self.thousands is None and self.decimal == "." and _WORD.search(text):
             return ""  # No option would make a number of it.
+        if not self.has_options:
+            is_grouped = re.fullmatch(
+                r"\s*[+-]?\d{1,3}([,.'_\s]\d{2,3})*[,.'_\s]\d{3}([.,]\d+)?\s*", text
+            )
+            return "; remove the thousands separators" if is_grouped else ""
         if self.thousands is not None:
             return f" with thousands={self.thousands!r} and decimal={self.decimal!r}"
         bare, hints = CURRENCY.sub("", text, count=1), []
