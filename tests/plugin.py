@@ -1,6 +1,8 @@
 """Fixtures and hooks. A plugin rather than a conftest, so that it covers the doctests in src."""
 
+import compileall
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -64,3 +66,9 @@ def no_threads(monkeypatch):
 def unannounced_stop(monkeypatch):
     """`take` stops early as any other reader does, without telling the steps before it."""
     monkeypatch.setattr("headrace._streams.open_stream.OpenStream.pass_on_wanted", lambda *_: None)
+
+
+def pytest_sessionstart(session):
+    """Hundreds of tests start a process, and each would compile headrace if none may save that."""
+    if sys.dont_write_bytecode and not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(session.config.rootpath / "src", quiet=1)
