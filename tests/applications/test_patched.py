@@ -2,6 +2,7 @@ import asyncio
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from contextvars import Context
 from unittest.mock import Mock, call
 
 import pytest
@@ -144,9 +145,9 @@ def test_it_fails_if_nothing_matched_but_hides_no_other_error():
         Node(int).run("x")
 
 
-def test_another_thread_of_the_program_keeps_the_real_step():
+def test_a_thread_with_a_context_of_its_own_keeps_the_real_step():
     seen = []
-    thread = threading.Thread(target=lambda: seen.append(INNER.run(1)))
+    thread = threading.Thread(target=Context().run, args=[lambda: seen.append(INNER.run(1))])
     with patched(charge, fake):
         thread.start()
         thread.join()

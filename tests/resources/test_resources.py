@@ -113,9 +113,13 @@ def test_it_is_left_after_a_timeout(run, resource):
 
 @every_way
 def test_a_step_that_returns_after_its_timeout_commits_nothing(run, resource):
-    with pytest.raises(StepTimeout):
-        run(resource.around(Node(lambda _: time_out_now())).with_timeout(PATIENCE))
-    eventually(lambda: resource.log == ["open", "StepTimeout"])
+    def log_once_left(error):
+        """Inside the run, since the end of `asyncio.run` would cancel a resource's leaving."""
+        eventually(lambda: len(resource.log) > 1)
+        return resource.log
+
+    late = resource.around(Node(lambda _: time_out_now())).with_timeout(PATIENCE)
+    assert run(late.on_failure(log_once_left, on=StepTimeout)) == ["open", "StepTimeout"]
 
 
 async def first(rows):
