@@ -80,13 +80,9 @@ class ObservedSite(Site[Any]):
         self, began: float, result: Any, error: BaseException | None, region: Region
     ) -> Any:
         """For generated code that has ended with an error or an iterator."""
-
-        def replayed(*_: object) -> Job:
-            yield from ()
-            return Outcome(result, error).unwrap()
-
         cast(Step, self.step)._seconds += perf_counter() - began
-        return blocking.drive(_watched(replayed, self, None, region)).value
+        job = Outcome(result, error).replayed()
+        return blocking.drive(_watched(lambda *_: job, self, None, region)).value
 
     def emit(self, event: str, region: Region, *details: object) -> None:
         if event in ("retrying", "recovered", "rejected"):

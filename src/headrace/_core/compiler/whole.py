@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace._core.compiler.steps import compile_steps
 from headrace._core.rules import notes, runs
-from headrace._core.runtime.effects import Job, Outcome
+from headrace._core.runtime.effects import Outcome
 from headrace._core.runtime.region import OUTSIDE, Region, ambient, current
 from headrace._core.site import Site
 from headrace._values.generate import generate
@@ -50,13 +50,9 @@ def _has_rules() -> bool:
 
 
 def _end(region: Region, value: Any, error: BaseException | None) -> Outcome:
-    def replayed() -> Job:
-        yield from ()
-        return Outcome(value, error).unwrap()
-
     if error is not None:
         runs.adopt_inner_runs(region)
-    return runs.run_sync(replayed(), region)
+    return runs.run_sync(Outcome(value, error).replayed(), region)
 
 
 _NAMES = {

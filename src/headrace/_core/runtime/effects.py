@@ -20,6 +20,11 @@ class Outcome(NamedTuple):
             raise self.error
         return self.value
 
+    def replayed(self) -> Job:
+        """A job that ends as this did, for work that generated code has done already."""
+        yield from ()
+        return self.unwrap()
+
 
 class Await(NamedTuple):
     coroutine: Coroutine[Any, Any, Any]

@@ -47,9 +47,7 @@ def summary(steps: Sequence[Step], value: Any) -> None:
 
 def so_far(top: Step | None) -> None:
     """For a run that has failed. Its error says what was published."""
-    steps = [top] if top else []
-    for step in steps:
-        steps += step.children
+    steps = list(top.walk()) if top else []
     for step in (sources := _outermost(steps, "source")):
         if step.rows_out and step.name != "list_files":  # A job over many files counts those.
             print(f"so far: read {_count(step.rows_out)} from {_where(step)}", file=sys.stderr)

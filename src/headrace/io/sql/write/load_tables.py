@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal
 
 from headrace.extend import SharedTargetError, Writing
@@ -55,18 +56,26 @@ class Target:
     def columns_with_rows(self) -> list[str]:
         return [name for row in self.select("*", "LIMIT 1") for name in row]
 
-    def is_null_if_absent(self, name: str) -> bool:
-        """Whether a row that leaves out this column is sure to get NULL in it."""
+    def null_if_absent(self) -> Callable[[str], bool]:
+        """For one write, a test of whether a row that leaves out a column is sure to get NULL.
+
+        It asks the database once, and only if some row does leave one out.
+        """
         if self.mode == "upsert":
-            return self.nulls_absent
+            return lambda name: self.nulls_absent
+        defaults = cache(self.columns_with_defaults)
+        return lambda name: spelling(name) not in defaults()
+
+    def columns_with_defaults(self) -> set[str]:
+        """The spellings of those that might not get NULL when a row leaves them out."""
         try:
             connection = self.database.connect(to_write=False)
         except FileNotFoundError:
-            return True
+            return set()
         with connection, self.errors():
             query = DIALECTS[self.database.family].with_defaults
             found = connection.exec_driver_sql(query, split_table(self.table)[1:]).scalars()
-            return spelling(name) not in set(map(spelling, found))
+            return set(map(spelling, found))
 
     def select(self, columns: str, clauses: str, *values: object) -> Sequence[Any]:
         """Rows by name, or none if the table is missing. `?` in `clauses` marks a value."""

@@ -106,7 +106,7 @@ def _write(
         record,
         str(target),
         keeps_bad_rows=writing is not None,
-        is_null_if_absent=target.is_null_if_absent if pads else None,
+        is_null_if_absent=target.null_if_absent() if pads else None,
     )
     try:
         pending.fill(rows, target.key, delete_when)

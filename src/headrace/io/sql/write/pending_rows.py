@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
 from io import BytesIO
 from itertools import chain
 from typing import Any
@@ -42,7 +41,7 @@ class PendingRows:
         keeps_bad_rows: bool,
         is_null_if_absent: Callable[[str], bool] | None = None,
     ) -> None:
-        self._is_null_if_absent = cache(is_null_if_absent or (lambda name: False))
+        self._is_null_if_absent = is_null_if_absent or (lambda name: False)
         self._widest: tuple[str, ...] = ()
         self.rows = 0
         self.named = columns
