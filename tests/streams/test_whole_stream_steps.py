@@ -4,8 +4,8 @@ import asyncio
 import pickle
 import threading
 from collections import OrderedDict
+from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from headrace import (
     take,
 )
 from headrace._streams import spill
+from headrace.extend import Sorter
 from headrace.io import read_csv, write_csv
 from tests.io.helpers import quick, then_raise
 from tests.support import output_of
@@ -125,8 +126,30 @@ def test_a_rare_large_row_is_always_weighed(runs, monkeypatch):
     monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
     rows = [(n, "x" * (10**6 if n % 100 == 99 else 1)) for n in range(500)]
     assert (sort(first) >> list).run(rows) == rows
-    assert 100 <= runs[0] < 100 + 64  # Until the first is met, rows are weighed a few at a time.
-    assert list(accumulate(runs))[1:] == [200, 300, 400, 500]
+    assert runs == [100] * 5
+
+
+def test_rows_of_uneven_depth_are_all_weighed_once_a_large_one_is_met(runs, monkeypatch):
+    monkeypatch.setattr(spill, "RUN_BYTES", 10**6)
+    monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
+    rows = [{"n": n, "notes": ["x" * (10**6 if n % 10 == 9 else 1)]} for n in range(5000)]
+    assert (sort(itemgetter("n")) >> list).run(rows) == rows
+    assert runs[-100:] == [10] * 100
+
+
+@quick
+@given(st.lists(st.tuples(st.booleans(), pairs), max_size=6))
+def test_what_goes_beside_a_row_stays_with_it(runs, parts):
+    sorter, entries = Sorter(), []
+    for is_copied, rows in parts:
+        keys, numbers = [*map(first, rows)], range(len(entries), len(entries) + len(rows))
+        entries += zip(keys, rows, numbers, strict=True)
+        if is_copied:
+            sorter.add(zip(keys, rows, strict=True), numbers)
+        else:
+            sorter.extend(keys, rows, numbers)
+    with closing(sorter):
+        assert list(sorter) == sorted(entries, key=first)
 
 
 def test_rows_of_a_local_class_spill_and_others_say_why_they_cannot(runs):

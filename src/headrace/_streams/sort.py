@@ -56,7 +56,7 @@ def _sorted(reverse: bool, step: Reshaping, source: Any) -> Iterator[Any]:
     from headrace._streams.spill import Sorter
 
     with closing(Sorter(reverse=reverse)) as sorter:
-        sorter.add_pairs(step.keyed(source, check=partial(_check_key, [])))
+        sorter.add(step.keyed(source, check=partial(_check_key, [])))
         yield from map(itemgetter(1), sorter)
 
 

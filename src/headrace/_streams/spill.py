@@ -7,8 +7,10 @@ import heapq
 import pickle
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from itertools import chain, compress, islice
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from math import inf
 from operator import itemgetter
 from random import Random
 from types import FunctionType, ModuleType
@@ -16,101 +18,121 @@ from typing import Any
 
 from headrace._streams.snapshot import FIXED, snapshot
 
-Entry = tuple[Any, ...]  # a key, its row, and whatever else goes with them
+Entry = tuple[Any, ...]  # a key, its row, and whatever goes beside them
 
 RUN_BYTES = 64 * 2**20
 _PIECE_BYTES = 128 * 2**10  # The merge holds one piece of each run.
-_LONG = 4096
-_KEY, _ROW = itemgetter(0), itemgetter(1)
-_TEXTS, _SHARED = {str, bytes}, (type, ModuleType, FunctionType)
+_BOOKKEEPING = 64  # bytes, for an entry's weight and its place in the order
+_SHORT = FIXED - {str, bytes}
+_SHARED = type, ModuleType, FunctionType
 
 
 class Sorter:
-    """Takes entries, and then iterates over them in order of their keys. Close it afterwards.
+    """Takes rows with their keys, and then iterates over them in that order. Close it afterwards.
 
     >>> sorter = Sorter()
-    >>> sorter.add(2, "rye"), sorter.extend([(2, "oats"), (1, "tea")])
+    >>> sorter.add([(2, "rye")]), sorter.extend([2, 1], ["oats", "tea"])
     (None, None)
     >>> list(sorter), sorter.close()
     ([(1, 'tea'), (2, 'rye'), (2, 'oats')], None)
+
+    Each of `beside` has one more value for each row, and every call must give as many of them.
     """
 
     def __init__(self, *, reverse: bool = False) -> None:
         self._reverse = reverse
         self._spill: _Spill | None = None
         self._runs: list[Iterator[Entry]] = []
-        self._held: list[Entry] = []
+        # By column, since the garbage collector would visit a tuple for each row again and again.
+        self._columns: list[list[Any]] = [[], []]
+        self._weights: list[int] = []
         self._weight, self._scales = 0, _Scales()
-        self._unweighed = 0  # The last so many of those that are held.
-        self._heaviest = 0  # Of the entries that came by `extend`, or -1 once one has been added.
 
-    def add(self, key: Any, row: Any, *rest: Any) -> None:
-        """Take an entry. Its dicts and lists are copied, so the caller may go on to change them."""
-        self._held.append((key if type(key) in FIXED else snapshot(key), snapshot(row), *rest))
-        self._unweighed += 1
-        if self._unweighed >= self._scales.stride:
-            self._weigh(self._held[-self._unweighed :])
+    def add(self, pairs: Iterable[tuple[Any, Any]], *beside: Iterable[Any]) -> None:
+        """Take keys and rows. Their dicts and lists are copied, so the caller may change them."""
+        (keys, rows), weights, scales = self._put_beside(beside), self._weights, self._scales
+        for key, row in pairs:
+            weight, is_flat = 0, type(row) is dict
+            for part in row.values() if is_flat else (gc.get_referents(row) or [row]):
+                if type(part) is str:
+                    weight += len(part)
+                elif type(part) not in _SHORT:
+                    weight += len(part) if type(part) is bytes else 0
+                    is_flat = False
+            keys.append(key if type(key) in FIXED else snapshot(key))
+            rows.append(row.copy() if is_flat else snapshot(row))
+            scales.due -= 1
+            if not scales.due:
+                entry = [column[len(weights)] for column in self._columns]
+                weight += scales.weigh(entry, without=weight)
+            weights.append(weight)
+            self._weight += weight
+            if self._weight >= RUN_BYTES:
+                self._put_aside()
 
-    def add_pairs(self, pairs: Iterator[Entry]) -> None:
-        """The same for many keys and rows."""
-        while some := [
-            (key if type(key) in FIXED else snapshot(key), snapshot(row))
-            for key, row in islice(pairs, self._scales.stride)
-        ]:
-            self._held += some
-            self._weigh(some)
-
-    def _weigh(self, latest: list[Entry]) -> None:
-        self._weight += self._scales.weigh(latest)
-        self._heaviest, self._unweighed = -1, 0
+    def extend(self, keys: list[Any], rows: list[Any], *beside: Iterable[Any]) -> None:
+        """Take rows of much the same size, which nobody is going to change."""
+        for column, more in zip(self._put_beside(beside), (keys, rows), strict=True):
+            column += more
+        if rows:
+            weight = _weight([column[-len(rows) // 2] for column in self._columns]) + _BOOKKEEPING
+            self._weights += [weight] * len(rows)
+            self._weight += weight * len(rows)
         if self._weight >= RUN_BYTES:
             self._put_aside()
 
-    def extend(self, entries: list[Entry]) -> None:
-        """Take entries of much the same size, which nobody is going to change."""
-        if entries:
-            self._held += entries
-            self._weight += (weight := _weight(entries[len(entries) // 2])) * len(entries)
-            self._heaviest = -1 if self._heaviest < 0 else max(self._heaviest, weight)
-        if self._weight >= RUN_BYTES:
-            self._put_aside()
+    def _put_beside(self, beside: Sequence[Iterable[Any]]) -> list[list[Any]]:
+        """Gives the other two columns."""
+        self._columns += [[] for _ in beside[len(self._columns) - 2 :]]
+        for column, more in zip(self._columns[2:], beside, strict=True):
+            column += more
+        return self._columns[:2]
+
+    def _order(self) -> list[int]:
+        key = self._columns[0].__getitem__
+        return sorted(range(len(self._weights)), key=key, reverse=self._reverse)
+
+    def _entries(self, order: list[int]) -> Iterator[Entry]:
+        return zip(*(map(column.__getitem__, order) for column in self._columns), strict=True)
 
     def _put_aside(self) -> None:
-        self._spill = self._spill or _Spill()
-        self._held.sort(key=_KEY, reverse=self._reverse)
-        self._runs.append(self._spill.put(_pieces(self._held, self._heaviest)))
-        self._held, self._weight, self._unweighed = [], 0, 0
+        order, self._spill = self._order(), self._spill or _Spill()
+        pieces = (list(self._entries(piece)) for piece in _pieces(order, self._weights))
+        self._runs.append(self._spill.put(pieces))
+        for column in *self._columns, self._weights:
+            del column[: len(order)]
+        self._weight = 0
 
     def __iter__(self) -> Iterator[Entry]:
-        self._held.sort(key=_KEY, reverse=self._reverse)
+        held = self._entries(self._order())
         if not self._runs:
-            return iter(self._held)
-        return iter(heapq.merge(*self._runs, self._held, key=_KEY, reverse=self._reverse))
+            return held
+        return iter(heapq.merge(*self._runs, held, key=itemgetter(0), reverse=self._reverse))
 
     def close(self) -> None:
-        self._held = []
+        for column in *self._columns, self._weights:
+            column.clear()
         if self._spill is not None:
             self._spill.file.close()
 
 
 class _Scales:
-    """Weighing is slow, so one of a few entries answers for all, unless they hold a long text."""
+    """Weighing a whole entry is slow, so one answers for those that came since the last."""
 
     def __init__(self) -> None:
-        self.stride = 1  # How many to bring next.
-        self._most = 64
+        self.due = self._stride = 1
+        self._longest_stride, self._lightest = 128, inf
         self._chance = Random(0)  # So that no pattern in the rows hides the large ones.
 
-    def weigh(self, entries: list[Entry]) -> int:
-        rows = list(map(_ROW, entries))
-        parts = [*rows, *gc.get_referents(*rows)]
-        texts = compress(parts, map(_TEXTS.__contains__, map(type, parts)))
-        if max(map(len, texts), default=0) > _LONG:
-            weight, self._most = _weight(entries), 1
-        else:
-            weight = _weight(self._chance.choice(entries)) * len(entries)
-        self.stride = min(self._most, 2 * len(entries), _PIECE_BYTES * len(entries) // weight + 1)
-        return weight
+    def weigh(self, entry: list[Any], without: int) -> int:
+        """The bytes of those entries, but for their texts, which are counted for each."""
+        weight = max(_weight(entry) - without, 0) + _BOOKKEEPING
+        self._lightest = min(self._lightest, weight)
+        if weight > self._lightest + _PIECE_BYTES // 8:  # They are uneven, so weigh every one.
+            self._longest_stride = 1
+        count, longest = self._stride, min(self._longest_stride, _PIECE_BYTES // weight + 1)
+        self.due = self._stride = self._chance.randint(1, longest)
+        return weight * count
 
 
 def _weight(value: object) -> int:
@@ -125,22 +147,13 @@ def _weight(value: object) -> int:
     return total
 
 
-def _pieces(pairs: list[Entry], heaviest: int) -> Iterator[list[Entry]]:
-    """Cut a sorted run into pieces of about equal size.
-
-    Unless the heaviest row is known, the rows are weighed again, since sorting may have brought
-    large ones together.
-    """
-    if heaviest > 0:
-        length = _PIECE_BYTES // heaviest + 1
-        yield from (pairs[start : start + length] for start in range(0, len(pairs), length))
-        return
-    start, end, weight, scales = 0, 0, 0, _Scales()
-    while end < len(pairs):
-        weight += scales.weigh(pairs[end : (end := end + scales.stride)])
-        if weight >= _PIECE_BYTES or end >= len(pairs):
-            yield pairs[start:end]
-            start, weight = end, 0
+def _pieces(order: list[int], weights: list[int]) -> Iterator[list[int]]:
+    """Cut a sorted run into pieces of about equal weight."""
+    totals, start = list(accumulate(map(weights.__getitem__, order), initial=0)), 0
+    while start < len(order):
+        end = bisect_left(totals, totals[start] + _PIECE_BYTES)
+        yield order[start:end]
+        start = end
 
 
 class _Spill:

@@ -53,7 +53,7 @@ def _grouped(step: Reshaping, source: Any) -> Iterator[tuple[Any, Any]]:
     numbers: dict[Any, int] = {}
     numbered = ((numbers.setdefault(key, len(numbers)), row) for key, row in step.keyed(source))
     with closing(Sorter()) as sorter:
-        sorter.add_pairs(numbered)
+        sorter.add(numbered)
         keys = list(numbers)
         for number, row in sorter:
             yield keys[number], row

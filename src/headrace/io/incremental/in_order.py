@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import is_dataclass
 from functools import lru_cache
-from itertools import compress, groupby, islice, repeat
+from itertools import compress, groupby, islice
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
@@ -28,28 +28,29 @@ class RowsInOrder:
     def add(
         self, cursors: list[int], keys: list[object], block: Block | list[Any], wanted: list[bool]
     ) -> None:
+        cursors, keys = list(compress(cursors, wanted)), list(compress(keys, wanted))
         if isinstance(block, list):
-            for cursor, row, key in compress(zip(cursors, block, keys, strict=True), wanted):
-                self._sorter.add(cursor, row, _LOOSE, key)
+            pairs = zip(cursors, compress(block, wanted), strict=True)
+            self._sorter.add(pairs, keys, [_LOOSE] * len(keys))
             return
         if self._layouts[-1:] != [(block.names, block.types)]:
             self._layouts.append((block.names, block.types))
         self._longest = max(self._longest, len(block))
-        entries = zip(cursors, keys, repeat(len(self._layouts) - 1), *block.columns, strict=False)
-        self._sorter.extend(list(compress(entries, wanted)))
+        rows = list(compress(zip(*block.columns, strict=True), wanted))
+        self._sorter.extend(cursors, rows, keys, [len(self._layouts) - 1] * len(keys))
 
     def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[object], Block | list[Any]]]:
         """Each block, or list of other rows, after its cursors and keys."""
-        for layout, entries in groupby(self._sorter, itemgetter(2)):
-            if layout == _LOOSE:
-                while part := list(islice(entries, _LOOSE_AT_ONCE)):
-                    cursors, rows, _, keys = zip(*part, strict=True)
+        for layout, entries in groupby(self._sorter, itemgetter(3)):
+            while part := list(
+                islice(entries, _LOOSE_AT_ONCE if layout == _LOOSE else self._longest)
+            ):
+                cursors, rows, keys, _ = zip(*part, strict=True)
+                if layout == _LOOSE:
                     yield cursors, keys, list(rows)
-                continue
-            names, types = self._layouts[layout]
-            while part := list(islice(entries, self._longest)):
-                cursors, keys, _, *columns = zip(*part, strict=True)
-                yield cursors, keys, Block(names, columns, types)
+                else:
+                    names, types = self._layouts[layout]
+                    yield cursors, keys, Block(names, list(zip(*rows, strict=True)), types)
 
 
 def in_parts(rows: Iterable[Any]) -> Iterator[Block | list[Any]]:
