@@ -24,8 +24,8 @@ Refuse: TypeAlias = Callable[[object, int, str], None]  # a row, its number, and
 
 _MOST_ROWS, _MOST_CELLS, _MOST_CHARACTERS = 500, 80_000, 2 * 2**20
 _LEAST_ROWS = 64
-_TEXTS = str, bytes
-_UNCHANGING = *_TEXTS, Number, date, time, timedelta, Enum
+_SHORT = {kind for kind in PLAIN if not issubclass(kind, str | bytes)}
+_UNCHANGING = str, bytes, Number, date, time, timedelta, Enum
 
 
 def first_and_all(rows: Iterable[T], place: object) -> tuple[list[Any], Iterator[T | Block]]:
@@ -153,11 +153,16 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
                             names, most = present, _cells_in_a_block(len(present))
                         usual, keys = type(row), [*row] if type(row) is dict else None
                         get = _getter(row, names)
-                    if (texts := _texts_among(*map(type, values))) is None:
-                        values = _copied(names, values)
-                        size += weight_inside(values)
-                    for position in texts or ():
-                        size += len(values[position])
+                    for value in values:
+                        if type(value) is str:
+                            size += len(value)
+                        elif type(value) in _SHORT:
+                            pass
+                        elif _is_unchanging(value.__class__):
+                            size += length_hint(value)
+                        else:
+                            size += weight_inside(values := _copied(names, values))
+                            break
                 except (ValueError, RecursionError) as error:
                     yield from chain(flush(), [_BadRow(row, _why(error))])
                     continue
@@ -173,14 +178,6 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
 def _cells_in_a_block(width: int) -> int:
     """Some work is done once for each column of a block, so a wide one needs its share of rows."""
     return min(_MOST_ROWS * width, max(_MOST_CELLS, _LEAST_ROWS * width))
-
-
-@lru_cache(256)
-def _texts_among(*types: type) -> list[int] | None:
-    """The positions of the values that may be long; None if any value may change."""
-    if not all(map(_is_unchanging, types)):
-        return None
-    return [n for n, each in enumerate(types) if issubclass(each, _TEXTS)]
 
 
 @lru_cache(256)
@@ -200,17 +197,19 @@ def _selected(block: Block, take_apart: TakeApart) -> Block | None:
     return Block(names, [block.columns[n] for n in positions], types)
 
 
-def _getter(row: Any, names: Sequence[Any]) -> Callable[[Any], Sequence[Any]] | None:
+def _getter(row: Any, names: Sequence[Any]) -> Callable[[Any], Iterable[Any]] | None:
     is_dict = type(row) is dict
     if type(row) is Rejected or not {*names} <= {
         *(row if is_dict else field_names(type(row)) or ())
     }:
         return None
+    if is_dict and [*row] == [*names]:
+        return dict.values
     get: Callable[[Any], Any] = (itemgetter if is_dict else attrgetter)(*names)
     return get if len(names) > 1 else lambda row: (get(row),)
 
 
-def _copied(names: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+def _copied(names: Sequence[Any], values: Iterable[Any]) -> list[Any]:
     copies: list[Any] = []
     for value in values:
         try:
