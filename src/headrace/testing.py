@@ -78,7 +78,7 @@ class Spy(Node[A, B], Generic[A, B]):
     def __init__(self, step: Member[A, B], /) -> None: ...
     def __init__(self, step: object = None, /) -> None:
         self.calls: list[A] = []
-        self._plan = _before(self.calls.append, step, "spy")
+        self._hold(_before(self.calls.append, step, "spy"))
 
 
 class MemorySink(Load[Iterable[A], int]):
@@ -99,7 +99,7 @@ class MemorySink(Load[Iterable[A], int]):
     def __init__(self, *, append: bool = False) -> None:
         self.rows: list[A] = []
         collect = _Local(partial(_collect, self.rows, append))
-        self._plan = sink(collect, name="memory_sink", replaces=not append)._plan
+        self._hold(sink(collect, name="memory_sink", replaces=not append)._plan)
 
 
 def fail_first(calls: int, step: Member[A, B], /, *, error: Exception | None = None) -> Node[A, B]:

@@ -1,12 +1,18 @@
 """Readers where nodes go, timeouts on the caller's thread, and what `spread` takes."""
 
 import asyncio
+import gc
+import operator
+import pickle
 import threading
+import weakref
 from collections import namedtuple
 from contextlib import nullcontext
 
 import pytest
 import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from headrace import (
     Extract,
@@ -18,6 +24,7 @@ from headrace import (
     combine,
     each,
     each_batch,
+    graph,
     keep,
     parallel,
     requires,
@@ -88,6 +95,115 @@ def test_every_node_of_a_reader_shares_its_rate_limit():
     with no_delays() as waits:
         limited.run(1), limited.run(1)
     assert max(waits) > 90
+
+
+def for_words(step):
+    return Node(repr) >> str.split >> each(step) >> list
+
+
+def expressions(leaves):
+    joins = [
+        operator.rshift,
+        operator.and_,
+        operator.or_,
+        combine,
+        lambda a, b: when(bool, a).otherwise(b),
+    ]
+    wraps = [lambda a: a.named("x"), lambda a: a.with_retry(), lambda a: a >> str, for_words]
+    return st.tuples(st.sampled_from(joins), leaves, leaves) | st.tuples(
+        st.sampled_from(wraps), leaves
+    )
+
+
+@requires
+def tagged(tag, value):
+    return [tag, repr(value)]
+
+
+LEAVES = [tagged, tagged.local(str), Reader(lambda tag: Node(repr) & repr), Node(repr) >> list]
+
+
+@settings(max_examples=200)
+@given(st.recursive(st.sampled_from(LEAVES), expressions, max_leaves=8))
+def test_filling_a_reader_in_gives_the_plan_that_joining_its_nodes_gives(tree):
+    def built(tree, get):
+        if not isinstance(tree, tuple):
+            return get(tree) if isinstance(tree, Reader) else tree
+        build, *parts = tree
+        return build(*(built(part, get) for part in parts))
+
+    reader = tagged >> built(tree, same)
+    for tag in 1, 2:
+        plain = tagged.provide(tag) >> built(tree, lambda leaf, tag=tag: leaf.provide(tag))
+        assert repr(reader.provide(tag)) == repr(plain)
+        assert reader.provide(tag).run("a") == plain.run("a")
+
+
+def test_a_reader_is_asked_once_for_each_place_that_it_has():
+    asked = []
+    twice = Reader(lambda config: asked.append(config) or Node(abs)) >> abs
+    (twice & twice).provide(1)
+    assert asked == [1, 1]
+
+
+def test_a_chain_beside_a_reader_can_still_be_replaced():
+    parse = Node(str.strip) >> int
+    assert (parse >> share >> str).provide(12).replace(parse, len).run("abc") == "4"
+
+
+def test_a_wire_joins_a_reader_inside_its_graph():
+    @graph
+    def both(parts):
+        return combine(parts, parts >> share >> str).provide(12)
+
+    assert both.run(4) == (4, "3")
+
+
+def test_a_step_after_a_sink_is_refused_at_any_place_among_readers():
+    with pytest.raises(WiringError, match="'share'"):
+        (share >> range >> MemorySink() >> share).provide(12).atomic()
+
+
+def test_a_reader_pickles_alike_before_and_after_it_is_used():
+    reader = share.with_retry() >> (share & abs)
+    before = pickle.dumps(reader)
+    assert reader.provide(12).run(4) == pickle.loads(before).provide(12).run(4) == (4, 3)
+    assert pickle.dumps(reader) == before
+
+
+@pytest.mark.parametrize("opens", [False, True])
+def test_a_request_lets_go_of_its_configuration_without_a_collection(opens):
+    class Session:
+        pass
+
+    sessions = [Session()]
+    alive, reader = weakref.ref(sessions[0]), (tagged >> len).with_retry() >> (tagged & abs) >> len
+    gc.disable()
+    try:
+        if opens:
+            assert reader.using(lambda: nullcontext(sessions.pop())).run(1) == 2
+        else:
+            assert reader.provide(sessions.pop()).run(1) == 2
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_work_that_outlasts_a_first_run_keeps_its_steps():
+    has_begun, has_returned = threading.Event(), threading.Event()
+
+    def slowly(n):
+        if n == 1:
+            assert has_begun.wait(PATIENCE)
+        else:
+            has_begun.set()
+            assert has_returned.wait(PATIENCE)
+        return range(n)
+
+    # The retry reads the first row, so the second is under way as the run returns.
+    rows = each(slowly >> each(abs) >> each(str) >> list, workers=2).with_retry().run([1, 2])
+    has_returned.set()
+    assert list(rows) == [["0"], ["0", "1"]]
 
 
 def in_place(step, seconds=PATIENCE):

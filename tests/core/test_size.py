@@ -51,7 +51,10 @@ def test_ten_thousand_steps_trace_draw_and_replace():
 
 def test_ten_thousand_readers_join():
     reader = functools.reduce(operator.rshift, [Reader(Node)] * N)
-    assert reader.provide(inc).run(0) == N
+    assert reader.provide(inc).run(0) == pickle.loads(pickle.dumps(reader)).provide(inc).run(0) == N
+    assert repr(reader).count(" >> ") == N - 1
+    group = functools.reduce(operator.and_, [Reader(Node)] * N)
+    assert group.provide(inc).zip().run(0) == (1,) * N
 
 
 def test_ten_thousand_row_steps_run():

@@ -93,7 +93,9 @@ def as_shipped():
 def generated_at_once():
     """Nothing is learnt from a first run, so the code meets every surprise."""
     never = property(lambda runner: False, lambda runner, value: None)
-    return [patch.object(Runner, "_has_run", True), patch.object(Runner, "_needs_a_run", never)]
+    always = property(lambda runner: True, lambda runner, value: None)
+    facts = {"has_run": always, "_needs_a_run": never}
+    return [patch.object(Runner, name, fact, create=True) for name, fact in facts.items()]
 
 
 def counting_helpers(seen):

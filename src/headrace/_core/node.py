@@ -24,7 +24,6 @@ from headrace._core.plan import build, text
 from headrace._core.plan import records as r
 from headrace._core.plan.build import is_reader
 from headrace._core.plan.functions import keywords
-from headrace._core.runtime.cached import cached
 from headrace._values import checks
 from headrace._values.errors import WiringError
 from headrace._values.rate import RateLimit
@@ -121,7 +120,12 @@ class Node(build.Planned, Generic[In, Out]):
     time. `>>` binds tighter than `&`, and `&` tighter than `|`.
     """
 
-    __slots__ = ("_run",)  # It is read at every run, and a slot is the quickest to read.
+    __slots__ = (
+        "_made_runner",
+        "_run",
+    )  # A slot is the quickest to read, and these are read often.
+    _made_runner: Runner | None
+    _run: Callable[[Any], Any] | None  # How it runs from its second run on.
 
     if TYPE_CHECKING:
 
@@ -136,29 +140,30 @@ class Node(build.Planned, Generic[In, Out]):
     def __init__(self, fn: Wrapped[In, Out], /) -> None:
         self._hold(build.step(fn, type(self).__name__), fn)
 
-    def _hold(self, plan: r.Plan, fn: object) -> None:
+    def _hold(self, plan: r.Plan, fn: object = None) -> None:
         if isinstance(fn, FunctionType):
             update_wrapper(self, fn, ("__module__", "__name__", "__doc__"), ())
-        self._plan = plan
+        self._plan, self._made_runner, self._run = plan, None, None
 
     def _with(self, plan: r.Plan) -> Self:
-        node = object.__new__(type(self))
+        node = holding(type(self), plan)
         if len(own := vars(self)) > 1:
-            vars(node).update({name: own[name] for name in own.keys() - {"_runner"}})
-        node._plan = plan
+            vars(node).update(own, _plan=plan)
         return node
 
     # Running
 
-    @cached
+    @property
     def _runner(self) -> Runner:
-        return _runner_class()(self._plan)
+        if self._made_runner is None:
+            self._made_runner = _runner_class()(self._plan)
+        return self._made_runner
 
     def _choose_run(self) -> Callable[[Any], Any]:
-        if (run := self._runner.for_later_runs()) is None:
-            return self._runner.run
-        self._run: Callable[[Any], Any] = run
-        return run
+        if not (runner := self._runner).has_run:
+            return runner.run
+        self._run = runner.for_later_runs()
+        return self._run
 
     @overload
     def run(self: Node[None, A], /) -> A: ...
@@ -173,11 +178,7 @@ class Node(build.Planned, Generic[In, Out]):
         Leave `value` out if the first step needs no input. A step's exception is raised as itself,
         with a note that names the step.
         """
-        try:
-            run = self._run
-        except AttributeError:
-            run = self._choose_run()
-        return run(value)
+        return (self._run or self._choose_run())(value)
 
     @overload
     def unsafe_run(self: Node[None, A], /) -> A: ...
@@ -821,7 +822,7 @@ def _runner_class() -> type[Runner]:
 
 def holding(kind: type[N], plan: r.Plan) -> N:
     node = object.__new__(kind)
-    node._plan = plan
+    node._plan, node._made_runner, node._run = plan, None, None
     return node
 
 

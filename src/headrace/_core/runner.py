@@ -10,40 +10,47 @@ from headrace._core import handlers as handlers  # Importing them registers them
 from headrace._core.plan.build import outside_graph
 from headrace._core.plan.records import ONE_THREAD, Plan
 from headrace._core.rules import refusals, runs
+from headrace._core.runtime.cached import cached
 from headrace._core.runtime.effects import Job
 from headrace._core.runtime.region import Region
 from headrace._core.site import Site
 
 
 class Runner:
-    _has_run = False
-    _needs_a_run = False  # A step has asked for its region, which generated code does not enter.
-
     def __init__(self, plan: Plan) -> None:
         if plan.wires:
             raise outside_graph()
-        self.site = Site(plan)
+        self._plan, self.has_run = plan, False
+        self._needs_a_run = False  # A step has asked for its region, as generated code has none.
 
-    def for_later_runs(self) -> Callable[[Any], Any] | None:
-        """The function to run with from now on. None at first, since many plans run only once."""
-        if not self._has_run:
-            return None
+    @cached
+    def site(self) -> Site:
+        return Site(self._plan)
+
+    def for_later_runs(self) -> Callable[[Any], Any]:
+        """The function to run with once it `has_run`. Many plans run only once."""
         from headrace._core.compiler.whole import compile_run
 
         return (not self._needs_a_run and compile_run(self.site, self.run)) or self.run
 
     def run(self, value: Any) -> Any:
-        region = runs.begin()
-        result, error = runs.run_sync(self.site.execute(value, region), region)
-        self._needs_a_run |= region.run.is_known_to_steps
-        self._has_run = True
+        # A first run has sites of its own. So if it is the only one, as for a request, it can free
+        # them, and the steps' configuration with them, without waiting for a collection.
+        is_first, region = not self.has_run, runs.begin()
+        site = Site(self._plan) if is_first else self.site
+        result, error = runs.run_sync(site.execute(value, region), region)
+        if is_first and not region.may_have_work_left():
+            site.let_go()
+        if region.run.is_known_to_steps:
+            self._needs_a_run = True
+        self.has_run = True
         if error is not None:
             raise error  # The notes below name the step.
         return result
 
     async def run_async(self, value: Any) -> Any:
         thread = None
-        if ONE_THREAD in self.site.plan.traits:
+        if ONE_THREAD in self._plan.traits:
             from headrace._core.runtime.dedicated_thread import DedicatedThread
 
             thread = DedicatedThread()

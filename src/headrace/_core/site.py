@@ -58,7 +58,7 @@ class Site(Generic[P]):
         self.prepared: dict[object, Any] = {}
         self.handler = _HANDLERS[type(plan)]
         if isinstance(plan, r.Call):
-            self.function = adapt(plan.fn, plan.passing)
+            self.function = plan.fn if plan.passing == "value" else adapt(plan.fn, plan.passing)
 
     def execute(self, value: Any, region: Region) -> Job:
         return (region.provided.around or self.handler)(self, value, region)
@@ -83,18 +83,18 @@ class Site(Generic[P]):
 
     def once(self, work_out: Callable[[Site], T]) -> T:
         """What a handler works out from the plan, kept for later runs."""
-        if work_out not in self.prepared:
-            self.prepared.setdefault(work_out, work_out(self))
-        found: T = self.prepared[work_out]
-        return found
+        prepared: dict[object, T] = self.prepared
+        if work_out in prepared:
+            return prepared[work_out]
+        return prepared.setdefault(work_out, work_out(self))
 
     @property
     def children(self) -> list[Site]:
         found: list[Site] | None = self.prepared.get(Site)
         if found is None:
-            each_row = self.plan.functions
-            members = enumerate(self.plan.members())
-            found = [self.member(plan, n, n < each_row or self.repeats) for n, plan in members]
+            found, each_row = [], self.plan.functions
+            for n, plan in enumerate(self.plan.members()):
+                found.append(self.member(plan, n, n < each_row or self.repeats))
             found = self.prepared.setdefault(Site, found)
         return found
 

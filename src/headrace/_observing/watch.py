@@ -28,9 +28,9 @@ class Observed(r.Wrapper):
     kind = "observed"
     observers: tuple[Observer, ...]
 
-    def _nests(self, index: int) -> bool:
+    def _depth(self, deepest: int) -> int:
         # Any pipeline that can be built can also be traced.
-        return isinstance(self.parts[0], Observed)
+        return deepest + isinstance(self.parts[0], Observed)
 
     def named(self, label: str) -> r.Plan:
         return self.__replace__(parts=(self.parts[0].named(label),))

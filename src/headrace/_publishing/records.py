@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from headrace._core.plan import records as r
 from headrace._core.plan import text
 from headrace._core.plan.walk import walk
@@ -69,8 +71,8 @@ def checked_scope(plan: OpensScope) -> r.Plan:
         is_staging = isinstance(current, Sink) and type(current) is not UnstagedSink
         if is_staging or stages.intersection(parts):
             stages.add(current)
-        if len(parts) > 1 and parts[0] in stages:
-            match current, parts[1]:
+        for after in (after for before, after in pairwise(parts) if before in stages):
+            match current, after:
                 case r.Chain(), r.Chain(label=None) as rest:
                     raise after_sink(rest.members()[0])
                 case r.Chain(), follower:

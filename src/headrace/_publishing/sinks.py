@@ -24,12 +24,12 @@ from headrace._values.errors import WiringError
 
 
 @handles(Sink)
-def sink(site: Site, value: Any, region: Region, *more: object) -> Job:
+def sink(site: Site, value: Any, region: Region, extra: object = None) -> Job:
     if isinstance(value, GeneratorType) and region.token.shared and not site.plan.awaits:
         value = region.token.until_cancelled(value)
     # It blocks, so it leaves the loop even inside `on_loop`.
     inside = Region(region).withdraw(StayOnLoop) if region.find(StayOnLoop) else region
-    result = yield from call(site, value, inside, *more)
+    result = yield from call(site, value, inside, extra)
     if execution := staged_execution(site, region):
         step = execution.step
         Cleanup(region, partial(_count_discarded, step, step.rows_in - execution.rows_before))

@@ -8,14 +8,14 @@ from headrace._core.rules import notes
 from headrace._core.runtime import calls, pool
 from headrace._core.runtime.cancel import Event, TimeLimit
 from headrace._core.runtime.effects import Endure, Job
-from headrace._core.runtime.region import OUTSIDE, Region, RunState
+from headrace._core.runtime.region import OUTSIDE, Lingering, Region
 from headrace._streams.open_stream import Closer
 from headrace._values.errors import StepTimeout
 
 LOOK_AGAIN = 0.1  # seconds
 
 
-class OpenResource:
+class OpenResource(Lingering):
     """A resource, known to its run from just before it is entered until it has been left."""
 
     def __init__(self, region: Region) -> None:
@@ -24,13 +24,30 @@ class OpenResource:
         self._end_call = calls.begin(region)  # A `using` around it waits for it.
         self._runs = {each.run for each in region.lineage()} - {OUTSIDE.run}
         for run in self._runs:
-            run.state(_Resources).open[self] = None
+            run.lingering[self] = None
 
     def end(self) -> None:
         for run in self._runs:
-            run.state(_Resources).open.pop(self, None)
+            run.lingering.pop(self, None)
         self.left.set()
         self._end_call()
+
+    def wait_if_abandoned(
+        self, region: Region, error: BaseException | None, *, is_over: bool
+    ) -> Job:
+        def is_due() -> bool:
+            is_ending = self.region.token.cancelled or (is_over and bool(self.streams))
+            return is_ending and not self.left.is_set and not self.impatient_error()
+
+        cancellation = None
+        while self.is_in(region) and is_due():
+            cancellation = (yield Endure(self.left, region, LOOK_AGAIN)) or cancellation
+            if is_due():
+                self.close_streams(notes.original(error))
+        return cancellation
+
+    def is_in(self, region: Region) -> bool:
+        return region in self.region.lineage()
 
     def impatient_error(self) -> BaseException | None:
         """The error of a timeout around it that has passed, or of Ctrl-C. Neither waits for it."""
@@ -53,38 +70,12 @@ class OpenResource:
             self.region.run.late_errors.append(error)
 
 
-class _Resources(RunState):
-    def __init__(self) -> None:
-        self.open: dict[OpenResource, None] = {}
-
-    def wait_for_abandoned(
-        self, region: Region, error: BaseException | None, *, is_over: bool
-    ) -> Job:
-        """Wait for those inside `region` that are on their way out."""
-
-        def is_due(resource: OpenResource) -> bool:
-            is_ending = resource.region.token.cancelled or (is_over and bool(resource.streams))
-            return is_ending and not resource.left.is_set and not resource.impatient_error()
-
-        cancellation = None
-        for resource in _within(region):
-            while is_due(resource):
-                cancellation = (yield Endure(resource.left, region, LOOK_AGAIN)) or cancellation
-                if is_due(resource):
-                    resource.close_streams(notes.original(error))
-        return cancellation
-
-
-def _within(region: Region) -> list[OpenResource]:
-    every = region.run.state(_Resources).open.copy()
-    return [each for each in every if region in each.region.lineage()]
-
-
 def calls_ended(inside: calls.Calls, region: Region, reason: BaseException | None) -> Job:
     """Wait until none is running. Gives a task's cancellation, if one came."""
     cancellation = None
     while (end := inside.next_end()) is not None:
         cancellation = (yield Endure(end, region, LOOK_AGAIN)) or cancellation
-        for resource in () if end.is_set else _within(region):
-            resource.close_streams(notes.original(reason))
+        for resource in () if end.is_set else region.run.lingering.copy():
+            if isinstance(resource, OpenResource) and resource.is_in(region):
+                resource.close_streams(notes.original(reason))
     return cancellation

@@ -173,9 +173,13 @@ class _Use:
 
     def left(self, error: BaseException | None, exit_: Callable[..., Job]) -> Job:
         """End all that is inside, and then leave the resource, which cannot hide `error`."""
-        reason = yield from self._tried(self._streams_closed(error), error)
-        reason = yield from self._calls_returned(reason)
-        reason = yield from self._tried(self.held.closed(reason, self.region), reason)
+        reason = error
+        if self._streams or self.region.run.closing:
+            reason = yield from self._tried(self._streams_closed(reason), reason)
+        if self.calls.running and not isinstance(reason, KeyboardInterrupt):
+            reason = yield from self._calls_returned(reason)
+        if self.held.generators:
+            reason = yield from self._tried(self.held.closed(reason, self.region), reason)
         if reason is None and self.region.token.cancelled:
             reason = Cancelled()  # It came while we waited, and our caller has been told so.
         shown = notes.original(reason)
@@ -198,8 +202,6 @@ class _Use:
 
     def _calls_returned(self, reason: BaseException | None) -> Job:
         """Wait for the calls inside. Gives `reason`, or the interruption that came meanwhile."""
-        if not self.calls.running or isinstance(reason, KeyboardInterrupt):
-            return reason
         try:
             stop = yield from resources.calls_ended(self.calls, self._inside, reason)
         except (KeyboardInterrupt, SystemExit) as interrupt:

@@ -75,7 +75,7 @@ class _Shape(NamedTuple):
     functions: tuple[_Function, ...]
     is_lazy: bool
     checks_token: bool
-    has_extensions: bool
+    has_listeners: bool
 
 
 def run(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
@@ -99,7 +99,8 @@ def run(segment: Segment, rows: Iterator[Any], opened: OpenStream) -> Any:
             functions.append(_Function(step, site, needs_handlers, has_own))
     if isinstance(last.plan, Fold):
         names["first_total"] = partial(_first_total, last, opened)
-    shape = _Shape(tuple(functions), is_lazy, region.token.shared, bool(region.provided.extensions))
+    has_listeners = any(extension.hears_events() for extension in region.provided.extensions)
+    shape = _Shape(tuple(functions), is_lazy, region.token.shared, has_listeners)
     if shape not in segment.loops:
         segment.loops[shape] = _loop(segment, shape, list(names))
     return segment.loops[shape](*names.values())
@@ -181,7 +182,7 @@ def _step(
         # A region that nothing was left in serves for the next item.
         is_used = f"ambient() is not reader{n} or own{n}.exits"
         lines.append(f"if {is_used}: own{n}, reader{n} = region{n}(), ambient()")
-    if function.needs_region or (has_own and shape.has_extensions):
+    if function.needs_region or (has_own and shape.has_listeners):
         call = [
             f"own{n}.returned, outer = False, enter(own{n})",
             "try:",
@@ -203,7 +204,7 @@ def _code(n: int, function: _Function, shape: _Shape, given: str, region: str) -
         region,
         prefix=f"f{n}_",
         checks_token=shape.checks_token,
-        has_extensions=shape.has_extensions,
+        has_listeners=shape.has_listeners,
     )
     check = ["token.check()"] * shape.checks_token
     return code or Code([*check, f"result = handlers{n}({given})"], {}, [], False)

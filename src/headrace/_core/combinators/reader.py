@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -16,10 +16,10 @@ from typing import (
     overload,
 )
 
-from headrace._core.combinators.lifting import lifts
+from headrace._core.combinators.lifting import NodeOfReader, RequiringStep, Template, lifts
 from headrace._core.node import Node, Pipeline, holding, pipeline
 from headrace._core.plan import build, functions, text
-from headrace._core.plan.records import Call
+from headrace._core.plan.walk import walk
 from headrace._values.errors import WiringError
 
 if TYPE_CHECKING:
@@ -81,12 +81,19 @@ class Reader(Generic[Env, Out]):
                 f"Reader needs a function of the configuration, not {type(fn).__name__}"
             )
         # With no `_source`, `_fn(config)` gives the value. With one, `_fn(its value)` gives the
-        # next reader or, if `_maps` is set, `_fn(its value, config)` gives this reader's value.
-        self._fn: Callable[..., Any] = fn
+        # next reader or, if `_maps` is set, this reader's value.
+        self._fn: Callable[[Any], Any] = fn
         self._maps = False
         self._source: Reader[Any, Any] | None = None
-        self._written: tuple[object, ...] = ()  # Text, and the readers and functions within it.
-        self._inside: list[Reader[Any, Any]] = []  # Those that its function asks in turn.
+        self._made_by: tuple[Reader[Any, Any], str] | None = None  # A method's call on a reader.
+        self._template: Template | None = None
+
+    @staticmethod
+    def _of(node: Node[Any, Any]) -> Reader[Any, Any]:
+        """The reader that fills in the placeholders of `node`."""
+        reader: Reader[Any, Any] = Reader((template := Template(node)).filled)
+        reader._template = template
+        return reader
 
     def provide(self, config: Env, /) -> Out:
         """Make the value from `config`, and return it. `run` is the same method."""
@@ -98,7 +105,7 @@ class Reader(Generic[Env, Out]):
                 reader = reader._source
             value: Out = reader._fn(config)
             while pending and pending[-1]._maps:
-                value = pending.pop()._fn(value, config)
+                value = pending.pop()._fn(value)
             if not pending:
                 return value
             reader = pending.pop()._fn(value)
@@ -109,7 +116,7 @@ class Reader(Generic[Env, Out]):
 
     def map(self, fn: Callable[[Out], B], /) -> Reader[Env, B]:
         """A reader that gives `fn(value)` in place of this one's value."""
-        return self._bind(partial(_mapped, fn), self, ".map(", fn, ")", maps=True)
+        return self._bind(fn, (self, _call("map", fn)), maps=True)
 
     def flat_map(self, fn: Callable[[Out], Reader[Env, B]], /) -> Reader[Env, B]:
         """Choose the next reader from this one's value. Both get the same configuration.
@@ -119,13 +126,13 @@ class Reader(Generic[Env, Out]):
         >>> chosen.provide({"use": "test", "test": "localhost"})
         'localhost'
         """
-        return self._bind(fn, self, ".flat_map(", fn, ")")
+        return self._bind(fn, (self, _call("flat_map", fn)), maps=False)
 
     def _bind(
-        self, fn: Callable[..., Any], *written: object, maps: bool = False
+        self, fn: Callable[[Any], Any], made_by: tuple[Reader[Any, Any], str], *, maps: bool
     ) -> Reader[Any, Any]:
         reader: Reader[Any, Any] = Reader(fn)
-        reader._source, reader._written, reader._maps = self, written, maps
+        reader._source, reader._made_by, reader._maps = self, made_by, maps
         return reader
 
     def local(self, select: Callable[[S], Env], /) -> Reader[S, Out]:
@@ -134,9 +141,7 @@ class Reader(Generic[Env, Out]):
         >>> Reader(str.upper).local(lambda config: config["host"]).provide({"host": "mill"})
         'MILL'
         """
-        return Reader(select)._bind(
-            partial(_mapped, self.provide), self, ".local(", select, ")", maps=True
-        )
+        return Reader(select)._bind(self.provide, (self, _call("local", select)), maps=True)
 
     def using(
         self: Reader[R, Node[A, B]],
@@ -158,8 +163,7 @@ class Reader(Generic[Env, Out]):
         """
         from headrace._resources.using import using
 
-        name = repr(self._bind(self._fn, self, ".using(", open, ")"))
-        return pipeline(using(self.provide, open, name))
+        return pipeline(using(self.provide, open, self._as_operand() + _call("using", open)))
 
     @overload
     def __rshift__(
@@ -178,12 +182,12 @@ class Reader(Generic[Env, Out]):
         self: Reader[Env, Node[X, A]], other: Member[A, B], /
     ) -> Reader[Env, Pipeline[X, B]]: ...
     def __rshift__(self, other: object, /) -> Any:
-        return self._lift(self, ">>", other)
+        return _joined(self, ">>", other)
 
     def __rrshift__(
         self: Reader[Env, Node[X, A]], other: Member[B, X], /
     ) -> Reader[Env, Pipeline[B, A]]:
-        return self._lift(other, ">>", self)
+        return _joined(other, ">>", self)
 
     @overload
     def __and__(
@@ -198,12 +202,12 @@ class Reader(Generic[Env, Out]):
         self: Reader[Env, Node[X, A]], other: Member[X, B], /
     ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     def __and__(self, other: object, /) -> Any:
-        return self._lift(self, "&", other)
+        return _joined(self, "&", other)
 
     def __rand__(
         self: Reader[Env, Node[X, A]], other: Member[X, B], /
     ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
-        return self._lift(other, "&", self)
+        return _joined(other, "&", self)
 
     @overload
     def __or__(
@@ -218,29 +222,12 @@ class Reader(Generic[Env, Out]):
         self: Reader[Env, Node[X, A]], other: Member[X, B], /
     ) -> Reader[Env, Pipeline[X, tuple[A, B]]]: ...
     def __or__(self, other: object, /) -> Any:
-        return self._lift(self, "|", other)
+        return _joined(self, "|", other)
 
     def __ror__(
         self: Reader[Env, Node[X, A]], other: Member[X, B], /
     ) -> Reader[Env, Pipeline[X, tuple[B, A]]]:
-        return self._lift(other, "|", self)
-
-    @staticmethod
-    def _lift(left: object, operator: Literal[">>", "&", "|"], right: object) -> Reader[Any, Any]:
-        first, second = (_as_reader(side, operator) for side in (left, right))
-        is_last = second._source is None
-        join = partial(_join_with if is_last else _then_join, operator, second)
-        return first._bind(join, left, f" {operator} ", right, maps=is_last)
-
-    def _made_of(
-        self, readers: list[Reader[Any, Any]], fn: Callable[[Any], Any], template: object
-    ) -> Reader[Any, Any]:
-        reader: Reader[Any, Any] = Reader(fn)
-        reader._inside, reader._written = readers, ("", "", template, "")
-        return reader
-
-    def _name(self) -> str:
-        return f"({_written(self)})" if _operator(self) else _written(self)
+        return _joined(other, "|", self)
 
     # The wrappers of a node, each of which gives a reader of the wrapped node.
 
@@ -327,46 +314,37 @@ class Reader(Generic[Env, Out]):
         raise WiringError("a Reader is neither true nor false: write & or |, not `and` or `or`")
 
     def __repr__(self) -> str:
-        if not self._written:
-            return f"Reader({functions.name_of(vars(self).get('__wrapped__', self._fn))})"
-        found: list[str] = []
-        pending: list[object] = [self]
-        while pending:  # Not recursive, as in `provide`.
-            part = pending.pop()
-            if isinstance(part, Reader) and part._written:
-                pending += reversed(part._bracketed())
-            else:
-                found.append(_written(part))
-        return "".join(found)
+        if self._made_by:
+            return self._as_operand()
+        if self._template and "__wrapped__" not in vars(self):
+            return text.expression(self._template.node._plan)
+        return f"Reader({functions.name_of(vars(self).get('__wrapped__', self._fn))})"
+
+    def _as_operand(self) -> str:
+        """As it is written beside an operator, or before a method."""
+        reader, calls = self, ""
+        while reader._made_by:  # Not recursive, as in `provide`.
+            reader, call = reader._made_by
+            calls = call + calls
+        if reader._template:
+            return text.operand(reader._template.node._plan) + calls
+        return repr(reader) + calls
 
     def _functions(self) -> list[Callable[..., Any]]:
         """The functions that get the configuration, as far as can be told without running any."""
-        found, pending = [], [self]
+        found: list[Callable[..., Any]] = []
+        pending = [self]
         while pending:
             reader = pending.pop()
-            if reader._inside:
-                pending += reader._inside
-            elif reader._source is None:
-                found.append(vars(reader).get("__wrapped__", reader._fn))
-            elif _operator(reader):
-                pending += [side for side in reader._written if isinstance(side, Reader)]
-            else:
+            if reader._source is not None:
                 pending.append(reader._source)
+            elif reader._template:
+                records = list(walk(reader._template.node._plan))
+                found += [each.step for each in records if isinstance(each, RequiringStep)]
+                pending += [each.reader for each in records if isinstance(each, NodeOfReader)]
+            else:
+                found.append(reader._fn)
         return found
-
-    def _bracketed(self) -> list[object]:
-        """Its parts, with brackets around a side that another operator has joined."""
-        first, operator, second, *rest = self._written
-
-        def side(part: object, is_bare: bool) -> list[object]:
-            return [part] if is_bare or not _operator(part) else ["(", part, ")"]
-
-        return [
-            *side(first, _operator(first) == operator),
-            operator,
-            *side(second, bool(rest) or operator == _operator(second) == " >> "),
-            *rest,
-        ]
 
     def __getstate__(self) -> dict[str, Any]:
         from headrace._core.plan.pickling import make_findable
@@ -390,57 +368,19 @@ def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
             "@requires needs a function of two parameters, (config, value). For a source, write "
             "Reader(lambda config: Extract(...))."
         )
-    reader = Reader(partial(_configured, step, functions.name_of(step)))
+    reader = Reader._of(holding(Node, RequiringStep((), None, step, functions.name_of(step))))
     update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
     return reader
 
 
-def _operator(part: object) -> object:
-    """The outermost operator in `part`, or None if it has none."""
-    if isinstance(part, Node):
-        return None if part._plan.label else part._plan.operator_text()
-    return part._written[1] if isinstance(part, Reader) and len(part._written) == 3 else None
+def _call(method: str, fn: object) -> str:
+    return f".{method}({functions.name_of(fn)})"
 
 
-def _written(part: object) -> str:
-    if isinstance(part, Reader):
-        return functions.name_of(part) if "__wrapped__" in vars(part) else repr(part)
-    if isinstance(part, Node):
-        return text.expression(part._plan)
-    return part if isinstance(part, str) else functions.name_of(part)
-
-
-def _configured(step: Callable[[Any, Any], Any], name: str, config: object) -> Node[Any, Any]:
-    return holding(Node, Call((), None, partial(step, config), name))
-
-
-def _as_reader(side: object, operator: str) -> Reader[Any, Any]:
-    if isinstance(side, Reader):
-        return side
-    return Reader(partial(_first, pipeline(build.step(side, operator))))
-
-
-def _first(value: A, config: object) -> A:
-    return value
-
-
-def _mapped(fn: Callable[[Any], A], value: object, config: object) -> A:
-    return fn(value)
-
-
-def _join_with(
-    operator: Literal[">>", "&", "|"], right: Reader[Any, Any], left: object, config: object
-) -> Pipeline[Any, Any]:
-    return _join(left, operator, right._fn(config))
-
-
-def _then_join(
-    operator: Literal[">>", "&", "|"], right: Reader[Any, Any], left: object
-) -> Reader[Any, Any]:
-    return right.map(partial(_join, left, operator))
-
-
-def _join(left: object, operator: Literal[">>", "&", "|"], right: object) -> Pipeline[Any, Any]:
+def _join(left: object, operator: Literal[">>", "&", "|"], right: object) -> Any:
     if operator == ">>":
         return pipeline(build.chain(left, right))
     return pipeline(build.group(left, operator, right))
+
+
+_joined: Callable[[object, Any, object], Reader[Any, Any]] = lifts(_join)

@@ -42,14 +42,14 @@ def compile_steps(
     *,
     prefix: str = "",
     checks_token: bool = False,
-    has_extensions: bool = False,
+    has_listeners: bool = False,
 ) -> Code | None:
     """Lines that take the variable `given` through `site`. None if it needs its handlers.
 
     `region` is source for the region to work in. With `checks_token`, the variable `token` is
     checked before each call.
     """
-    compiler = _Compiler(region, prefix, checks_token, has_extensions)
+    compiler = _Compiler(region, prefix, checks_token, has_listeners)
     try:
         compiler.write(site, given, into)
     except _NeedsHandlers:
@@ -64,11 +64,11 @@ class _NeedsHandlers(Exception):
 class _Compiler:
     """Each kind of record has a method, which takes the variable `given` to another, `into`."""
 
-    def __init__(self, region: str, prefix: str, checks_token: bool, has_extensions: bool) -> None:
+    def __init__(self, region: str, prefix: str, checks_token: bool, has_listeners: bool) -> None:
         self.lines: list[str] = []
         self.names, self.variables, self.uses_region = dict(_HELPERS), list[str](), False
         self._region, self._prefix = region, prefix
-        self._checks_token, self._has_extensions = checks_token, has_extensions
+        self._checks_token, self._has_listeners = checks_token, has_listeners
         self._indents = self._attempts = 0
 
     def _bind(self, value: object) -> str:
@@ -161,7 +161,7 @@ class _Compiler:
 
     def _news(self) -> list[str]:
         """A test for whether a step from here on has left something for an extension to see."""
-        if not self._has_extensions:
+        if not self._has_listeners:
             return []
         self.uses_region = True
         self._add(f"{(before := self._variable())} = len({self._region}.exits)")

@@ -17,14 +17,15 @@ from headrace._values.errors import RunningLoopError
 
 
 @handles(r.Call)
-def call(site: Site, value: Any, region: Region, *more: object) -> Job:
+def call(site: Site, value: Any, region: Region, extra: object = None) -> Job:
+    """`extra` is a second argument for the function, as some sinks take."""
     if type(value) not in PLAIN:
         value = yield from _as_input(site, value, region)
     if site.plan.awaits:
         pass  # Calling it only makes a coroutine, which any thread can do.
     elif region.provided and on_loop.is_called_there(value, region):
         if not region.run.on_loop():
-            return (yield from on_loop.there(call(site, value, region, *more), region))
+            return (yield from on_loop.there(call(site, value, region, extra), region))
     elif region.run.loop_thread and region.run.on_loop():
         yield LeaveLoop()
     if region.token.cancelled:
@@ -33,7 +34,7 @@ def call(site: Site, value: Any, region: Region, *more: object) -> Job:
     outer = ambient.set(inside)
     try:
         try:
-            result = site.function(value, *more)
+            result = site.function(value) if extra is None else site.function(value, extra)
         except Exception as error:
             blame(site, value, error, region)
             raise

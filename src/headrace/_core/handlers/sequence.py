@@ -18,20 +18,22 @@ from headrace._values.validated import Validated
 
 @handles(r.Chain)
 def chain(site: Site, value: Any, region: Region) -> Job:
-    first, others = site.once(_steps)
-    value = yield from first.execute(value, region)
-    for step in others:
-        if region.exits or not step.plan.takes_input:
+    steps = site.once(_steps)
+    for step in steps:
+        if (region.exits or not step.plan.takes_input) and step is not steps[0]:
             follow(step, value, region)
         value = yield from step.execute(value, region)
     return value
 
 
-def _steps(chain: Site) -> tuple[Site, list[Site]]:
-    steps = chain.children
-    for fuse in {FUSERS[type(step.plan)] for step in steps if type(step.plan) in FUSERS}:
+def _steps(chain: Site) -> list[Site]:
+    steps, fusers = chain.children, set()
+    for step in steps:
+        if type(step.plan) in FUSERS:
+            fusers.add(FUSERS[type(step.plan)])
+    for fuse in fusers:
         steps = fuse(steps)
-    return steps[0], steps[1:]
+    return steps
 
 
 def follow(step: Site, value: Any, region: Region) -> None:

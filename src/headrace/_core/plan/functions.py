@@ -12,8 +12,7 @@ from headrace._values.errors import WiringError
 Passing: TypeAlias = Literal["value", "nothing", "optional", "spread"]
 
 _CO_VARARGS = 0x04
-_CO_COROUTINE = 0x80
-_CO_ASYNC_GENERATOR = 0x200
+_CO_ASYNC = 0x80 | 0x200  # A coroutine, or an async generator.
 
 
 def underlying(fn: object) -> object:
@@ -31,9 +30,12 @@ def name_of(fn: object) -> str:
 
 def is_async(fn: object) -> bool:
     """Whether a call only makes a coroutine or an async generator, and so cannot block."""
-    fn = underlying(fn)
+    if type(fn) is FunctionType:
+        return fn.__code__.co_flags & _CO_ASYNC > 0
+    if isinstance(fn, partial):
+        return is_async(fn.func)
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
-    return type(code) is CodeType and code.co_flags & (_CO_COROUTINE | _CO_ASYNC_GENERATOR) > 0
+    return type(code) is CodeType and code.co_flags & _CO_ASYNC > 0
 
 
 def arity(fn: object) -> tuple[int, float] | None:
@@ -70,8 +72,8 @@ def source_passing(fn: Callable[..., object]) -> Passing:
 
 
 def adapt(fn: Callable[..., Any], passing: Passing) -> Callable[[Any], Any]:
-    """`fn` as a function of exactly one argument."""
-    return fn if passing == "value" else partial(_ADAPTERS[passing], fn)
+    """`fn`, which does not simply take a value, as a function of exactly one argument."""
+    return partial(_ADAPTERS[passing], fn)
 
 
 def _nothing(fn: Callable[[], Any], value: object) -> Any:

@@ -25,11 +25,12 @@ def receivers(plan: r.Plan) -> Iterator[r.Plan]:
             pending += reversed(current.parts)
         elif isinstance(current, r.Graph):
             pending += [
-                each.parts[-1]
+                step
                 for each in walk(current)
                 if isinstance(each, r.Chain)
                 and isinstance(each.parts[0], r.Input)
                 and each.parts[0].key == current.key
+                for step in each.parts[1:2]
             ][::-1]
         else:
             pending += current.parts[:1]

@@ -50,18 +50,19 @@ class Plan(Frozen, _Facts):
         cls.__init__ = _first_init  # type: ignore[method-assign, assignment]
 
     def __post_init__(self) -> None:
-        depth, wires = 0, self.wires
-        for index, part in enumerate(self.parts):
-            if part.depth >= depth:
-                depth = part.depth + self._nests(index)
-            if part.takes_input and index < self.given_input:
-                self.takes_input = True
+        depth, wires, parts = 0, self.wires, self.parts
+        for part in parts[: self.given_input]:
+            self.takes_input |= part.takes_input
+        for part in parts:
+            if part.depth > depth:
+                depth = part.depth
             if part.awaits:
                 self.awaits = True
             if part.traits:
                 self.traits |= part.traits
             if (more := part.wires) and more is not wires:
                 wires = wires | more if wires else more
+        depth = self._depth(depth) if parts else 0
         if depth > MAX_DEPTH:
             raise WiringError(
                 f"a pipeline can nest at most {MAX_DEPTH} deep. Chains and groups of any length "
@@ -72,9 +73,9 @@ class Plan(Frozen, _Facts):
             if key in wired:
                 wired[key].append(self)
 
-    def _nests(self, index: int) -> bool:
-        """Whether this part counts as one level deeper."""
-        return True
+    def _depth(self, deepest: int) -> int:
+        """How deep it nests, given that of its deepest part."""
+        return deepest + 1
 
     def members(self) -> list[Plan]:
         """Its parts as a user sees them: all the steps of a chain, all the members of a group."""

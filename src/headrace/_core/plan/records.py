@@ -74,14 +74,16 @@ class Chain(Plan):
 
     kind = "chain"
 
-    def _nests(self, index: int) -> bool:
-        return self.label is not None
+    def _depth(self, deepest: int) -> int:
+        return deepest + (self.label is not None)
 
-    def members(self) -> list[Plan]:
-        found, pending = [], [*reversed(self.parts)]
+    def members(self, only: Callable[[Plan], bool] | None = None) -> list[Plan]:
+        """Its steps, with those of the chains inside it that have no name, and pass `only`."""
+        found, pending = [], [*self.parts[::-1]]
         while pending:
-            if type(part := pending.pop()) is Chain and part.label is None:
-                pending += reversed(part.parts)
+            part = pending.pop()
+            if type(part) is Chain and part.label is None and (only is None or only(part)):
+                pending += part.parts[::-1]
             else:
                 found.append(part)
         return found
@@ -116,8 +118,10 @@ class Group(Plan):
         is_alike = isinstance(left, Group) and left.operator == self.operator and not left.flat
         return is_alike and not (self.flat or left.label)
 
-    def _nests(self, index: int) -> bool:
-        return index > 0 or not self._continues()
+    def _depth(self, deepest: int) -> int:
+        if not self._continues():
+            return deepest + 1
+        return max(self.parts[0].depth, *(part.depth + 1 for part in self.parts[1:]))
 
     def members(self) -> list[Plan]:
         group: Any = self

@@ -38,10 +38,10 @@ def settled(region: Region, result: object) -> Job:
 
 
 def wait_for_abandoned(region: Region, error: BaseException | None, *, is_over: bool) -> Job:
-    """See `RunState.wait_for_abandoned`."""
+    """See `Lingering.wait_if_abandoned`."""
     cancellation = None
-    for state in region.run.states.copy().values():
-        waiting = state.wait_for_abandoned(region, error, is_over=is_over)
+    for each in region.run.lingering.copy():
+        waiting = each.wait_if_abandoned(region, error, is_over=is_over)
         cancellation = (yield from waiting) or cancellation
     return cancellation
 

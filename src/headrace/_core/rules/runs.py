@@ -56,7 +56,7 @@ def run_sync(job: Job, region: Region) -> Outcome:
             from headrace._core.runtime import tasks
 
             tasks.wait_for_cancelled(region.run)
-        if region.run.states:
+        if region.run.lingering or region.run.late_errors:
             outcome = blocking.drive(_after_abandoned(outcome, region))
     finally:
         _end(region.run)
@@ -91,7 +91,7 @@ async def run_async(start: Callable[[Region], Job], thread: DedicatedThread | No
             region.failed = True
         if outcome.error is not None and region.run.closing:
             await tasks.drive(region.run.closing.finished(region), region.token)
-        if region.run.states:
+        if region.run.lingering or region.run.late_errors:
             outcome = await tasks.drive(_after_abandoned(outcome, region), region.token)
     finally:
         _end(region.run)
@@ -106,13 +106,16 @@ def _whole(job: Job, region: Region) -> Job:
             state.on_success(run)
     if region.exits and region.parent is OUTSIDE and one_shot.iterators(result):
         _left_open.update(dict.fromkeys(region.exits.copy(), (run.thread, notes.clock.tick())))
-    held = one_shot.iterators(result) if run.used_shared_loop else ()
-    if any(one_shot.is_lazy(each) and one_shot.is_async(each) for each in held):
+    if run.used_shared_loop and any(map(_is_async_generator, one_shot.iterators(result))):
         raise WiringError(
             "this async generator may belong to headrace's own event loop, which you cannot reach. "
             "Read it in the pipeline, with `>> each(step) >> list`, or use stream or run_async."
         )
     return result
+
+
+def _is_async_generator(iterator: object) -> bool:
+    return one_shot.is_lazy(iterator) and one_shot.is_async(iterator)
 
 
 def _abandon(region: Region, error: BaseException) -> None:
@@ -136,7 +139,7 @@ def _stopped(outcome: Outcome, cancellation: BaseException | None) -> Outcome:
 
 def _end(run: Run) -> None:
     run.returned = True
-    for state in run.states.copy().values():
+    for state in run.states.copy().values() if run.states else ():
         state.on_end(run)
     run.token.detach()
 

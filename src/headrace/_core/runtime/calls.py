@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, TypeVar
 
 from headrace._core.runtime.cancel import Event
@@ -23,14 +24,13 @@ class Calls:
 
     def begin(self) -> Callable[[], None]:
         """Count one more. Gives the function to call at its end."""
+        self.running.add(work := object())
+        return partial(self._end, work)
 
-        def end() -> None:
-            self.running.discard(end)
-            if not self.running and self._ended is not None:
-                self._ended.set()
-
-        self.running.add(end)
-        return end
+    def _end(self, work: object) -> None:
+        self.running.discard(work)
+        if not self.running and self._ended is not None:
+            self._ended.set()
 
     def next_end(self) -> Event | None:
         """An event for when nothing is running any more; None if nothing is now."""

@@ -56,7 +56,7 @@ class CancelToken:
 
     __slots__ = ("_grace_ends", "_listeners", "cancelled", "expires_at", "shared")
 
-    def __init__(self, *, shared: bool = True) -> None:
+    def __init__(self, shared: bool = True) -> None:
         self.cancelled = False
         self.shared = shared
         self.expires_at = inf
@@ -106,8 +106,8 @@ class ChildToken(CancelToken):
 
     __slots__ = ("parent",)
 
-    def __init__(self, parent: CancelToken, *, shared: bool = True) -> None:
-        CancelToken.__init__(self, shared=shared)
+    def __init__(self, parent: CancelToken, shared: bool = True) -> None:
+        CancelToken.__init__(self, shared)
         self.follow(parent)
 
     def follow(self, parent: CancelToken) -> None:
@@ -121,7 +121,7 @@ class ChildToken(CancelToken):
         self.cancel(self.parent.grace_left())
 
     def detach(self) -> None:
-        self.parent.unlisten(self)
+        self.parent._listeners.pop(self, None)
 
 
 class TimeLimit(ChildToken):

@@ -83,7 +83,7 @@ def resume(job: Job, outcome: tuple[Any, BaseException | None]) -> Effect | Outc
     try:
         return job.send(value) if failure is None else job.throw(failure)
     except StopIteration as end:
-        return Outcome(end.value)
+        return tuple.__new__(Outcome, (end.value, None))  # Twice as quick as calling the class.
     except BaseException as error:
         return Outcome(None, error)
 

@@ -31,6 +31,10 @@ class Extension:
         - "recovered", with the error: a fallback is taken.
         """
 
+    def hears_events(self) -> bool:
+        """Whether `on_event` does anything. The steps of a row then need a region of their own."""
+        return type(self).on_event is not Extension.on_event
+
     def saved_results(self, site: Any, region: Any) -> Callable[[Any], list[Any]] | None:
         """A function that gives a list of the site's result for an input, if that is known already.
 
@@ -42,8 +46,9 @@ class Extension:
 class Provided(dict[type, Any]):
     """What a region provides, by class. It is never changed, so regions can share it."""
 
-    extensions: tuple[Extension, ...] = ()
-    around: Callable[..., Any] | None = None  # Runs a site inside all of their `around`s.
+    __slots__ = ("around", "extensions")
+    extensions: tuple[Extension, ...]  # The latest first, which is the innermost.
+    around: Callable[..., Any] | None  # Runs a site inside all of their `around`s.
 
     def but(self, kind: type, value: object) -> Provided:
         """A copy, with another value for `kind`, or with none."""
@@ -54,10 +59,12 @@ class Provided(dict[type, Any]):
         if not issubclass(kind, Extension):
             new.extensions, new.around = self.extensions, self.around
             return new
-        new.extensions = tuple(each for each in new.values() if isinstance(each, Extension))[::-1]
-        for extension in new.extensions:  # The latest is innermost.
-            if type(extension).around is not Extension.around:
-                new.around = partial(extension.around, new.around or handle)
+        new.extensions, new.around = (), None
+        for each in reversed(new.values()):
+            if isinstance(each, Extension):
+                new.extensions += (each,)
+                if type(each).around is not Extension.around:
+                    new.around = partial(each.around, new.around or handle)
         return new
 
 
@@ -66,3 +73,4 @@ def handle(site: Any, value: Any, region: Any) -> Any:
 
 
 NOTHING = Provided()
+NOTHING.extensions, NOTHING.around = (), None

@@ -32,20 +32,24 @@ class RunState:
         """A job for when `region` has succeeded, before anything depends on that."""
         yield from ()
 
-    def wait_for_abandoned(
-        self, region: Region, error: BaseException | None, *, is_over: bool
-    ) -> Generator[Any, Any, Any]:
-        """A job that waits for work left behind in `region`. Gives a task's cancellation, if any.
-
-        With `is_over`, nobody will read the lazy results that were made there.
-        """
-        yield from ()
-
     def on_success(self, run: Run) -> None:
         """The run's steps have succeeded. Raising fails it."""
 
     def on_end(self, run: Run) -> None:
         """`run` or `run_async` is about to return or raise."""
+
+
+class Lingering:
+    """Something in `run.lingering`, such as a resource, that may outlast the wait for it."""
+
+    def wait_if_abandoned(
+        self, region: Region, error: BaseException | None, *, is_over: bool
+    ) -> Generator[Any, Any, Any]:
+        """A job that waits, if it was left behind in `region`. Gives a task's cancellation, if any.
+
+        With `is_over`, nobody will read the lazy results that were made there.
+        """
+        raise NotImplementedError
 
 
 class Run:
@@ -58,25 +62,25 @@ class Run:
     wraps_lazy_input = False  # A step has made an iterator of its own out of one of ours.
     closing: Any = None  # The queue of the clean-up that had to be put off, if there has been any.
     since = 0  # What was noted on an error up to this tick of `notes.clock` is of another run.
-    loop_thread: int | None = None
 
     def __init__(self, outer: Region | None, loop: AbstractEventLoop | None = None) -> None:
         self.outer: Run | None = outer.run if outer else None
+        self.is_async = loop is not None
         parent = outer.token if outer else _NEVER
         # With no loop, only Ctrl-C can end a run from within, and that needs no check.
-        self.token = ChildToken(parent, shared=parent.shared or loop is not None)
+        self.token = ChildToken(parent, parent.shared or self.is_async)
         self.tasks: dict[Any, CancelToken] = {}
         self.late_errors: list[Exception] = []  # Raised by clean-up, where nobody could catch them.
         self.blamed: dict[int, tuple[BaseException, Any]] = {}
         self.shared_errors: set[int] = set()  # Each may be raised again once it is handled.
         self.generators: dict[Any, Any] = {}
         self.states: dict[type, Any] = {}
-        self.thread, self.is_async = threading.get_ident(), loop is not None
+        self.lingering: dict[Lingering, None] = {}
+        self.thread = threading.get_ident()
         self._loop = loop
         self._blocks_shared_loop = False
-        if loop is not None:
-            self.loop_thread = self.thread
-        elif self.outer is not None:
+        self.loop_thread = self.thread if self.is_async else None
+        if loop is None and self.outer is not None:
             self._blocks_shared_loop = self.outer._blocks_shared_loop or shared_loop.is_here()
         self.blocks_a_loop = loop is None and (self._blocks_shared_loop or _loop_is_running())
 
@@ -193,6 +197,10 @@ class Region:
                     except BaseException as problem:
                         problems.append(problem)
         return problems
+
+    def may_have_work_left(self) -> bool:
+        """Whether a stream, or a call that was abandoned, may go on after this region has ended."""
+        return self.exits is not _EMPTY or self.run.has_failed_part
 
     def lineage(self) -> Iterator[Region]:
         """This region and those around it, through the runs around its own."""
