@@ -63,6 +63,8 @@ Exc = TypeVar("Exc", bound=Exception)
 Number = TypeVar("Number", bound="SupportsAbs[object]")
 Bound = TypeVar("Bound", covariant=True)
 
+_USUAL_RETRY = tuple(RetryConfig()._values().values())
+
 if TYPE_CHECKING:
 
     class _NarrowerNode(Protocol[Bound, In, Out]):
@@ -540,10 +542,12 @@ class Node(build.Planned, Generic[In, Out]):
         """
         if delay is not None and not callable(delay):
             raise TypeError("delay= takes a function; for a number of seconds, use initial_delay=")
-        stated = RetryConfig(max_attempts, initial_delay, backoff_factor, max_delay, jitter, on)
-        if config is not None and (stated != RetryConfig() or not isinstance(config, RetryConfig)):
+        options = max_attempts, initial_delay, backoff_factor, max_delay, jitter, on
+        if config is None:
+            config = RetryConfig(*options)
+        elif options != _USUAL_RETRY or not isinstance(config, RetryConfig):
             raise TypeError("with_retry takes a RetryConfig, or keywords such as max_attempts=5")
-        return self._with(r.Retry((self._plan,), None, config or stated, delay))
+        return self._with(r.Retry((self._plan,), None, config, delay))
 
     @overload
     def on_failure(self, handler: Member[Exception, B], /) -> Pipeline[In, Out | B]: ...

@@ -6,8 +6,8 @@ Steps with rejects or an executor, and those that are observed, have no such for
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
-from functools import partial
-from typing import Any, cast
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, cast
 
 from headrace._core.handlers.call import settled
 from headrace._core.handlers.sequence import checked
@@ -38,14 +38,25 @@ def body(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any
     is_async = hasattr(source, "__aiter__")
     names: dict[str, Any] = {}
     names["rows"] = rows_of(source, opened) if is_async else opened.iterate(source)
-    calls = tuple(_is_direct(site, opened) for site in segment.sites)
     for n, (step, *_) in enumerate(site.children for site in segment.sites):
+        names[f"function{n}"] = getattr(step, "function", None)
         names[f"handlers{n}"] = partial(_through_handlers, step, opened)
         names[f"settled{n}"] = partial(_settled, step, opened)
         names[f"failed{n}"] = partial(items.fail, step, opened.region, None)
-    if (shape := (is_async, calls)) not in segment.loops:
-        segment.loops[shape] = _loop(segment, is_async, calls, list(names))
-    return cast(AsyncIterator[Any], segment.loops[shape](*names.values()))
+    steps = tuple(
+        _Step(type(site.plan), _is_direct(site, opened), site.children[0].plan.awaits)
+        for site in segment.sites
+    )
+    loop = _loop(steps, is_async, segment.numbered_in, segment.numbered_out, tuple(names))
+    return cast(AsyncIterator[Any], loop(*names.values()))
+
+
+class _Step(NamedTuple):
+    """All that a loop's source depends on, of one of its steps."""
+
+    kind: type[r.Plan]
+    is_direct: bool
+    awaits: bool
 
 
 async def _taken(segment: Segment, rows: AsyncIterator[Any], count: int) -> AsyncIterator[Any]:
@@ -66,30 +77,32 @@ def _is_direct(site: Site, opened: OpenStream) -> bool:
     return stays_on_loop(opened.home) and Scope not in provided and Pace not in provided
 
 
+@lru_cache(128)  # A service may build its pipeline anew for each request.
 def _loop(
-    segment: Segment, is_async: bool, calls: tuple[bool, ...], parameters: list[str]
+    steps: tuple[_Step, ...],
+    is_async: bool,
+    numbered_in: bool,
+    numbered_out: bool,
+    parameters: tuple[str, ...],
 ) -> Callable[..., Any]:
-    names: dict[str, Any] = dict(_HELPERS)
-    row, count = ("position, item", []) if segment.numbered_in else ("item", ["position += 1"])
-    body = count
-    for n, (site, is_direct) in enumerate(zip(segment.sites, calls, strict=True)):
+    row, body = ("position, item", []) if numbered_in else ("item", ["position += 1"])
+    for n, (kind, is_direct, awaits) in enumerate(steps):
         call = [f"result = await handlers{n}(item)"]
         if is_direct:
-            names[f"function{n}"] = (step := site.children[0]).function
-            called = f"{'await ' * step.plan.awaits}function{n}(item)"
+            called = f"{'await ' * awaits}function{n}(item)"
             call = [
                 f"if type(item) not in PLAIN and iterators(item): {call[0]}",
                 f"elif type(result := {called}) not in SETTLED:",
                 f"    result = await settled{n}(item, result)",
             ]
-        call += ["result = checked(result)"] * isinstance(site.plan, Validate)
-        call += ["if not result: continue" if isinstance(site.plan, Keep) else "item = result"]
+        call += ["result = checked(result)"] * (kind is Validate)
+        call += ["if not result: continue" if kind is Keep else "item = result"]
         body += ["try:", *row_loop.indented(call)]
         body += [f"except Exception as error: failed{n}(error, item, position)"]
-    body.append(f"yield {'position, ' * segment.numbered_out}item")
+    body.append(f"yield {'position, ' * numbered_out}item")
     lines = ["position = -1", f"{'async ' * is_async}for {row} in rows:", *row_loop.indented(body)]
     source = [f"async def loop({', '.join(parameters)}):", *row_loop.indented(lines), ""]
-    return generate("rows", "\n".join(source), names)
+    return generate("rows", "\n".join(source), _HELPERS)
 
 
 async def _through_handlers(site: Site, opened: OpenStream, item: Any) -> Any:

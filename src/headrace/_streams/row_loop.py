@@ -37,7 +37,7 @@ class Segment:
         self.numbered_in = numbered_in
         self.numbered_out = numbered_out
         self.lister: Site | None = None  # A `>> list` after it, which the loop does itself.
-        self.loops: dict[object, Callable[..., Any]] = {}
+        self.loops: dict[_Shape, Callable[..., Any]] = {}
 
     @property
     def is_alone(self) -> bool:

@@ -138,37 +138,37 @@ def _gathered(items: Iterable[Any], take_apart: TakeApart) -> Iterator[Block | _
             yield Block(names, [held[n :: len(names)] for n in range(len(names))])
 
     try:
-        for item in items:
-            if type(item) is Block and (whole := _selected(item, take_apart)):
-                yield from chain(flush(), [whole])
+        for row in items:
+            if type(row) is Block:
+                whole = _selected(row, take_apart)
+                yield from chain(flush(), [whole] if whole else _gathered(row, take_apart))
                 continue
-            for row in item if type(item) is Block else (item,):
-                try:
-                    if type(row) is usual and get and (keys is None or [*row] == keys):
-                        values = get(row)
+            try:
+                if type(row) is usual and get and (keys is None or [*row] == keys):
+                    values = get(row)
+                else:
+                    present, values = take_apart(row)
+                    if present != names:
+                        yield from flush()
+                        names, most = present, _cells_in_a_block(len(present))
+                    usual, keys = type(row), [*row] if type(row) is dict else None
+                    get = _getter(row, names)
+                for value in values:
+                    if type(value) is str:
+                        size += len(value)
+                    elif type(value) in _SHORT:
+                        continue
+                    elif _is_unchanging(value.__class__):
+                        size += length_hint(value)
                     else:
-                        present, values = take_apart(row)
-                        if present != names:
-                            yield from flush()
-                            names, most = present, _cells_in_a_block(len(present))
-                        usual, keys = type(row), [*row] if type(row) is dict else None
-                        get = _getter(row, names)
-                    for value in values:
-                        if type(value) is str:
-                            size += len(value)
-                        elif type(value) in _SHORT:
-                            pass
-                        elif _is_unchanging(value.__class__):
-                            size += length_hint(value)
-                        else:
-                            size += weight_inside(values := _copied(names, values))
-                            break
-                except (ValueError, RecursionError) as error:
-                    yield from chain(flush(), [_BadRow(row, _why(error))])
-                    continue
-                cells += values
-                if len(cells) >= most or size >= _MOST_CHARACTERS:
-                    yield from flush()
+                        size += weight_inside(values := _copied(names, values))
+                        break
+            except (ValueError, RecursionError) as error:
+                yield from chain(flush(), [_BadRow(row, _why(error))])
+                continue
+            cells += values
+            if len(cells) >= most or size >= _MOST_CHARACTERS:
+                yield from flush()
     except DataError:  # The rows held so far may have an error, which should be reported first.
         yield from flush()
         raise

@@ -54,7 +54,7 @@ def as_texts(column: Collection[Any]) -> Sequence[str]:
     if kinds == {str}:
         return column if isinstance(column, list | tuple) else list(column)
     kind, *others = kinds - {type(None)} or {str}
-    render = as_text if others else _TEXT.get(kind, as_text)
+    render = as_text if others else _QUICKER.get(kind) or _TEXT.get(kind, as_text)
     if len(kinds) == 1 and type(None) not in kinds:
         return list(map(render, column))
     return ["" if value is None else render(value) for value in column]
@@ -192,3 +192,5 @@ _TEXT: dict[type, Callable[[Any], str]] = {
     time: time.isoformat,
     UUID: str,
 }
+# These give the same for the class itself, but a subclass may have changed them.
+_QUICKER: dict[type, Callable[[Any], str]] = {str: str, int: repr, float: repr}
