@@ -112,13 +112,13 @@ def _up_to(plan: r.Plan, targets: set[r.Plan], name: str) -> r.Plan:
         case r.Graph():
             used = set(walk(inner))
             shared = (part if part in used else build.constant(None) for part in plan.parts[:-1])
-            return plan.__replace__(parts=(*shared, inner))
+            return plan.with_parts((*shared, inner))
         case Fork():
             return inner
         case Streaming() if at < plan.functions:
-            return plan.__replace__(parts=(*parts[:at], inner, *parts[at + 1 :]))
+            return plan.with_parts((*parts[:at], inner, *parts[at + 1 :]))
         case r.Tap() | r.Retry() | r.Limited() | r.OnLoop() | Observed():
-            return plan.__replace__(parts=(inner,))
+            return plan.with_parts((inner,))
         case Atomic() if SINK in rewrite(inner, _without_rejects_sink).traits:
             return Atomic((inner,), None)
     if at == 0 or isinstance(plan, r.Group):

@@ -33,7 +33,7 @@ class Observed(r.Wrapper):
         return deepest + isinstance(self.parts[0], Observed)
 
     def named(self, label: str) -> r.Plan:
-        return self.__replace__(parts=(self.parts[0].named(label),))
+        return self.with_parts((self.parts[0].named(label),))
 
 
 class ObservedSite(Site[Any]):

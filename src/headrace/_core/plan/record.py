@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from headrace._values.errors import WiringError
 from headrace._values.frozen import Frozen
@@ -52,7 +52,8 @@ class Plan(Frozen, _Facts):
     def __post_init__(self) -> None:
         depth, wires, parts = 0, self.wires, self.parts
         for part in parts[: self.given_input]:
-            self.takes_input |= part.takes_input
+            if part.takes_input:
+                self.takes_input = True
         for part in parts:
             if part.depth > depth:
                 depth = part.depth
@@ -80,6 +81,9 @@ class Plan(Frozen, _Facts):
     def members(self) -> list[Plan]:
         """Its parts as a user sees them: all the steps of a chain, all the members of a group."""
         return [*self.parts]
+
+    def with_parts(self, parts: tuple[Plan, ...]) -> Self:
+        return type(self)(parts, *[getattr(self, name) for name in self._fields[1:]])
 
     def named(self, label: str) -> Plan:
         return self.__replace__(label=label)

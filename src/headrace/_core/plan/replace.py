@@ -93,5 +93,5 @@ def rewrite(plan: r.Plan, change: Callable[[r.Plan], r.Plan | None]) -> r.Plan:
     new: dict[r.Plan, r.Plan] = {}
     for old in walk(plan):
         parts = tuple(new[part] for part in old.parts)
-        new[old] = change(old) or (old if parts == old.parts else old.__replace__(parts=parts))
+        new[old] = change(old) or (old if parts == old.parts else old.with_parts(parts))
     return new[plan]

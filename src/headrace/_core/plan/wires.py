@@ -69,7 +69,7 @@ def _defined_once(
     new: dict[r.Plan, r.Plan] = {}
     for old in records:
         if (parts := tuple(map(new.get, old.parts, old.parts))) != old.parts:
-            new[old] = old.__replace__(parts=parts)
+            new[old] = old.with_parts(parts)
         if old in shared:
             definitions.append(new.get(old, old))
             new[old] = r.Shared((definitions[-1],), None, key, len(definitions) - 1)
