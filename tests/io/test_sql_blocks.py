@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import threading
+from collections import Counter
 from contextlib import contextmanager
 from random import Random
 from unittest.mock import patch
@@ -10,7 +11,7 @@ from unittest.mock import patch
 import pytest
 import sqlalchemy
 
-from headrace import StepTimeout, each, fork, take
+from headrace import Failure, StepTimeout, each, fork, take
 from headrace.extend import Block, blocks
 from headrace.io import (
     DataError,
@@ -27,6 +28,7 @@ from headrace.io.sql.read import psycopg
 from headrace.io.sql.write import column_checks
 from headrace.io.sql.write.batches import RowBatch, StoredColumn
 from headrace.io.sql.write.inserting import Inserter
+from headrace.io.sql.write.load_tables import Target
 from tests.io.differential import Shortcuts, outcome
 from tests.io.helpers import rows
 from tests.io.test_sql import table
@@ -133,6 +135,76 @@ def test_columns_are_written_as_rows_would_be(database, tmp_path, monkeypatch):
         with shortcuts.declined(), one_row_at_a_time():
             assert written(database, source, *how) == quick, seed
     shortcuts.each_was_taken_and_declined(2)
+
+
+UNEVEN_WRITES = [
+    {"mode": "append"},
+    {"mode": "append", "evolve": True},
+    {"mode": "replace", "by": "shop"},
+    {"mode": "upsert", "key": "code"},
+    {"mode": "upsert", "key": "code", "evolve": True},
+    {"mode": "upsert", "key": "code", "delete_when": lambda row: row.get("note") == "gone"},
+]
+
+
+def uneven_rows(random, *, evolves):
+    """Each leaves out some keys. A few are bad, and some of those have a key of their own."""
+    pools = {
+        "shop": ["a", "b", "b", None],
+        "note": ["x", "", None, "gone"],
+        "stars": [1, "2", "", None] * 5 + [9, "many"],
+        "state": ["paid", None],
+        "name": ["Ann"] * 20 + [None],
+        **({"extra": [1.5, None]} if evolves else {}),
+    }
+    for n in range(random.randint(2, 30)):
+        row = {"code": random.randrange(40)} if random.random() < 0.97 else {}
+        row |= {name: random.choice(pool) for name, pool in pools.items() if random.random() < 0.8}
+        row |= {"id": random.choice([None, 1000 * (n + 1)])} if random.random() < 0.1 else {}
+        yield row | {"junk": object} if random.random() < 0.03 else row
+
+
+def test_rows_that_leave_out_keys_are_written_as_they_would_be_one_shape_at_a_time(database):
+    ids = {"s": "INTEGER", "p": "SERIAL", "m": "INTEGER AUTO_INCREMENT"}[database[0]]
+    uneven, real_write = Counter(), Inserter.write
+
+    def counting(self, batch):
+        uneven[self._updates] += bool(batch.absent)
+        return real_write(self, batch)
+
+    def result(given, options, has_rejects):
+        execute(
+            database,
+            "DROP TABLE IF EXISTS t",
+            f"CREATE TABLE t (id {ids} PRIMARY KEY, code INTEGER UNIQUE, shop VARCHAR(9), "
+            "note VARCHAR(9), stars INTEGER CHECK (stars < 9), state VARCHAR(9) DEFAULT 'new', "
+            "name VARCHAR(9) NOT NULL)",
+            *(
+                f"INSERT INTO t (code, note, stars, state, name) VALUES ({n}, 'o', 5, 'o', 'Bo')"
+                for n in range(0, 40, 4)
+            ),
+        )
+        bad = []
+        rejects = {"rejects": bad.extend, "max_rejects": 1.0} if has_rejects else {}
+        written = write_sql(database, "t", **options, **rejects).safe_run(given)
+        # A failed attempt uses up automatic ids, so only those that a row gave must agree.
+        stored = [
+            repr(row | {"id": row["id"] % 1000 == 0 and row["id"]})
+            for row in rows(read_sql(database, "t"))
+        ]
+        if isinstance(written, Failure):  # Its rejects sink is cut short, at no fixed row.
+            return sorted(stored), str(written.error)
+        return sorted(stored), [(each.position, each.item) for each in bad]
+
+    for seed in range(36):
+        random = Random(seed)
+        options, has_rejects = UNEVEN_WRITES[seed % len(UNEVEN_WRITES)], random.random() < 0.8
+        given = list(uneven_rows(random, evolves="evolve" in options))
+        with patch.object(Inserter, "write", counting):
+            quick = result(given, options, has_rejects)
+        with patch.object(Target, "may_pad", lambda self: lambda name: False):
+            assert result(given, options, has_rejects) == quick, seed
+    assert min(uneven[True], uneven[False]) > 10
 
 
 def test_a_column_declared_as_text_is_joined_without_a_look_at_each_cell(save):

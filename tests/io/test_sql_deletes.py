@@ -70,6 +70,17 @@ def test_every_database_agrees_with_a_dict(database):
     assert 10 < refused < 50
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_leaves_out_its_group_replaces_none(database, order):
+    execute(database, SALES)
+    write_sql(database, "sales").run([sale(1, shop=None)])
+    with pytest.raises(DataError, match="outside"):
+        write_sql(database, "sales", "replace", by="shop").run(
+            [sale(2, shop="a"), sale(3)][::order]
+        )
+    assert [*table(database)] == [1]
+
+
 def test_groups_are_found_from_text_and_across_batches(database, save):
     execute(database, SALES)
     write_sql(database, "sales").run([sale(n, 1 + n % 2, shop=f"s{n}") for n in range(900)])

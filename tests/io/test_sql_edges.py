@@ -100,9 +100,9 @@ def test_a_bad_row_fails_the_write_if_a_trigger_cannot_roll_back(database, engin
         f"CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW {action}",
     )
     given = [*({"id": n, "n": 3 - n} for n in range(4)), {"id": 4}]
-    for rejects, last in (None, 5), (list, 4):
+    for rejects in None, list:
         execute(database, "DELETE FROM log")
-        with pytest.raises(DataError, match=rf"one of rows 1 to {last}: CONSTRAINT.*to InnoDB"):
+        with pytest.raises(DataError, match=r"one of rows 1 to 5: CONSTRAINT.*to InnoDB"):
             write_sql(database, "t", rejects=rejects).run(given)
         assert (table(database), table(database, "log")) == ([], [(0,), (1,), (2,)])
     assert write_sql(database, "t").run([given[0], given[1], given[4]]).rows == 3

@@ -44,7 +44,7 @@ def body(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any
         names[f"settled{n}"] = partial(_settled, step, opened)
         names[f"failed{n}"] = partial(items.fail, step, opened.region, None)
     steps = tuple(
-        _Step(type(site.plan), _is_direct(site, opened), site.children[0].plan.awaits)
+        _Step(site.plan.kind, _is_direct(site, opened), site.children[0].plan.awaits)
         for site in segment.sites
     )
     loop = _loop(steps, is_async, segment.numbered_in, segment.numbered_out, tuple(names))
@@ -54,7 +54,7 @@ def body(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any
 class _Step(NamedTuple):
     """All that a loop's source depends on, of one of its steps."""
 
-    kind: type[r.Plan]
+    kind: str
     is_direct: bool
     awaits: bool
 
@@ -95,8 +95,8 @@ def _loop(
                 f"elif type(result := {called}) not in SETTLED:",
                 f"    result = await settled{n}(item, result)",
             ]
-        call += ["result = checked(result)"] * (kind is Validate)
-        call += ["if not result: continue" if kind is Keep else "item = result"]
+        call += ["result = checked(result)"] * (kind == Validate.kind)
+        call += ["if not result: continue" if kind == Keep.kind else "item = result"]
         body += ["try:", *row_loop.indented(call)]
         body += [f"except Exception as error: failed{n}(error, item, position)"]
     body.append(f"yield {'position, ' * numbered_out}item")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain, compress
+from itertools import accumulate, chain, compress, groupby, pairwise
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -120,13 +120,18 @@ class StoredColumn:
 
 
 class RowBatch(NamedTuple):
-    """Consecutive rows that have the same columns, or else one row and its `problem`."""
+    """Consecutive rows, or else one row and its `problem`.
+
+    The rows have the same columns, unless `absent` names those that each has left out. Such a cell
+    holds None.
+    """
 
     first: int  # the number of its first row
     rows: int
     names: Sequence[str]
     columns: list[StoredColumn]
     problem: str | None = None
+    absent: Sequence[tuple[str, ...]] = ()
 
     @classmethod
     def joined(cls, parts: Sequence[RowBatch]) -> RowBatch:
@@ -135,7 +140,9 @@ class RowBatch(NamedTuple):
         columns = list(
             map(StoredColumn.joined, zip(*(part.columns for part in parts), strict=True))
         )
-        return parts[0]._replace(rows=sum(part.rows for part in parts), columns=columns)
+        absent = [names for part in parts for names in part.absent or [()] * part.rows]
+        rows = sum(part.rows for part in parts)
+        return parts[0]._replace(rows=rows, columns=columns, absent=absent if any(absent) else ())
 
     @property
     def item(self) -> object:
@@ -162,10 +169,25 @@ class RowBatch(NamedTuple):
         return self.part(0, self.rows // 2), self.part(self.rows // 2, self.rows)
 
     def part(self, start: int, end: int) -> RowBatch:
-        columns = [StoredColumn.of(column.between(start, end)) for column in self.columns]
-        return RowBatch(self.first + start, end - start, self.names, columns)
+        """These rows, with only the columns that one of them has."""
+        absent = self.absent[start:end]
+        kept = self.given_by(absent)
+        columns = [StoredColumn.of(self.columns[n].between(start, end)) for n in kept]
+        names, absent = tuple(self.names[n] for n in kept), absent if len({*absent}) > 1 else ()
+        return RowBatch(self.first + start, end - start, names, columns, absent=absent)
+
+    def given_by(self, absent: Sequence[tuple[str, ...]]) -> list[int]:
+        """The positions of the columns that not all of these rows have left out."""
+        lacking = set(absent[0]).intersection(*absent) if absent else ()
+        return [n for n, name in enumerate(self.names) if name not in lacking]
+
+    def even_stretches(self) -> Iterator[tuple[int, int]]:
+        """The start and end of each stretch of rows that have left out the same columns."""
+        lengths = (len(list(stretch)) for _, stretch in groupby(self.absent))
+        return pairwise(accumulate(lengths, initial=0))
 
     def without(self, places: Set[int]) -> RowBatch:
         is_kept = [n not in places for n in range(self.rows)]
         columns = [column.compressed(is_kept) for column in self.columns]
-        return RowBatch(self.first, self.rows - len(places), self.names, columns)
+        absent = list(compress(self.absent, is_kept))
+        return RowBatch(self.first, self.rows - len(places), self.names, columns, absent=absent)

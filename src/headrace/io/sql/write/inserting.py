@@ -167,7 +167,12 @@ class Inserter:
         try:
             for name, each in zip(batch.names, rules, strict=True):
                 ask_about_doubts(dialect, each, name)
-            self._remove(cells) if deletes else self._store(batch, cells, row_by_row)
+            if deletes:
+                self._remove(cells)
+            elif self._updates and batch.absent:
+                self._store_unevenly(batch, cells, row_by_row)
+            else:
+                self._store(batch.names, cells, row_by_row)
         except Refusal as error:
             if why := dialect.undo_batch():
                 last = batch.first + batch.rows - 1
@@ -193,6 +198,8 @@ class Inserter:
                 found[name] = locally_fitted(cells, column.type, rules[-1], is_alone=is_alone)
                 if column.lets_null_by and name not in self._key and _has_gaps(found[name]):
                     raise Refusal("the value is missing")
+                if column.sequence and 0 < list(found[name]).count(None) < batch.rows:
+                    raise Refusal("the sequence must follow each row before the next")
             except Refusal as error:
                 problems.append(f"column {name!r}: {error}")
                 if not is_alone:
@@ -206,8 +213,17 @@ class Inserter:
             raise Refusal(*problems)
         return list(found.values()), rules
 
-    def _store(self, batch: RowBatch, cells: list[Collection[Any]], row_by_row: bool) -> None:
-        names = batch.names
+    def _store_unevenly(
+        self, batch: RowBatch, cells: list[Collection[Any]], row_by_row: bool
+    ) -> None:
+        """An update must not set a column that its row has left out."""
+        columns = list(map(list, cells))
+        for start, end in batch.even_stretches():
+            given = batch.given_by(batch.absent[start : start + 1])
+            names = [batch.names[n] for n in given]
+            self._store(names, [columns[n][start:end] for n in given], row_by_row)
+
+    def _store(self, names: Sequence[str], cells: list[Collection[Any]], row_by_row: bool) -> None:
         given = {self._columns[name].name for name in names}
         left_out = [column for column in self._required if column.name not in given]
         times = self._times
@@ -243,8 +259,6 @@ class Inserter:
             if column.sequence and column.type.holds == "int":
                 if None not in (numbers := list(cells[n])):
                     self._highest.append((column.sequence, max(numbers)))
-                elif len(numbers) > numbers.count(None):
-                    raise Refusal("the sequence must follow each row before the next")
                 else:  # which the other databases take as a request for a number
                     marks[n] = f"COALESCE(%s, nextval('{column.sequence.replace('%', '%%')}'))"
         key = self._key if or_update else ()

@@ -56,13 +56,14 @@ class Target:
     def columns_with_rows(self) -> list[str]:
         return [name for row in self.select("*", "LIMIT 1") for name in row]
 
-    def null_if_absent(self) -> Callable[[str], bool]:
-        """For one write, a test of whether a row that leaves out a column is sure to get NULL.
+    def may_pad(self) -> Callable[[str], bool]:
+        """For one write, a test of whether a row that leaves out a column may get a None there.
 
-        It asks the database once, and only if some row does leave one out.
+        An upsert sends no such cell unless it is to clear the column. An insert sends NULL, which
+        must hide no default. That asks the database once, and only if some row does leave one out.
         """
         if self.mode == "upsert":
-            return lambda name: self.nulls_absent
+            return lambda name: True
         defaults = cache(self.columns_with_defaults)
         return lambda name: spelling(name) not in defaults()
 
@@ -220,7 +221,7 @@ def _replacement(dialect: Dialect, table: SqlTable, filling: Filling) -> slices.
         stated = slices.stated(dialect, table, target.where, target.params)
         return slices.Replacement(dialect, table, [stated])
     by = list(_match(target.by, table.columns, target).values())
-    groups = slices.of_groups(dialect, by, filling.pending.batches())
+    groups = slices.of_groups(dialect, by, filling.pending.batches(may_be_uneven=True))
     return slices.Replacement(dialect, table, groups, by if filling.writing else ())
 
 
@@ -261,7 +262,7 @@ def _fill(
         if replacement:
             rows = replacement.write(inserter, pending, str(target))
         else:
-            rows = sum(map(inserter.write, pending.batches(cleared)))
+            rows = sum(map(inserter.write, pending.batches(cleared, may_be_uneven=True)))
     filling.count(rows)
     if changes and changes.refused:
         take_back(dialect, changes, pending)

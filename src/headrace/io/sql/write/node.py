@@ -99,14 +99,13 @@ def _write(
         check_bookmarks(partial(_refuse_replacing, target))
     if target.database.family != "sqlite":  # so that a wrong URL shows before the rows are made
         target.database.connect(to_write=True).close()
-    # A rejects sink gets a row with the columns that it had, unless absent= has said otherwise.
-    pads = writing is None or target.nulls_absent
     pending = PendingRows(
         columns,
         record,
         str(target),
         keeps_bad_rows=writing is not None,
-        is_null_if_absent=target.null_if_absent() if pads else None,
+        may_pad=target.may_pad(),
+        remembers_absent=not target.nulls_absent,
     )
     try:
         pending.fill(rows, target.key, delete_when)

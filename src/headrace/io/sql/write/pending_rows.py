@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum
 from io import BytesIO
 from itertools import chain
 from typing import Any
@@ -31,6 +32,10 @@ _MOST_CELLS, _MOST_CHARACTERS = 80_000, 2 * 2**20  # in a batch
 _MOST_PADDED = 100
 
 
+class _Absent(Enum):
+    CELL = "left out"
+
+
 class PendingRows:
     def __init__(
         self,
@@ -39,9 +44,13 @@ class PendingRows:
         place: str,
         *,
         keeps_bad_rows: bool,
-        is_null_if_absent: Callable[[str], bool] | None = None,
+        may_pad: Callable[[str], bool] = lambda name: False,
+        remembers_absent: bool = False,
     ) -> None:
-        self._is_null_if_absent = is_null_if_absent or (lambda name: False)
+        """With `remembers_absent`, a column that a row leaves out is not simply taken for NULL."""
+        self._may_pad = may_pad
+        self._gap = _Absent.CELL if remembers_absent else None
+        self._has_gaps = False
         self._widest: tuple[str, ...] = ()
         self.rows = 0
         self.named = columns
@@ -89,7 +98,7 @@ class PendingRows:
                 self._definitions[name] = kind.sql
                 if not self._sources.get(name):  # A step has had its values.
                     to_check[name] = kind
-        for batch in self.batches() if to_check else ():
+        for batch in self.batches(may_be_uneven=True) if to_check else ():
             for name, column in zip(batch.names, batch.columns, strict=True):
                 kind = None if batch.problem else to_check.get(name)
                 if kind and not is_of_type(column, kind, dialect.family):
@@ -122,63 +131,75 @@ class PendingRows:
             for batch in old.batches():
                 save(batch)
 
-    def batches(self, padded_to: Sequence[Column] = ()) -> Iterator[RowBatch]:
+    def batches(
+        self, padded_to: Sequence[Column] = (), *, may_be_uneven: bool = False
+    ) -> Iterator[RowBatch]:
         """Pieces are small so that they are quick to make, and are joined to save round trips."""
         parts: list[RowBatch] = []
         cells = size = 0
-        for piece in self._pieces:
-            first, rows, names, columns, problem = pickle.loads(piece.read())
-            if self._left_out and not problem:
-                kept = [n for n, name in enumerate(names) if name not in self._left_out]
-                names, columns = [names[n] for n in kept], [columns[n] for n in kept]
-            batch = RowBatch(first, rows, names, [StoredColumn(*each) for each in columns], problem)
-            batch = batch.padded(padded_to) if padded_to else batch
+        for batch, weight in self._loaded(may_be_uneven):
+            batch, problem = batch.padded(padded_to) if padded_to else batch, batch.problem
             if parts and (problem or batch.names != parts[0].names):
                 yield RowBatch.joined(parts)
                 parts, cells, size = [], 0, 0
             parts.append(batch)
-            cells, size = cells + rows * len(batch.names), size + piece.size
+            cells, size = cells + batch.rows * len(batch.names), size + weight
             if problem or cells >= _MOST_CELLS or size >= _MOST_CHARACTERS:
                 yield RowBatch.joined(parts)
                 parts, cells, size = [], 0, 0
         if parts:
             yield RowBatch.joined(parts)
 
+    def _loaded(self, may_be_uneven: bool) -> Iterator[tuple[RowBatch, int]]:
+        """The rows of each piece, and about how many bytes they take."""
+        for piece in self._pieces:
+            first, rows, names, columns, problem, absent = pickle.loads(piece.read())
+            if self._left_out and not problem:
+                kept = [n for n, name in enumerate(names) if name not in self._left_out]
+                names, columns = [names[n] for n in kept], [columns[n] for n in kept]
+            columns = [StoredColumn(*each) for each in columns]
+            batch = RowBatch(first, rows, tuple(names), columns, problem, absent)
+            if may_be_uneven or not absent:
+                yield batch, piece.size
+            else:
+                for start, end in batch.even_stretches():
+                    yield batch.part(start, end), piece.size * (end - start) // rows
+
     def close(self) -> None:
         self._pieces = []
 
     def _take_apart(self, row: Any) -> tuple[Sequence[str], Sequence[Any]]:
-        """The columns that a row has, and its values. One that it lacks keeps its default."""
         if type(row) is _Deletion:
-            names, values = self._take_apart(row.row)
-            given = dict(zip(map(spelling, names), values, strict=True))
+            given = {spelling(name): value for name, value in self._given(row.row).items()}
             return (*row.key, DELETE), [*(given.get(spelling(name)) for name in row.key), True]
+        names = self._widened(tuple(given := self._given(row)))
+        self._has_gaps |= self._gap is not None and len(names) > len(given)
+        return names, [given.get(name, self._gap) for name in names]
+
+    def _given(self, row: Any) -> dict[str, Any]:
+        """The columns that a row has, and its values. One that it lacks keeps its default."""
         names = self.named or names_of(row)
         values = cells_of(row, names, selected=True)
         if not all(isinstance(name, str) and name for name in names):
             advice = "; to number such columns, give read_csv unique_names=True" * ("" in names)
             raise ValueError(f"a column's name must be text that is not empty: {names}{advice}")
         if (fields := as_mapping(row)) is None:
-            return names, values
+            return dict(zip(names, values, strict=True))
         if isinstance(row, Rejected):  # whose item may be of another type each time
             fields = {**fields, "item": as_text(fields["item"])}
-        names = self._widened(tuple(name for name in names if name in fields))
-        return names, list(map(fields.get, names))
+        return {name: fields[name] for name in names if name in fields}
 
     def _widened(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Add earlier rows' columns where NULL will do, since a change of columns ends a batch."""
+        """Add earlier rows' columns where we may, since a change of columns ends a batch."""
         lacking = [name for name in self._widest if name not in names]
         is_respelt = not {*map(spelling, lacking)}.isdisjoint(map(spelling, names))
-        if (
-            len(lacking) < _MOST_PADDED
-            and not is_respelt
-            and all(map(self._is_null_if_absent, lacking))
-        ):
+        if len(lacking) < _MOST_PADDED and not is_respelt and all(map(self._may_pad, lacking)):
             names = tuple(dict.fromkeys([*self._widest, *names]))
         self._widest = names
         return names
 
     def _save(self, block: Block) -> None:
+        block, absent = _without_gaps(block) if self._has_gaps else (block, ())
         found, types = [], block.types or [None] * len(block.names)
         for name, column, known in zip(block.names, block.columns, types, strict=True):
             try:
@@ -192,12 +213,14 @@ class PendingRows:
             source = known if isinstance(known, ColumnType) else None
             if self._sources.setdefault(name, source) != source:
                 self._sources[name] = None
-        self._put(len(block), block.names, found)
+        self._put(len(block), block.names, found, absent=absent)
 
     def _save_bad_row(self, row: object, number: int, problem: str) -> None:
         """Store a bad row in order among the others, since the limits on rejects count streaks."""
         if not self._keeps_bad_rows:
             raise DataError(f"{self._place}, row {number}", problem) from None
+        if type(row) is dict:
+            row = {name: value for name, value in row.items() if value is not _Absent.CELL}
         try:
             row = plain(row.row if type(row) is _Deletion else row)
         except (ValueError, RecursionError):
@@ -210,14 +233,29 @@ class PendingRows:
         names: Sequence[str],
         columns: list[StoredColumn],
         problem: str | None = None,
+        absent: Sequence[tuple[str, ...]] = (),
     ) -> None:
         held = [(each.held, each.kinds, each.of_type) for each in columns]
         pickler = pickle.Pickler(data := BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.fast = True  # plain values hold no cycles, so there is no need to track them
-        pickler.dump((self.rows + 1, rows, tuple(names), held, problem))
+        pickler.dump((self.rows + 1, rows, tuple(names), held, problem, absent))
         # Not `getbuffer`: a view that a traceback keeps makes closing the BytesIO fail.
         self._pieces.append(put_aside(data.getvalue(), self._place))
         self.rows += rows
+
+
+def _without_gaps(block: Block) -> tuple[Block, Sequence[tuple[str, ...]]]:
+    """With None in the cells that were left out, and for each row the names of those."""
+    columns, absent = {}, list[tuple[str, ...]]([()] * len(block))
+    for name, column in zip(block.names, block.columns, strict=True):
+        gaps = [n for n, value in enumerate(column) if value is _Absent.CELL]
+        if len(gaps) < len(block):  # Otherwise only a bad row may have had it.
+            columns[name] = cells = list(column)
+            for n in gaps:
+                cells[n], absent[n] = None, (*absent[n], name)
+    if len(columns) == len(block.names) and not any(absent):
+        return block, ()
+    return Block(list(columns), list(columns.values())), absent if any(absent) else ()
 
 
 @dataclass

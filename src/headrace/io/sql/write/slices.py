@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from headrace.io.errors import DataError
@@ -45,7 +46,7 @@ class Replacement:
     def write(self, inserter: Inserter, pending: PendingRows, place: str) -> int:
         """Gives the number of rows that were written."""
         self._dialect.run("SAVEPOINT cleared")
-        rows = sum(map(inserter.write, pending.batches()))
+        rows = sum(map(inserter.write, pending.batches(may_be_uneven=True)))
         if self._size() < rows:
             self._dialect.run("ROLLBACK TO SAVEPOINT cleared")
             for batch in pending.batches():
@@ -114,7 +115,7 @@ def of_groups(dialect: Dialect, by: Sequence[Column], batches: Iterator[RowBatch
 
 
 def _groups(dialect: Dialect, by: Sequence[Column], batch: RowBatch) -> Iterator[tuple[Any, ...]]:
-    """A row whose values the columns refuse is in no group, and is refused when it is written."""
+    """A row that leaves a column out, or whose value it refuses, is in no group."""
     columns = {column: name for name, column in matching(batch.names, by).items()}
     if batch.problem or len(columns) < len(by):
         return
@@ -124,7 +125,9 @@ def _groups(dialect: Dialect, by: Sequence[Column], batch: RowBatch) -> Iterator
             locally_fitted(each, column.type, Rules(dialect.family), is_alone=False)
             for each, column in zip(cells, by, strict=True)
         ]
-        yield from zip(*fitted, strict=True)
+        for group, absent in zip_longest(zip(*fitted, strict=True), batch.absent, fillvalue=()):
+            if not any(name in absent for name in columns.values()):
+                yield group
         return
     for half in batch.halves() if batch.rows > 1 else ():
         yield from _groups(dialect, by, half)
