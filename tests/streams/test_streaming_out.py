@@ -1,7 +1,9 @@
 import asyncio
 import sqlite3
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from contextvars import Context
+from itertools import count
 
 import pytest
 
@@ -18,11 +20,15 @@ from headrace import (
     fold,
     keep,
     parallel,
+    prefetch,
+    sort,
     take,
     validate,
 )
 from headrace._core.iterators import closing
-from headrace.testing import MemorySink
+from headrace._core.iterators.thread_reader import ThreadReader
+from headrace._core.runtime import tasks
+from headrace.testing import MemorySink, patched
 from tests.support import (
     PATIENCE,
     eventually,
@@ -140,6 +146,66 @@ def test_an_error_names_its_step_and_item(source, read, kind, workers):
     assert source.log[-1] == "closed"
     with pytest.raises(RuntimeError, match="StopIteration"):
         read(Node(getattr(source, kind)) >> each(raises(StopIteration())), 3)
+
+
+@pytest.fixture
+def trips(monkeypatch):
+    """Lists each time that the event loop hands work to a thread and waits for it."""
+    made = []
+    for owner, name in (tasks, "_on_thread"), (ThreadReader, "__anext__"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, real=real: made.append(1) or real(*given))
+    return made
+
+
+@pytest.mark.parametrize("step", [each(str) >> keep(len), each(str, rejects=list), sort(str)])
+def test_prefetch_spares_plain_rows_a_trip_each(source, trips, step):
+    flow = Node(source.plain) >> step >> prefetch(10)
+    assert read_async(flow, 90) == read_sync(flow, 90)
+    assert len(trips) < 5
+
+
+@pytest.mark.parametrize("end", ["break", "cancel", "error"])
+def test_prefetched_plain_rows_keep_to_one_thread_and_are_closed_there(end):
+    threads, log = set(), []
+
+    def numbers(_):
+        try:
+            for n in count():
+                threads.add(threading.get_ident())
+                yield 1 / (n - 5) if end == "error" else n
+        finally:
+            threads.add(threading.get_ident())
+            log.append("closed")
+
+    async def read():
+        async with (Node(numbers) >> each(abs) >> prefetch(2)).stream() as rows:
+            async for _ in rows:
+                log.append("row")
+                if end == "break":
+                    break
+                if end == "cancel":
+                    asyncio.current_task().cancel()
+                    await asyncio.Event().wait()
+
+    expected = {"cancel": asyncio.CancelledError, "error": ZeroDivisionError}
+    with pytest.raises(expected[end]) if end in expected else nullcontext():
+        asyncio.run(read())
+    assert log.count("row") == (5 if end == "error" else 1)
+    assert (log.count("closed"), len(threads - {threading.get_ident()})) == (1, 1)
+
+
+def test_adjacent_plain_steps_share_a_trip(source, trips):
+    flow = Node(source.later) >> each(abs) >> keep(bool) >> validate(Validated.valid) >> each(str)
+    assert read_async(flow, 4) == ["1", "2", "3"]
+    assert len(trips) == 4
+
+
+def test_a_key_that_is_read_outside_its_run_is_still_inside_it():
+    inner = Node(str)
+    with patched(str, lambda n: -n):
+        rows = sort(lambda n: inner.run(n)).run([1, 2, 3])
+        assert Context().run(list, rows) == [3, 2, 1]
 
 
 @pytest.mark.parametrize("ordered", [True, False])

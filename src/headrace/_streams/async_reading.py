@@ -34,7 +34,7 @@ def _can_stay_on_loop(opened: OpenStream) -> bool:
         and not opened.has_begun
         and (opened.home.run.is_async or opened.is_async_only)
         and opened.thread is None
-        and all(needs_no_thread(each, opened.home) for each in opened.sources)
+        and (opened.has_feed or all(needs_no_thread(each, opened.home) for each in opened.sources))
     )
 
 

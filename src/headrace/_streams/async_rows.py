@@ -16,6 +16,7 @@ from headrace._core.plan import records as r
 from headrace._core.rules import cleanup
 from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime import tasks
+from headrace._core.runtime.effects import Job
 from headrace._core.runtime.pacing import Pace
 from headrace._core.site import Site
 from headrace._publishing.commit import Scope
@@ -36,11 +37,11 @@ def body(segment: Segment, source: Any, opened: OpenStream) -> AsyncIterator[Any
         workers = Workers(segment, source, opened)
         return waiting.on_loop(workers.steps(), workers.group)
     is_async = hasattr(source, "__aiter__")
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = {"driven": partial(_driven, opened)}
     names["rows"] = rows_of(source, opened) if is_async else opened.iterate(source)
     for n, (step, *_) in enumerate(site.children for site in segment.sites):
         names[f"function{n}"] = getattr(step, "function", None)
-        names[f"handlers{n}"] = partial(_through_handlers, step, opened)
+        names[f"job{n}"] = partial(_job, step, opened)
         names[f"settled{n}"] = partial(_settled, step, opened)
         names[f"failed{n}"] = partial(items.fail, step, opened.region, None)
     steps = tuple(
@@ -86,28 +87,44 @@ def _loop(
     parameters: tuple[str, ...],
 ) -> Callable[..., Any]:
     row, body = ("position, item", []) if numbered_in else ("item", ["position += 1"])
-    for n, (kind, is_direct, awaits) in enumerate(steps):
-        call = [f"result = await handlers{n}(item)"]
-        if is_direct:
-            called = f"{'await ' * awaits}function{n}(item)"
-            call = [
-                f"if type(item) not in PLAIN and iterators(item): {call[0]}",
-                f"elif type(result := {called}) not in SETTLED:",
-                f"    result = await settled{n}(item, result)",
-            ]
-        call += ["result = checked(result)"] * (kind == Validate.kind)
-        call += ["if not result: continue" if kind == Keep.kind else "item = result"]
-        body += ["try:", *row_loop.indented(call)]
-        body += [f"except Exception as error: failed{n}(error, item, position)"]
+    before = ["position = -1"]
+    if any(step.is_direct for step in steps):
+        body += _lines(steps, "await driven(job{n}(item))", "continue")
+    else:
+        # As one job, so that its plain steps share a trip to a thread.
+        lines = [*_lines(steps, "yield from job{n}(item)", "return END"), "return item"]
+        before += ["def each_step(item, position):", *row_loop.indented(lines)]
+        body += ["if (item := await driven(each_step(item, position))) is END: continue"]
     body.append(f"yield {'position, ' * numbered_out}item")
-    lines = ["position = -1", f"{'async ' * is_async}for {row} in rows:", *row_loop.indented(body)]
+    lines = [*before, f"{'async ' * is_async}for {row} in rows:", *row_loop.indented(body)]
     source = [f"async def loop({', '.join(parameters)}):", *row_loop.indented(lines), ""]
     return generate("rows", "\n".join(source), _HELPERS)
 
 
-async def _through_handlers(site: Site, opened: OpenStream, item: Any) -> Any:
-    own = items.item_region(site, opened)
-    return (await tasks.drive(items.item_job(site, item, own), own.token)).unwrap()
+def _lines(steps: tuple[_Step, ...], by_handlers: str, skip: str) -> list[str]:
+    """Lines that take `item` through the steps, or do `skip` if one drops it."""
+    lines = []
+    for n, (kind, is_direct, awaits) in enumerate(steps):
+        call = [f"result = {by_handlers.format(n=n)}"]
+        if is_direct:
+            call = [
+                f"if type(item) not in PLAIN and iterators(item): {call[0]}",
+                f"elif type(result := {'await ' * awaits}function{n}(item)) not in SETTLED:",
+                f"    result = await settled{n}(item, result)",
+            ]
+        call += ["result = checked(result)"] * (kind == Validate.kind)
+        call += [f"if not result: {skip}" if kind == Keep.kind else "item = result"]
+        lines += ["try:", *row_loop.indented(call)]
+        lines += [f"except Exception as error: failed{n}(error, item, position)"]
+    return lines
+
+
+def _job(site: Site, opened: OpenStream, item: Any) -> Job:
+    return items.item_job(site, item, items.item_region(site, opened))
+
+
+async def _driven(opened: OpenStream, job: Job) -> Any:
+    return (await tasks.drive(job, opened.item_region().token)).unwrap()
 
 
 async def _settled(site: Site, opened: OpenStream, given: Any, result: Any) -> Any:
@@ -124,6 +141,7 @@ async def _returning(result: Any) -> Any:
 
 
 _HELPERS = {
+    "END": one_shot.END,
     "PLAIN": one_shot.PLAIN,
     "SETTLED": one_shot.SETTLED,
     "checked": checked,

@@ -13,6 +13,7 @@ from typing import Any
 
 from headrace._core.iterators import closing
 from headrace._core.iterators.stopping import Demand, Stop
+from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime import blocking
 from headrace._core.runtime.calls import count_as_in
 from headrace._core.runtime.cancel import GRACE, ChildToken, Event, interrupts
@@ -23,6 +24,7 @@ from headrace._observing.watch import watch_of
 from headrace._streams import items
 from headrace._streams.open_stream import OpenStream, StreamBase, is_async_only
 from headrace._streams.snapshot import own_copy
+from headrace._streams.stream import is_awaited
 
 
 class InTurn:
@@ -73,7 +75,7 @@ class Feed:
         self._region = Region(opened.region, token=self._token).provide(self._demand)
         count_as_in(opened.home, self._region)
         is_async = is_async_only(source) and hasattr(source, "__aiter__") and not watch_of(site)
-        self._is_task = opened.is_on_loop or is_async
+        self._is_task = is_async or (opened.is_on_loop and _suits_the_loop(source, opened.home))
         if self._is_task:
             opened.home.run.loop()  # It raises if there can be none.
             job = self._as_task()
@@ -195,6 +197,14 @@ class Feed:
             token.detach()
         if isinstance(self.error, Exception) and self.error is not reason:
             raise self.error
+
+
+def _suits_the_loop(source: Any, region: Region) -> bool:
+    """Plain steps over plain rows do not: they are far quicker if they stay on one thread."""
+    from headrace._streams.async_reading import needs_no_thread  # It imports asyncio.
+
+    is_plain = not (is_awaited(source) or is_async_only(source) or stays_on_loop(region))
+    return not is_plain and needs_no_thread(source, region)
 
 
 def _async_sources(source: Any, *path: OpenStream) -> Iterator[tuple[Any, tuple[OpenStream, ...]]]:

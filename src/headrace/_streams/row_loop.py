@@ -122,7 +122,7 @@ def _is_read_elsewhere(opened: OpenStream) -> bool:
 def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     """A function of a stream step that is not worth a generated loop, such as a key."""
     is_plain = items.is_plain_call(site, opened) and not stays_on_loop(opened.home)
-    if not is_plain or _is_read_elsewhere(opened):
+    if not is_plain:
         return items.through_handlers(site, opened)
     function = site.function
 
@@ -131,7 +131,18 @@ def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
             return result
         return settle(site, item, result, items.item_region(site, opened))
 
-    return call
+    if not _is_read_elsewhere(opened):
+        return call
+    in_its_run = items.item_region(site, opened)
+
+    def call_in_its_run(item: Any) -> Any:
+        outer = ambient.set(in_its_run)
+        try:
+            return call(item)
+        finally:
+            ambient.reset(outer)
+
+    return call_in_its_run
 
 
 def _first_total(site: Site, opened: OpenStream) -> Any:

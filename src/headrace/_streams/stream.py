@@ -90,7 +90,9 @@ class Stream(StreamBase, Iterator[Any]):
 
     def as_input_of(self, call: Call, region: Region) -> Job:
         """Lets `each(step) >> list` do without a thread."""
-        if call.keeps_rows and (stays_on_loop(region) or (_awaits(self) and is_async_only(self))):
+        if call.keeps_rows and (
+            stays_on_loop(region) or (is_awaited(self) and is_async_only(self))
+        ):
             from headrace._streams.async_reading import listed, needs_no_thread
 
             if needs_no_thread(self, region) and not region.run.blocks_a_loop:
@@ -118,10 +120,11 @@ class Stream(StreamBase, Iterator[Any]):
         return f"<lazy stream from {text.name(self.opened.site.plan)}>"
 
 
-def _awaits(source: Any) -> bool:
+def is_awaited(source: Any) -> bool:
+    """Whether it is async, or has an async step or source before it."""
     if not isinstance(source, Stream):
         return hasattr(source, "__aiter__")
-    return source.opened.site.plan.awaits or any(map(_awaits, source.opened.sources))
+    return source.opened.site.plan.awaits or any(map(is_awaited, source.opened.sources))
 
 
 class _AsyncRows(AsyncIterator[Any]):
