@@ -133,6 +133,19 @@ def test_an_error_has_the_servers_explanation_without_the_secrets_that_it_quotes
     assert [w for w in ("hunter2", "ery", "head/", "bodily", "bWU6", "\x1b") if w in shown] == []
 
 
+def test_a_body_that_auth_has_rewritten_hides_no_status_and_is_not_quoted(web):
+    def as_a_form(request):
+        request.prepare_body({"token": "hunter2"}, None)
+        return request
+
+    def echo(handler):
+        handler.reply(handler.rfile.read(int(handler.headers["Content-Length"])), 403)
+
+    error = failure(read_csv(Url(web.serve("/a", echo), auth=as_a_form, json={})), StoreError)
+    assert "403 Forbidden" in str(error)
+    assert "hunter2" not in everything_in(error)
+
+
 def test_nor_is_it_if_the_retry_gave_the_last_page_or_was_the_sessions(web):
     first, lost, last = page([1], id="s", more=True), 504, page([3], id="s", more=False)
     with pytest.raises(StoreError, match="read again from the start"):

@@ -29,7 +29,10 @@ def explanation(response: Response, sent: Iterable[Any]) -> str:
     text = data.decode("utf-8", "replace")
     if len(data) >= _READ:
         text = re.sub(r"\w+$", "", text)  # It may be the start of a secret.
-    values = [value for request in sent for value in _values(request)]
+    try:
+        values = [value for request in sent for value in _values(request)]
+    except (ValueError, TypeError):  # An `auth` has made a body whose secrets we cannot tell.
+        return ""
     words = set(_WORD.findall(" ".join([*values, *map(json.dumps, values)])))
     for word in sorted(words, key=len, reverse=True):
         text = re.sub(word if len(word) > 3 else rf"(?<![^\W_]){word}(?![^\W_])", "*", text)
