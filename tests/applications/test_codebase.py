@@ -146,6 +146,11 @@ def test_a_reader_is_asked_once_for_each_place_that_it_has():
     assert asked == [1, 1]
 
 
+def test_a_reader_that_gives_no_step_is_named():
+    with pytest.raises(WiringError, match=r"Reader\(abs\) needs a node or a function, not .* int"):
+        (share >> Reader(abs)).provide(1)
+
+
 def test_a_chain_beside_a_reader_can_still_be_replaced():
     parse = Node(str.strip) >> int
     assert (parse >> share >> str).provide(12).replace(parse, len).run("abc") == "4"

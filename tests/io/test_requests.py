@@ -139,10 +139,10 @@ def test_a_body_that_auth_has_rewritten_hides_no_status_and_is_not_quoted(web):
         return request
 
     def echo(handler):
-        handler.reply(handler.rfile.read(int(handler.headers["Content-Length"])), 403)
+        handler.reply(handler.rfile.read(int(handler.headers["Content-Length"])), 400)
 
     error = failure(read_csv(Url(web.serve("/a", echo), auth=as_a_form, json={})), StoreError)
-    assert "403 Forbidden" in str(error)
+    assert "400 Bad Request" in str(error)
     assert "hunter2" not in everything_in(error)
 
 

@@ -29,6 +29,7 @@ from headrace.io.sql.write import column_checks
 from headrace.io.sql.write.batches import RowBatch, StoredColumn
 from headrace.io.sql.write.inserting import Inserter
 from headrace.io.sql.write.load_tables import Target
+from headrace.io.sql.write.pending_rows import PendingRows
 from tests.io.differential import Shortcuts, outcome
 from tests.io.helpers import rows
 from tests.io.test_sql import table
@@ -205,6 +206,13 @@ def test_rows_that_leave_out_keys_are_written_as_they_would_be_one_shape_at_a_ti
         with patch.object(Target, "may_pad", lambda self: lambda name: False):
             assert result(given, options, has_rejects) == quick, seed
     assert min(uneven[True], uneven[False]) > 10
+
+
+def test_one_wide_row_does_not_keep_the_rest_from_the_quick_path(tmp_path):
+    given = [{"id": 0, "note": "rare"}, *({"id": n} for n in range(1, 5000))]
+    with patch.object(PendingRows, "_given", autospec=True, side_effect=PendingRows._given) as slow:
+        assert write_sql(tmp_path / "a.db", "t", "upsert", "id").run(given).rows == 5000
+    assert slow.call_count < 500
 
 
 def test_a_column_declared_as_text_is_joined_without_a_look_at_each_cell(save):

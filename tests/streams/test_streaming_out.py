@@ -195,6 +195,13 @@ def test_prefetched_plain_rows_keep_to_one_thread_and_are_closed_there(end):
     assert (log.count("closed"), len(threads - {threading.get_ident()})) == (1, 1)
 
 
+@pytest.mark.parametrize("ahead", [prefetch(8), batch(1, within=PATIENCE)])
+def test_plain_steps_after_a_prefetch_keep_the_streams_one_thread(source, trips, ahead):
+    flow = Node(source.plain) >> ahead >> each(lambda row: threading.get_ident()) >> batch(50)
+    (threads,) = read_async(flow, 40)
+    assert (len(threads), len({*threads}), len(trips) < 5) == (40, 1, True)
+
+
 def test_adjacent_plain_steps_share_a_trip(source, trips):
     flow = Node(source.later) >> each(abs) >> keep(bool) >> validate(Validated.valid) >> each(str)
     assert read_async(flow, 4) == ["1", "2", "3"]

@@ -137,6 +137,14 @@ def test_rows_of_uneven_depth_are_all_weighed_once_a_large_one_is_met(runs, monk
     assert runs[-100:] == [10] * 100
 
 
+def test_a_small_first_row_does_not_answer_for_many(runs, monkeypatch):
+    monkeypatch.setattr(spill, "RUN_BYTES", 10**6)
+    monkeypatch.setattr(spill, "_PIECE_BYTES", 10**5)
+    rows = [{"n": n, "notes": ["x" * (10**6 if n else 1)]} for n in range(100)]
+    assert (sort(itemgetter("n")) >> list).run(rows) == rows
+    assert max(runs) <= 3
+
+
 @quick
 @given(st.lists(st.tuples(st.booleans(), pairs), max_size=6))
 def test_what_goes_beside_a_row_stays_with_it(runs, parts):

@@ -122,10 +122,7 @@ class Node(build.Planned, Generic[In, Out]):
     time. `>>` binds tighter than `&`, and `&` tighter than `|`.
     """
 
-    __slots__ = (
-        "_made_runner",
-        "_run",
-    )  # A slot is the quickest to read, and these are read often.
+    __slots__ = ("_made_runner", "_run")  # A slot is the quickest to read.
     _made_runner: Runner | None
     _run: Callable[[Any], Any] | None  # How it runs from its second run on.
 

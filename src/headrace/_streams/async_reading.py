@@ -19,22 +19,27 @@ from headrace._streams.open_stream import IN_MEMORY, OpenStream, StreamBase, Str
 from headrace._values.errors import StreamAborted
 
 
-def needs_no_thread(source: Any, region: Region) -> bool:
+def needs_no_thread(source: Any, region: Region, *, is_for_threads: bool = False) -> bool:
     """Whether a step in `region` can read `source` on the loop without holding that up."""
     if isinstance(source, StreamBase):
-        return _can_stay_on_loop(source.opened)
+        return _can_stay_on_loop(source.opened, is_for_threads=is_for_threads)
     if hasattr(source, "__aiter__") or isinstance(source, IN_MEMORY):
         return True
     return on_loop.is_called_there(source, region)
 
 
-def _can_stay_on_loop(opened: OpenStream) -> bool:
-    return (
-        opened.body_async is not None
-        and not opened.has_begun
-        and (opened.home.run.is_async or opened.is_async_only)
-        and opened.thread is None
-        and (opened.has_feed or all(needs_no_thread(each, opened.home) for each in opened.sources))
+def _can_stay_on_loop(opened: OpenStream, *, is_for_threads: bool = False) -> bool:
+    """A prefetch can whatever its source is, unless its rows are for plain steps on threads.
+
+    Those are better off with one thread, on which they can keep a connection.
+    """
+    is_for_threads |= opened.calls_on_threads
+    has_async_form = opened.body_async is not None and not opened.has_begun
+    may_use_it = (opened.home.run.is_async or opened.is_async_only) and opened.thread is None
+    if not (has_async_form and may_use_it):
+        return False
+    return (opened.prefetches and not is_for_threads) or all(
+        needs_no_thread(each, opened.home, is_for_threads=is_for_threads) for each in opened.sources
     )
 
 

@@ -75,7 +75,9 @@ class OpenStream:
     reads_ahead = keeps_rejects = keeps_resource = has_begun = has_ended = False
     is_on_loop = False  # It is read there, with no thread.
     is_async_only = False  # Its own step calls no plain function.
-    has_feed = False  # Its input is read by a task or thread of its own.
+    calls_on_threads = False  # Its own step calls a plain function, and not on the loop.
+    prefetches = False  # It is going to have a feed.
+    has_feed = False  # Its input is being read by a task or thread of its own.
     wanted: Wanted | None = None
     listed_in: list[Any] | None = None  # On the loop, its rows go straight into this.
     aborted: str | None = None  # Why reading on must not look like the end of the data.

@@ -37,7 +37,7 @@ def reshape(site: Site[Reshape], value: Any, region: Region) -> Job:
     assert body is not None
     rows = stream(site, region, body, *sources, body_async=body_async)
     rows.opened.is_live |= plan.reads_ahead
-    rows.opened.has_feed = plan.reads_ahead
+    rows.opened.prefetches = plan.reads_ahead
     rows.opened.is_async_only = plan.calls_nothing
     return rows
 

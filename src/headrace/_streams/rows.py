@@ -14,6 +14,7 @@ from typing import Any
 
 from headrace._core.plan import records as r
 from headrace._core.rules import notes
+from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime.effects import Job, off_loop
 from headrace._core.runtime.region import Region, Within
 from headrace._core.site import Site, handles
@@ -88,6 +89,7 @@ def rows(site: Site, value: Any, region: Region) -> Job:
         on_loop = partial(_body_async, segment, value) if _can_be_async(segment, region) else None
         lazy = stream(site, region, partial(_body, segment, value), value, body_async=on_loop)
         lazy.opened.is_async_only = segment.is_async_only
+        lazy.opened.calls_on_threads = not (segment.is_async_only or stays_on_loop(region))
         lazy.opened.is_live |= isinstance(site.plan, Each) and site.plan.within is not None
         return (yield from segment.lister.execute(lazy, region)) if segment.lister else lazy
     yield from off_loop(region)

@@ -82,7 +82,7 @@ class Sorter:
             self._put_aside()
 
     def _put_beside(self, beside: Sequence[Iterable[Any]]) -> list[list[Any]]:
-        """Gives the other two columns."""
+        """These columns are filled first, and so may run ahead. Gives those of keys and rows."""
         self._columns += [[] for _ in beside[len(self._columns) - 2 :]]
         for column, more in zip(self._columns[2:], beside, strict=True):
             column += more
@@ -121,7 +121,7 @@ class _Scales:
 
     def __init__(self) -> None:
         self.due = self._stride = 1
-        self._longest_stride, self._lightest = 128, inf
+        self._longest_stride, self._lightest = 64, inf
         self._chance = Random(0)  # So that no pattern in the rows hides the large ones.
 
     def weigh(self, entry: list[Any], without: int) -> int:
@@ -130,8 +130,10 @@ class _Scales:
         self._lightest = min(self._lightest, weight)
         if weight > self._lightest + _PIECE_BYTES // 8:  # They are uneven, so weigh every one.
             self._longest_stride = 1
-        count, longest = self._stride, min(self._longest_stride, _PIECE_BYTES // weight + 1)
-        self.due = self._stride = self._chance.randint(1, longest)
+        # Strides grow slowly, since a first row, such as a heading, may be unlike the rest.
+        count = self._stride
+        longest = min(self._longest_stride, 2 * count, _PIECE_BYTES // weight + 1)
+        self.due = self._stride = self._chance.randint(longest // 2 + 1, longest)
         return weight * count
 
 

@@ -32,7 +32,12 @@ class Placeholder(r.Plan):
 
     kind, is_step, is_leaf, takes_input = "reader", True, True, True
     traits = frozenset({_UNFILLED})
-    written = r.Plan.summary
+    name: str
+
+    def title(self) -> str:
+        return self.name
+
+    written = title
 
     def filled(self, config: object) -> r.Plan:
         raise NotImplementedError
@@ -41,11 +46,8 @@ class Placeholder(r.Plan):
 class NodeOfReader(Placeholder):
     reader: Reader[Any, Any]
 
-    def title(self) -> str:
-        return self.reader._as_operand()
-
     def filled(self, config: object) -> r.Plan:
-        plan = build.step(self.reader.provide(config), "a reader that is used as a step")
+        plan = build.step(self.reader.provide(config), f"as a step, {self.name}")
         return build.named(plan, self.label) if self.label else plan
 
 
@@ -53,10 +55,6 @@ class RequiringStep(Placeholder):
     """A function whose first parameter is the configuration."""
 
     step: Callable[[Any, Any], Any]
-    name: str
-
-    def title(self) -> str:
-        return self.name
 
     def filled(self, config: object) -> r.Plan:
         return r.Call((), self.label, partial(self.step, config), self.name)
@@ -127,4 +125,6 @@ def _stand_in(step: Any, reader: type[Reader[Any, Any]]) -> Any:
         step = reader(partial(_regardless, step))
     if not is_reader(step):
         return step
-    return step._template.node if step._template else holding(Node, NodeOfReader((), None, step))
+    if step._template:
+        return step._template.node
+    return holding(Node, NodeOfReader((), None, step._as_operand(), step))

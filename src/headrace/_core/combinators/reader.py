@@ -67,6 +67,7 @@ class Reader(Generic[Env, Out]):
     else, reach the node with `map`.
     """
 
+    _is_reader = True
     # For someone who has put a reader where a node is needed.
     _advice = "Call .provide(config) on it first, or use its node in reader.map(lambda node: ...)."
 
@@ -368,7 +369,7 @@ def requires(step: Callable[[R, A], Eventually[B]], /) -> Reader[R, Node[A, B]]:
             "@requires needs a function of two parameters, (config, value). For a source, write "
             "Reader(lambda config: Extract(...))."
         )
-    reader = Reader._of(holding(Node, RequiringStep((), None, step, functions.name_of(step))))
+    reader = Reader._of(holding(Node, RequiringStep((), None, functions.name_of(step), step)))
     update_wrapper(reader, step, ("__module__", "__name__", "__doc__"), ())  # type: ignore[arg-type]
     return reader
 

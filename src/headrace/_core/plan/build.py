@@ -20,7 +20,7 @@ class Planned:
 
 def is_reader(value: object) -> bool:
     """Whether it is a `Reader`, whose module imports this one."""
-    return hasattr(type(value), "_as_operand")
+    return hasattr(type(value), "_is_reader")
 
 
 def step(value: object, user: str, passing: functions.Passing = "value") -> r.Plan:

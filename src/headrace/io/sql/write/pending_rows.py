@@ -29,7 +29,8 @@ from headrace.io.sql.write.value_checks import is_of_type
 from headrace.io.temp_storage import Piece, put_aside
 
 _MOST_CELLS, _MOST_CHARACTERS = 80_000, 2 * 2**20  # in a batch
-_MOST_PADDED = 100
+_MOST_PADDED = 100  # columns of one row
+_PATIENCE = 200  # rows, after which a column that none of them had is padded no more
 
 
 class _Absent(Enum):
@@ -50,8 +51,9 @@ class PendingRows:
         """With `remembers_absent`, a column that a row leaves out is not simply taken for NULL."""
         self._may_pad = may_pad
         self._gap = _Absent.CELL if remembers_absent else None
-        self._has_gaps = False
+        self._has_padded = False
         self._widest: tuple[str, ...] = ()
+        self._recent: list[tuple[str, ...]] = []
         self.rows = 0
         self.named = columns
         self._record = record
@@ -173,7 +175,7 @@ class PendingRows:
             given = {spelling(name): value for name, value in self._given(row.row).items()}
             return (*row.key, DELETE), [*(given.get(spelling(name)) for name in row.key), True]
         names = self._widened(tuple(given := self._given(row)))
-        self._has_gaps |= self._gap is not None and len(names) > len(given)
+        self._has_padded |= self._gap is not None and len(names) > len(given)
         return names, [given.get(name, self._gap) for name in names]
 
     def _given(self, row: Any) -> dict[str, Any]:
@@ -191,6 +193,10 @@ class PendingRows:
 
     def _widened(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """Add earlier rows' columns where we may, since a change of columns ends a batch."""
+        self._recent.append(names)
+        if len(self._recent) == _PATIENCE:
+            had, self._recent = set[str]().union(*self._recent), []
+            self._widest = tuple(name for name in self._widest if name in had)
         lacking = [name for name in self._widest if name not in names]
         is_respelt = not {*map(spelling, lacking)}.isdisjoint(map(spelling, names))
         if len(lacking) < _MOST_PADDED and not is_respelt and all(map(self._may_pad, lacking)):
@@ -199,7 +205,7 @@ class PendingRows:
         return names
 
     def _save(self, block: Block) -> None:
-        block, absent = _without_gaps(block) if self._has_gaps else (block, ())
+        block, absent = _without_gaps(block) if self._has_padded else (block, ())
         found, types = [], block.types or [None] * len(block.names)
         for name, column, known in zip(block.names, block.columns, types, strict=True):
             try:
