@@ -93,7 +93,12 @@ class Sorter:
         return sorted(range(len(self._weights)), key=key, reverse=self._reverse)
 
     def _entries(self, order: list[int]) -> Iterator[Entry]:
-        return zip(*(map(column.__getitem__, order) for column in self._columns), strict=True)
+        def some(start: int) -> Iterator[Entry]:
+            """Rows lie all over memory, and a tight loop for each column waits less for them."""
+            places = order[start : start + 256]
+            return zip(*[[column[n] for n in places] for column in self._columns], strict=True)
+
+        return chain.from_iterable(map(some, range(0, len(order), 256)))
 
     def _put_aside(self) -> None:
         order, self._spill = self._order(), self._spill or _Spill()

@@ -78,5 +78,6 @@ def _copier(kind: Any) -> Callable[[Any], Any] | None:
 
 def _with_its_dict(row: Any) -> Any:
     """What `copy` does, in a quarter of the time."""
-    vars(new := object.__new__(type(row))).update(vars(row))
+    new = object.__new__(type(row))
+    object.__setattr__(new, "__dict__", row.__dict__.copy())
     return new
