@@ -29,9 +29,10 @@ def needs_no_thread(source: Any, region: Region, *, is_for_threads: bool = False
 
 
 def _can_stay_on_loop(opened: OpenStream, *, is_for_threads: bool = False) -> bool:
-    """A prefetch can whatever its source is, unless its rows are for plain steps on threads.
+    """Whether this stream, and those before it, can be read by their async forms.
 
-    Those are better off with one thread, on which they can keep a connection.
+    A prefetch reads those before it on its own thread, so they need none. That does not count if
+    its rows are for plain steps, which are better off on one thread, where they keep a connection.
     """
     is_for_threads |= opened.calls_on_threads
     has_async_form = opened.body_async is not None and not opened.has_begun

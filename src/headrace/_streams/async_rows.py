@@ -124,7 +124,7 @@ def _job(site: Site, opened: OpenStream, item: Any) -> Job:
 
 
 async def _driven(opened: OpenStream, job: Job) -> Any:
-    return (await tasks.drive(job, opened.item_region().token)).unwrap()
+    return (await tasks.drive(job, opened.reader().token)).unwrap()
 
 
 async def _settled(site: Site, opened: OpenStream, given: Any, result: Any) -> Any:
@@ -132,7 +132,7 @@ async def _settled(site: Site, opened: OpenStream, given: Any, result: Any) -> A
         return result
     own = items.item_region(site, opened)
     job = settled(site, given, _returning(result) if site.plan.awaits else result, own)
-    return (await tasks.drive(cleanup.contained(job, own), own.token)).unwrap()
+    return await _driven(opened, cleanup.contained(job, own))
 
 
 async def _returning(result: Any) -> Any:

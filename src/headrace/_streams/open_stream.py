@@ -143,11 +143,12 @@ class OpenStream:
         token = self.region.token
         return token.until_cancelled(rows) if token.shared else rows
 
-    def item_region(self, token: CancelToken | None = None) -> Region:
+    def reader(self) -> Region:
         """An item's work belongs to whoever is pulling: that one's timeout and scope hold."""
-        reader = current()
-        region = Region(self.region if reader.is_outside else reader, self.home.run, token)
-        return count_as_in(self.home, region)
+        return self.region if (reader := current()).is_outside else reader
+
+    def item_region(self, token: CancelToken | None = None) -> Region:
+        return count_as_in(self.home, Region(self.reader(), self.home.run, token))
 
     def __enter__(self) -> Self:
         return self

@@ -18,7 +18,7 @@ from headrace._core.rules import cleanup, notes
 from headrace._core.rules.on_loop import stays_on_loop
 from headrace._core.runtime.cached import cached
 from headrace._core.runtime.pacing import Pace
-from headrace._core.runtime.region import Region, ambient, current
+from headrace._core.runtime.region import Region, Within, ambient, current
 from headrace._core.site import Site
 from headrace._observing.watch import step_of
 from headrace._publishing.commit import Scope
@@ -136,11 +136,8 @@ def one_call(site: Site, opened: OpenStream) -> Callable[[Any], Any]:
     in_its_run = items.item_region(site, opened)
 
     def call_in_its_run(item: Any) -> Any:
-        outer = ambient.set(in_its_run)
-        try:
+        with Within(in_its_run):
             return call(item)
-        finally:
-            ambient.reset(outer)
 
     return call_in_its_run
 

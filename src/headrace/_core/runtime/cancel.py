@@ -121,7 +121,7 @@ class ChildToken(CancelToken):
         self.cancel(self.parent.grace_left())
 
     def detach(self) -> None:
-        self.parent._listeners.pop(self, None)
+        self.parent._listeners.pop(self, None)  # As `unlisten`, less a call for every run.
 
 
 class TimeLimit(ChildToken):

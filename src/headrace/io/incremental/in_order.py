@@ -42,9 +42,8 @@ class RowsInOrder:
     def __iter__(self) -> Iterator[tuple[Sequence[int], Sequence[object], Block | list[Any]]]:
         """Each block, or list of other rows, after its cursors and keys."""
         for layout, entries in groupby(self._sorter, itemgetter(3)):
-            while part := list(
-                islice(entries, _LOOSE_AT_ONCE if layout == _LOOSE else self._longest)
-            ):
+            most = _LOOSE_AT_ONCE if layout == _LOOSE else self._longest
+            while part := list(islice(entries, most)):
                 cursors, rows, keys, _ = zip(*part, strict=True)
                 if layout == _LOOSE:
                     yield cursors, keys, list(rows)

@@ -140,9 +140,11 @@ class RowBatch(NamedTuple):
         columns = list(
             map(StoredColumn.joined, zip(*(part.columns for part in parts), strict=True))
         )
+        batch = parts[0]._replace(rows=sum(part.rows for part in parts), columns=columns)
+        if not any(part.absent for part in parts):
+            return batch
         absent = [names for part in parts for names in part.absent or [()] * part.rows]
-        rows = sum(part.rows for part in parts)
-        return parts[0]._replace(rows=rows, columns=columns, absent=absent if any(absent) else ())
+        return batch._replace(absent=absent)
 
     @property
     def item(self) -> object:

@@ -122,7 +122,7 @@ def _widenings(
             kinds.setdefault(columns[name], set()).update(wanted.kinds)
     choices = {column: _choices(dialect, table, column, kinds[column]) for column in kinds}
     found = {}
-    for batch in pending.batches(may_be_uneven=True):
+    for batch in pending.batches():
         check_cancelled()
         for name, cells in zip(() if batch.problem else batch.names, batch.columns, strict=False):
             if (column := columns.get(name)) and len(choices[column]) > 1:

@@ -198,7 +198,8 @@ class Inserter:
                 found[name] = locally_fitted(cells, column.type, rules[-1], is_alone=is_alone)
                 if column.lets_null_by and name not in self._key and _has_gaps(found[name]):
                     raise Refusal("the value is missing")
-                if column.sequence and 0 < list(found[name]).count(None) < batch.rows:
+                asks_for_ids = column.sequence and _has_gaps(found[name])
+                if asks_for_ids and 0 < list(found[name]).count(None) < batch.rows:
                     raise Refusal("the sequence must follow each row before the next")
             except Refusal as error:
                 problems.append(f"column {name!r}: {error}")

@@ -221,7 +221,7 @@ def _replacement(dialect: Dialect, table: SqlTable, filling: Filling) -> slices.
         stated = slices.stated(dialect, table, target.where, target.params)
         return slices.Replacement(dialect, table, [stated])
     by = list(_match(target.by, table.columns, target).values())
-    groups = slices.of_groups(dialect, by, filling.pending.batches(may_be_uneven=True))
+    groups = slices.of_groups(dialect, by, filling.pending.batches())
     return slices.Replacement(dialect, table, groups, by if filling.writing else ())
 
 
@@ -262,7 +262,7 @@ def _fill(
         if replacement:
             rows = replacement.write(inserter, pending, str(target))
         else:
-            rows = sum(map(inserter.write, pending.batches(cleared, may_be_uneven=True)))
+            rows = sum(map(inserter.write, pending.batches(cleared)))
     filling.count(rows)
     if changes and changes.refused:
         take_back(dialect, changes, pending)

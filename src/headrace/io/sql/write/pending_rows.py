@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
 from io import BytesIO
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 from headrace import Rejected
@@ -100,7 +100,7 @@ class PendingRows:
                 self._definitions[name] = kind.sql
                 if not self._sources.get(name):  # A step has had its values.
                     to_check[name] = kind
-        for batch in self.batches(may_be_uneven=True) if to_check else ():
+        for batch in self.batches() if to_check else ():
             for name, column in zip(batch.names, batch.columns, strict=True):
                 kind = None if batch.problem else to_check.get(name)
                 if kind and not is_of_type(column, kind, dialect.family):
@@ -108,7 +108,7 @@ class PendingRows:
 
     def leave_out(self, names: set[str]) -> None:
         """Forget these columns, unless the table or some row would be left with none."""
-        shapes = (batch.names for batch in self.batches() if not batch.problem)
+        shapes = (batch.names for batch in self._even_batches() if not batch.problem)
         if names and not any(map(names.issuperset, chain([self._seen], shapes))):
             self._left_out = names
             self._seen = {name: kinds for name, kinds in self._seen.items() if name not in names}
@@ -126,34 +126,17 @@ class PendingRows:
                 for half in batch.halves():
                     save(half)
 
-        if any(not batch.problem and problem_of(batch) for batch in self.batches()):
+        if any(not batch.problem and problem_of(batch) for batch in self._even_batches()):
             old, sources = copy(self), dict(self._sources)
             self.rows, self._pieces = 0, []
             self._seen = {name: set() for name in self.named or ()}
-            for batch in old.batches():
+            for batch in old._even_batches():
                 save(batch)
 
-    def batches(
-        self, padded_to: Sequence[Column] = (), *, may_be_uneven: bool = False
-    ) -> Iterator[RowBatch]:
+    def batches(self, padded_to: Sequence[Column] = ()) -> Iterator[RowBatch]:
         """Pieces are small so that they are quick to make, and are joined to save round trips."""
         parts: list[RowBatch] = []
         cells = size = 0
-        for batch, weight in self._loaded(may_be_uneven):
-            batch, problem = batch.padded(padded_to) if padded_to else batch, batch.problem
-            if parts and (problem or batch.names != parts[0].names):
-                yield RowBatch.joined(parts)
-                parts, cells, size = [], 0, 0
-            parts.append(batch)
-            cells, size = cells + batch.rows * len(batch.names), size + weight
-            if problem or cells >= _MOST_CELLS or size >= _MOST_CHARACTERS:
-                yield RowBatch.joined(parts)
-                parts, cells, size = [], 0, 0
-        if parts:
-            yield RowBatch.joined(parts)
-
-    def _loaded(self, may_be_uneven: bool) -> Iterator[tuple[RowBatch, int]]:
-        """The rows of each piece, and about how many bytes they take."""
         for piece in self._pieces:
             first, rows, names, columns, problem, absent = pickle.loads(piece.read())
             if self._left_out and not problem:
@@ -161,11 +144,22 @@ class PendingRows:
                 names, columns = [names[n] for n in kept], [columns[n] for n in kept]
             columns = [StoredColumn(*each) for each in columns]
             batch = RowBatch(first, rows, tuple(names), columns, problem, absent)
-            if may_be_uneven or not absent:
-                yield batch, piece.size
-            else:
-                for start, end in batch.even_stretches():
-                    yield batch.part(start, end), piece.size * (end - start) // rows
+            batch = batch.padded(padded_to) if padded_to else batch
+            if parts and (problem or batch.names != parts[0].names):
+                yield RowBatch.joined(parts)
+                parts, cells, size = [], 0, 0
+            parts.append(batch)
+            cells, size = cells + rows * len(batch.names), size + piece.size
+            if problem or cells >= _MOST_CELLS or size >= _MOST_CHARACTERS:
+                yield RowBatch.joined(parts)
+                parts, cells, size = [], 0, 0
+        if parts:
+            yield RowBatch.joined(parts)
+
+    def _even_batches(self) -> Iterator[RowBatch]:
+        """Batches whose names are just the columns that each of their rows gave."""
+        for batch in self.batches():
+            yield from starmap(batch.part, batch.even_stretches()) if batch.absent else [batch]
 
     def close(self) -> None:
         self._pieces = []
@@ -255,7 +249,9 @@ def _without_gaps(block: Block) -> tuple[Block, Sequence[tuple[str, ...]]]:
     columns, absent = {}, list[tuple[str, ...]]([()] * len(block))
     for name, column in zip(block.names, block.columns, strict=True):
         gaps = [n for n, value in enumerate(column) if value is _Absent.CELL]
-        if len(gaps) < len(block):  # Otherwise only a bad row may have had it.
+        if not gaps:
+            columns[name] = column
+        elif len(gaps) < len(block):  # Otherwise only a bad row may have had it.
             columns[name] = cells = list(column)
             for n in gaps:
                 cells[n], absent[n] = None, (*absent[n], name)

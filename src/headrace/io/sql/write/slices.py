@@ -46,7 +46,7 @@ class Replacement:
     def write(self, inserter: Inserter, pending: PendingRows, place: str) -> int:
         """Gives the number of rows that were written."""
         self._dialect.run("SAVEPOINT cleared")
-        rows = sum(map(inserter.write, pending.batches(may_be_uneven=True)))
+        rows = sum(map(inserter.write, pending.batches()))
         if self._size() < rows:
             self._dialect.run("ROLLBACK TO SAVEPOINT cleared")
             for batch in pending.batches():
